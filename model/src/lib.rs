@@ -1,0 +1,5 @@
+//! The ledger and every decision of gpuclaim. Nothing here does I/O, is async or reads a clock.
+
+mod rules;
+
+pub use rules::{RawResourceNames, Rules, WhenNotReady};

@@ -1,0 +1,74 @@
+//! The settings that decisions depend on.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// What the platform team chose. The defaults are those of the product.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rules {
+    /// When false, no unit is booked on any node; what is held stays usable.
+    pub enabled: bool,
+    pub raw_resource_names: RawResourceNames,
+    /// The pod webhook is called only for names with one of these prefixes, or in `resource_names`.
+    pub resource_name_prefixes: Vec<String>,
+    pub resource_names: BTreeSet<String>,
+    pub ignored_resource_names: BTreeSet<String>,
+    pub exempt_namespaces: BTreeSet<String>,
+    pub when_not_ready: WhenNotReady,
+    pub lost_capacity_grace: Duration,
+    pub kubevirt_namespace: String,
+}
+
+/// What happens to a pod or VM that asks for a GPU by resource name, with no claim.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum RawResourceNames {
+    #[default]
+    Booked,
+    Forbidden,
+    Allowed,
+}
+
+/// What happens to a launcher whose claims are not yet attached.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum WhenNotReady {
+    #[default]
+    Gate,
+    Deny,
+}
+
+impl Default for Rules {
+    fn default() -> Self {
+        Self {
+            enabled: true,
+            raw_resource_names: RawResourceNames::default(),
+            resource_name_prefixes: ["nvidia.com/", "amd.com/", "gpu.intel.com/"].map(String::from).into(),
+            resource_names: BTreeSet::new(),
+            ignored_resource_names: BTreeSet::new(),
+            exempt_namespaces: ["kube-system", "gpu-operator"].map(String::from).into(),
+            when_not_ready: WhenNotReady::default(),
+            lost_capacity_grace: Duration::from_secs(300),
+            kubevirt_namespace: "kubevirt".into(),
+        }
+    }
+}
+
+impl Rules {
+    /// Whether a request for this resource name reaches the pod webhook.
+    pub fn guards(&self, resource: &str) -> bool {
+        let prefixed = self.resource_name_prefixes.iter().any(|prefix| resource.starts_with(prefix));
+        (prefixed || self.resource_names.contains(resource)) && !self.ignored_resource_names.contains(resource)
+    }
+
+    pub fn exempts(&self, namespace: &str) -> bool {
+        self.exempt_namespaces.contains(namespace)
+    }
+
+    /// The only user whose launchers are believed.
+    pub fn kubevirt_controller(&self) -> String {
+        format!("system:serviceaccount:{}:kubevirt-controller", self.kubevirt_namespace)
+    }
+}
