@@ -1,1 +1,44 @@
-//! api
+//! The custom resources of gpuclaim, GPU reservations for Kubernetes, with their well-known names and
+//! the claims annotation.
+//!
+//! The crate brings no client and picks no Kubernetes version: enable a version feature of
+//! `k8s-openapi` in your binary. Later releases may add fields, so end struct literals with
+//! `..Default::default()`.
+//!
+//! ```
+//! use gpuclaim_api::{GPUClaim, GPUClaimSpec};
+//!
+//! let spec = GPUClaimSpec { class_name: "h100".into(), count: 2, ..Default::default() };
+//! let claim = GPUClaim::new("train", spec);
+//! assert!(!claim.phase().is_held());
+//! ```
+
+#![warn(missing_docs)]
+
+pub mod annotation;
+mod budget;
+mod claim;
+mod class;
+pub mod conditions;
+mod duration;
+pub mod names;
+mod node;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube_core::CustomResourceExt;
+
+pub use budget::{GPUBudget, GPUBudgetSpec, GPUBudgetStatus};
+pub use claim::{
+    AttachedTo, ClaimFor, ClaimPhase, GPUClaim, GPUClaimSpec, GPUClaimStatus, RejectedNode,
+};
+pub use class::{
+    ClassSource, DevicePluginSource, GPUClass, GPUClassSpec, GPUClassStatus, Mode, OnCordon,
+    TaintEffect, Toleration, TolerationOperator,
+};
+pub use duration::{DurationError, parse_duration};
+pub use node::{Device, DeviceFunction, DeviceUser, GPUNode, GPUNodeSpec, GPUNodeStatus};
+
+/// The definitions of all kinds in [`names::GROUP`].
+pub fn crds() -> Vec<CustomResourceDefinition> {
+    vec![GPUClass::crd(), GPUClaim::crd(), GPUNode::crd(), GPUBudget::crd()]
+}

@@ -1,0 +1,48 @@
+//! Well-known keys, names and limits.
+
+/// The API group of every gpuclaim kind.
+pub const GROUP: &str = "gpu.cozystack.io";
+/// The API version of every gpuclaim kind.
+pub const VERSION: &str = "v1alpha1";
+/// What every key of ours starts with.
+pub const KEY_PREFIX: &str = "gpu.cozystack.io/";
+
+/// On a VM's template, a VMI or a pod: the claims it uses. See [`crate::annotation`].
+pub const CLAIMS_ANNOTATION: &str = "gpu.cozystack.io/claims";
+/// On a pod: the node that gpuclaim pinned it to.
+pub const NODE_ANNOTATION: &str = "gpu.cozystack.io/node";
+/// Set to `"true"` on every object that has [`CLAIMS_ANNOTATION`], so that they can be listed.
+pub const CLAIM_REFERENCE_LABEL: &str = "gpu.cozystack.io/claim-reference";
+/// Marks a claim that the controller made for one consumer. The key alone counts.
+pub const TEMPLATE_CLAIM_LABEL: &str = "gpu.cozystack.io/template-claim";
+/// Keeps template claims out of backups: they die with their consumer.
+pub const EXCLUDE_FROM_BACKUP_LABEL: &str = "velero.io/exclude-from-backup";
+/// Set to `"true"` on a namespace, entitles it to `vgpu` classes. It is not inherited.
+pub const VGPU_ENTITLEMENT_LABEL: &str = "namespace.cozystack.io/vgpu";
+
+/// Holds a pod back from the scheduler until its claims are ready.
+pub const SCHEDULING_GATE: &str = "gpu.cozystack.io/claims";
+/// On a claim while it is attached.
+pub const CLAIM_FINALIZER: &str = "gpu.cozystack.io/claim-protection";
+/// On a class while one of its claims is held or Lost.
+pub const CLASS_FINALIZER: &str = "gpu.cozystack.io/class-protection";
+
+/// The budget key that limits all classes together. No class may have this name.
+pub const TOTAL: &str = "total";
+/// The most units in one claim, and in all claims of one consumer.
+pub const MAX_UNITS: u32 = 1024;
+
+const GPU_ENTRY_PREFIX: &str = "gpuclaim-";
+
+/// The name of the `gpus` entry of a VMI for one unit of one entry of the annotation. Both count from 0.
+pub fn gpu_entry_name(entry: usize, unit: u32) -> String {
+    format!("{GPU_ENTRY_PREFIX}{entry}-{unit}")
+}
+
+/// Whether [`gpu_entry_name`] could have made this name.
+pub fn is_gpu_entry_name(name: &str) -> bool {
+    let is_number = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
+    name.strip_prefix(GPU_ENTRY_PREFIX)
+        .and_then(|numbers| numbers.split_once('-'))
+        .is_some_and(|(entry, unit)| is_number(entry) && is_number(unit))
+}
