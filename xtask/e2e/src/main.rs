@@ -1,1 +1,37 @@
-fn main() {}
+//! Command line of the simulator and the scenarios. `cargo xtask` is its only intended caller.
+
+use std::path::PathBuf;
+
+use clap::{Parser, ValueEnum};
+use gpuclaim_e2e::simulator;
+
+#[derive(Parser)]
+#[command(about, version)]
+enum Command {
+    /// Play the nodes and KubeVirt of a local cluster until SIGTERM.
+    Simulate {
+        /// The folder that `cargo xtask up` keeps the cluster in.
+        #[arg(long)]
+        cluster_dir: PathBuf,
+        #[arg(long, default_value = "sim")]
+        kubevirt: KubeVirt,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum KubeVirt {
+    Sim,
+    None,
+}
+
+#[tokio::main]
+async fn main() -> anyhow::Result<()> {
+    match Command::parse() {
+        Command::Simulate { cluster_dir, kubevirt } => {
+            let filter = tracing_subscriber::EnvFilter::try_from_default_env()
+                .unwrap_or_else(|_| "info".into());
+            tracing_subscriber::fmt().with_env_filter(filter).with_ansi(false).init();
+            simulator::serve(&cluster_dir, kubevirt == KubeVirt::Sim).await
+        }
+    }
+}

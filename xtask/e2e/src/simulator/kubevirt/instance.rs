@@ -1,0 +1,219 @@
+//! The VirtualMachineInstance controller, and virt-handler: gives an instance its pod and follows that pod's life.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::{INSTANCE_FINALIZER, KubeVirt, MACHINE_FINALIZER, difference, launcher, not_yet};
+use crate::client::{Answer, Failure, if_unchanged};
+use crate::kinds::{NODE, POD, STORAGE_CLASS, VM, VMI, VOLUME_CLAIM};
+use crate::object::{Object, now};
+
+impl KubeVirt {
+    pub(super) async fn sync_instance(&self, vmi: &Value) -> Answer<()> {
+        let pods = self.pods_of(vmi).await?;
+        let own = pods
+            .iter()
+            .map(Arc::as_ref)
+            .filter(|pod| pod.label("kubevirt.io/migrationJobUID").is_none());
+        let pod = own.min_by_key(|pod| {
+            (launcher::binds_volumes(pod), pod.text("/metadata/creationTimestamp"))
+        });
+        if vmi.is_deleting() {
+            for pod in &pods {
+                self.delete(POD, pod).await?;
+            }
+        }
+        if vmi.has_ended() {
+            return self.wind_up(vmi, &pods).await;
+        }
+
+        let mut launched = Ok(());
+        let phase = match (vmi.phase(), pod) {
+            ("", _) => "Pending",
+            ("Running", None) if vmi.is_deleting() => "Succeeded",
+            ("Running", Some(pod)) if pod.phase() == "Succeeded" => "Succeeded",
+            // A guest whose node is down cannot be shut down.
+            ("Running", Some(pod))
+                if vmi.is_deleting() && pod.is_deleting() && self.is_up(pod.node()) =>
+            {
+                "Succeeded"
+            }
+            ("Running", Some(pod)) if !pod.has_ended() => "Running",
+            _ if vmi.is_deleting() => "Failed",
+            ("Pending", None) => {
+                launched = self.launch(vmi).await;
+                "Pending"
+            }
+            ("Pending", Some(pod)) if launcher::binds_volumes(pod) => {
+                self.follow_volume_binding(pod).await?
+            }
+            ("Pending", Some(_)) => "Scheduling",
+            (_, None) => "Failed",
+            (_, Some(pod)) if pod.has_ended() || pod.is_deleting() => "Failed",
+            ("Scheduling", Some(pod)) if pod.phase() == "Running" => "Scheduled",
+            ("Scheduled", _) => "Running",
+            (phase, _) => phase,
+        };
+
+        let ready = if phase == "Running" { "True" } else { "False" };
+        let mut conditions = vec![json!({"type": "Ready", "status": ready})];
+        if let Err(failure) = &launched
+            && !failure.is_stale()
+        {
+            let message = format!("failed to create virtual machine pod: {}", failure.message);
+            conditions.push(self.failed_create(vmi, "Synchronized", "False", message).await);
+        }
+        if let Some(unscheduled) =
+            pod.map(|pod| pod.condition("PodScheduled")).filter(|it| it["status"] == "False")
+        {
+            // Copied once and never refreshed, so `SchedulingGated` can hide a later `Unschedulable`.
+            conditions.push(
+                Some(vmi.condition("PodScheduled"))
+                    .filter(|it| !it.is_null())
+                    .unwrap_or(unscheduled)
+                    .clone(),
+            );
+        }
+        let mut steps = vmi.items("/status/phaseTransitionTimestamps").to_vec();
+        if phase != vmi.phase() {
+            steps.push(json!({"phase": phase, "phaseTransitionTimestamp": now()}));
+        }
+        let node = pod.filter(|_| phase == "Scheduled").map_or(vmi.node(), Object::node);
+        let node = (!node.is_empty()).then_some(node);
+        let status = json!({
+            "phase": phase, "phaseTransitionTimestamps": steps, "conditions": conditions,
+            "activePods": active_pods(&pods), "nodeName": node,
+        });
+        if let Some(status) = difference(&vmi["status"], status) {
+            let mut patch = json!({"status": status});
+            if phase == "Scheduled" {
+                patch["metadata"]["labels"]["kubevirt.io/nodeName"] = json!(node);
+            }
+            if !vmi.is_deleting() && !vmi.has_finalizer(INSTANCE_FINALIZER) {
+                let finalizers =
+                    [vmi.items("/metadata/finalizers"), &[json!(INSTANCE_FINALIZER)]].concat();
+                patch["metadata"]["finalizers"] = json!(finalizers);
+            }
+            self.client.patch(&vmi.key(VMI), if_unchanged(vmi, patch)).await?;
+        }
+        launched
+    }
+
+    /// The instance's pods, with one that was only just created.
+    async fn pods_of(&self, vmi: &Value) -> Answer<Vec<Arc<Value>>> {
+        let mut pods = self.mirror.read().pods_of(vmi.uid());
+        pods.retain(|pod| pod.namespace() == vmi.namespace() && pod.label("kubevirt.io").is_some());
+        let launched = self.memory().launched.get(&vmi.key(VMI)).cloned();
+        if let Some((uid, key)) = launched {
+            let unseen = uid == vmi.uid() && pods.iter().all(|pod| pod.name() != key.name);
+            match if unseen { self.client.get(&key).await? } else { None } {
+                Some(pod) => pods.push(Arc::new(pod)),
+                None => drop(self.memory().launched.remove(&vmi.key(VMI))),
+            }
+        }
+        Ok(pods)
+    }
+
+    async fn launch(&self, vmi: &Value) -> Answer<()> {
+        let mut pod = launcher::render(vmi, self.nodes_offer_housekeeping());
+        if self.waits_for_volumes(vmi).await? {
+            pod = launcher::for_volume_binding(pod);
+        }
+        let pod = self.client.create(&pod).await?;
+        self.memory().launched.insert(vmi.key(VMI), (vmi.uid().to_owned(), pod.key(POD)));
+        Ok(())
+    }
+
+    /// Whether one of the instance's volumes binds only once a pod uses it.
+    async fn waits_for_volumes(&self, vmi: &Value) -> Answer<bool> {
+        let mut waits = false;
+        for name in vmi.items("/spec/volumes").iter().filter_map(launcher::volume_claim) {
+            let missing = || Failure {
+                code: 422,
+                message: format!("PersistentVolumeClaim {name:?} does not exist"),
+            };
+            let claim = self
+                .client
+                .get(&VOLUME_CLAIM.key(vmi.namespace(), name))
+                .await?
+                .ok_or_else(missing)?;
+            let class = claim.text("/spec/storageClassName");
+            if claim.text("/spec/volumeName").is_empty() && !class.is_empty() {
+                let class = self.client.get(&STORAGE_CLASS.key("", class)).await?;
+                waits |=
+                    class.is_some_and(|class| class["volumeBindingMode"] == "WaitForFirstConsumer");
+            }
+        }
+        Ok(waits)
+    }
+
+    /// The temporary pod exits as soon as it runs, and is then deleted. Returns the instance's phase.
+    async fn follow_volume_binding(&self, pod: &Value) -> Answer<&'static str> {
+        match pod.phase() {
+            "Succeeded" => self.delete(POD, pod).await?,
+            "Running" if !pod.is_deleting() => self.end_pod(pod, "Succeeded").await?,
+            "Pending" if !pod.is_deleting() => {}
+            _ => return Ok("Failed"),
+        }
+        Ok("Pending")
+    }
+
+    /// After the guest has ended its launcher exits, and once no pod is left the finalizers go.
+    async fn wind_up(&self, vmi: &Value, pods: &[Arc<Value>]) -> Answer<()> {
+        for pod in
+            pods.iter().filter(|pod| !pod.has_ended() && !pod.is_deleting() && !vmi.is_deleting())
+        {
+            match pod.phase() {
+                "Running" if self.is_up(pod.node()) => self.end_pod(pod, vmi.phase()).await?,
+                "Running" => return Err(not_yet("the launcher's node is down")),
+                _ => self.delete(POD, pod).await?,
+            }
+        }
+        if let Some(status) = difference(&vmi["status"], json!({"activePods": active_pods(pods)})) {
+            return self
+                .client
+                .patch(&vmi.key(VMI), if_unchanged(vmi, json!({"status": status})))
+                .await
+                .map(drop);
+        }
+        if pods.is_empty() && self.set_finalizer(VMI, vmi, INSTANCE_FINALIZER, false).await? {
+            return Ok(());
+        }
+        if self.mirror.get(&vmi.key(VM)).is_none_or(|vm| vmi.controller()["uid"] != vm.uid()) {
+            self.set_finalizer(VMI, vmi, MACHINE_FINALIZER, false).await?;
+        }
+        Ok(())
+    }
+
+    async fn end_pod(&self, pod: &Value, phase: &str) -> Answer<()> {
+        let patch = if_unchanged(pod, json!({"status": {"phase": phase}}));
+        self.client.patch_status(&pod.key(POD), patch).await.map(drop)
+    }
+
+    fn is_up(&self, node: &str) -> bool {
+        self.mirror.get(&NODE.key("", node)).is_some_and(|node| node.is("Ready"))
+    }
+
+    /// Launchers ask for KubeVirt's own devices and for disk space only if every KubeVirt node offers them, so that
+    /// a Node written by hand needs no more than CPU, memory, pods and its GPUs.
+    fn nodes_offer_housekeeping(&self) -> bool {
+        let mut nodes = self.mirror.read().list(NODE, "");
+        nodes.retain(|node| node.label(launcher::SCHEDULABLE).is_some());
+        let offers = |node: &Arc<Value>| {
+            let allocatable = node.at("/status/allocatable");
+            launcher::OWN_DEVICES
+                .iter()
+                .chain(&["ephemeral-storage"])
+                .all(|name| !allocatable[name].is_null())
+        };
+        !nodes.is_empty() && nodes.iter().all(offers)
+    }
+}
+
+fn active_pods(pods: &[Arc<Value>]) -> Value {
+    if pods.is_empty() {
+        return Value::Null;
+    }
+    pods.iter().map(|pod| (pod.uid(), pod.node())).collect()
+}
