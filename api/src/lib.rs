@@ -23,6 +23,7 @@ pub mod conditions;
 mod duration;
 pub mod names;
 mod node;
+pub mod persistent_pod_state;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube_core::CustomResourceExt;

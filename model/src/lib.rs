@@ -1,5 +1,6 @@
 //! The ledger and every decision of gpuclaim. Nothing here does I/O, is async or reads a clock.
 
 mod rules;
+pub mod sticky;
 
 pub use rules::{RawResourceNames, Rules, WhenNotReady};

@@ -45,7 +45,9 @@ impl Default for Rules {
         Self {
             enabled: true,
             raw_resource_names: RawResourceNames::default(),
-            resource_name_prefixes: ["nvidia.com/", "amd.com/", "gpu.intel.com/"].map(String::from).into(),
+            resource_name_prefixes: ["nvidia.com/", "amd.com/", "gpu.intel.com/"]
+                .map(String::from)
+                .into(),
             resource_names: BTreeSet::new(),
             ignored_resource_names: BTreeSet::new(),
             exempt_namespaces: ["kube-system", "gpu-operator"].map(String::from).into(),
@@ -59,8 +61,10 @@ impl Default for Rules {
 impl Rules {
     /// Whether a request for this resource name reaches the pod webhook.
     pub fn guards(&self, resource: &str) -> bool {
-        let prefixed = self.resource_name_prefixes.iter().any(|prefix| resource.starts_with(prefix));
-        (prefixed || self.resource_names.contains(resource)) && !self.ignored_resource_names.contains(resource)
+        let prefixed =
+            self.resource_name_prefixes.iter().any(|prefix| resource.starts_with(prefix));
+        (prefixed || self.resource_names.contains(resource))
+            && !self.ignored_resource_names.contains(resource)
     }
 
     pub fn exempts(&self, namespace: &str) -> bool {
