@@ -1,1 +1,18 @@
-//! service
+//! What gpuclaim's services share: settings, telemetry, probes, shutdown and watches.
+//!
+//! Nothing here decides anything about GPUs. A binary flattens [`Args`] into its own flags, calls
+//! [`Service::start`], works until [`Service::shutdown`] is cancelled, and calls [`Service::stop`].
+
+pub mod metrics;
+mod probes;
+pub mod retry;
+pub mod settings;
+mod start;
+mod telemetry;
+pub mod watch;
+
+pub use probes::{Check, Readiness};
+pub use settings::Settings;
+pub use start::{Args, Service, StartError};
+pub use telemetry::{LogFormat, printable};
+pub use tokio_util::sync::CancellationToken;

@@ -1,0 +1,98 @@
+//! The catalogue of metrics.
+//!
+//! Every instrument is made from an entry here, so the reference, the alerts and the dashboard can be
+//! checked against one list. No label carries an object's name other than a namespace, class or budget.
+
+use opentelemetry::metrics::{Counter, Gauge, Histogram, Meter};
+
+/// One metric, under the name that Prometheus sees.
+#[derive(Debug)]
+pub struct Metric {
+    pub name: &'static str,
+    pub kind: Kind,
+    pub labels: &'static [&'static str],
+    pub help: &'static str,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Counter,
+    Gauge,
+    /// With the upper bounds of its buckets.
+    Histogram(&'static [f64]),
+}
+
+/// For instruments that [`Metric`] has no method for, such as observable ones.
+pub fn meter() -> Meter {
+    opentelemetry::global::meter("gpuclaim")
+}
+
+impl Metric {
+    /// The name in OpenTelemetry, to which the Prometheus exporter adds a counter's `_total`.
+    pub fn instrument_name(&self) -> &'static str {
+        self.name.strip_suffix("_total").unwrap_or(self.name)
+    }
+
+    pub fn counter(&self) -> Counter<u64> {
+        debug_assert_eq!(self.kind, Kind::Counter);
+        meter().u64_counter(self.instrument_name()).with_description(self.help).build()
+    }
+
+    pub fn gauge(&self) -> Gauge<i64> {
+        debug_assert_eq!(self.kind, Kind::Gauge);
+        meter().i64_gauge(self.name).with_description(self.help).build()
+    }
+
+    pub fn histogram(&self) -> Histogram<f64> {
+        let bounds = if let Kind::Histogram(bounds) = self.kind { bounds } else { &[] };
+        debug_assert!(!bounds.is_empty());
+        meter()
+            .f64_histogram(self.name)
+            .with_description(self.help)
+            .with_boundaries(bounds.to_vec())
+            .build()
+    }
+}
+
+/// Declares each metric as a constant, and a list of them all.
+macro_rules! catalogue {
+    ($list:ident: $($id:ident = $kind:expr, $name:literal, $labels:expr, $help:literal;)*) => {
+        $(#[doc = $help] pub const $id: Metric = Metric { name: $name, kind: $kind, labels: &$labels, help: $help };)*
+        pub const $list: &[Metric] = &[$($id),*];
+    };
+}
+
+const CALL_SECONDS: Kind =
+    Kind::Histogram(&[0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0]);
+
+catalogue! { WATCHES:
+    WATCH_FAILING = Kind::Gauge, "cozystack_gpu_watch_failing", ["resource"],
+        "1 while the view of a kind is stale because its list or watch fails, else 0.";
+    WATCH_LISTS = Kind::Counter, "cozystack_gpu_watch_lists_total", ["resource"],
+        "Complete lists of a kind.";
+    WATCH_UNREADABLE = Kind::Counter, "cozystack_gpu_watch_unreadable_objects_total", ["resource"],
+        "Objects that were skipped because they could not be parsed.";
+}
+
+catalogue! { WEBHOOK:
+    ADMISSION_DURATION = CALL_SECONDS, "cozystack_gpu_admission_duration_seconds", ["hook"],
+        "Time from the first byte of a review to its answer.";
+    ADMISSION_VERDICTS = Kind::Counter, "cozystack_gpu_admission_verdicts_total", ["hook", "verdict"],
+        "Reviews by verdict: allowed, patched, refused, malformed or too_large.";
+    CERTIFICATE_EXPIRY = Kind::Gauge, "cozystack_gpu_certificate_expiry_timestamp_seconds", [],
+        "When the certificate being served expires, in Unix time.";
+}
+
+catalogue! { CONTROLLER:
+    LEADER = Kind::Gauge, "cozystack_gpu_leader", [],
+        "1 on the replica that holds the lease, else 0.";
+}
+
+catalogue! { AGENT:
+    AGENT_DEVICES = Kind::Gauge, "cozystack_gpu_agent_devices", ["health"],
+        "Devices on the node: healthy or unhealthy.";
+    AGENT_SYNCS = Kind::Counter, "cozystack_gpu_agent_syncs_total", ["outcome"],
+        "Syncs by outcome: unchanged, written or failed.";
+    AGENT_SYNC_DURATION = CALL_SECONDS, "cozystack_gpu_agent_sync_duration_seconds", [],
+        "Time for one sync: sysfs, kubelet and the API server.";
+}
