@@ -33,7 +33,6 @@ pub const MAX_LIST_LENGTH: usize = 64;
     namespaced,
     status = "PersistentPodStateStatus",
     derive = "PartialEq",
-    annotation("helm.sh/resource-policy", "keep"),
     doc = "PersistentPodState sends the recreated pods of one workload back to the node or zone where they ran.",
     printcolumn(name = "Kind", type_ = "string", json_path = ".spec.targetRef.kind"),
     printcolumn(name = "Target", type_ = "string", json_path = ".spec.targetRef.name"),
