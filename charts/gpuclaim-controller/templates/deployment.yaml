@@ -1,0 +1,2 @@
+{{ include "gpuclaim.deployment" (dict "root" .) }}
+{{ include "gpuclaim.network" . }}

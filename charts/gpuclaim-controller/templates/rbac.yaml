@@ -1,0 +1,53 @@
+{{ include "gpuclaim.account" . }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {{- include "gpuclaim.clusterMetadata" . | nindent 2 }}
+rules:
+  {{- include "gpuclaim.ledgerRules" . | nindent 2 }}
+  - apiGroups: [kubevirt.io]
+    resources: [virtualmachines]
+    verbs: [list, watch]
+  # Live reads, before anything is taken away.
+  - apiGroups: [""]
+    resources: [nodes, pods]
+    verbs: [get]
+  - apiGroups: [kubevirt.io]
+    resources: [virtualmachineinstances]
+    verbs: [get]
+  # Template claims and finalizers.
+  - apiGroups: [gpu.cozystack.io]
+    resources: [gpuclaims]
+    verbs: [get, create, patch, delete]
+  - apiGroups: [gpu.cozystack.io]
+    resources: [gpuclasses, gpuclasses/status, gpuclaims/status, gpunodes/status, gpubudgets/status]
+    verbs: [patch]
+  # Pins and gates, the reason for a wait, and pods stuck on their pin.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch, delete]
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create]
+  # Usage records.
+  - apiGroups: [cozystack.io]
+    resources: [workloads]
+    verbs: [get, list, watch, create, patch, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "gpuclaim.metadata" . | nindent 2 }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [gpuclaim-controller]
+    verbs: [get, update]
+  # RBAC cannot limit `create` to one name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+---
+{{ include "gpuclaim.binding" (list . "Role") }}

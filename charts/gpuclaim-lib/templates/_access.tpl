@@ -1,0 +1,52 @@
+{{/* Binds the role named after the service to its account. Takes (list $ "Role"|"ClusterRole"). */}}
+{{- define "gpuclaim.binding" -}}
+{{- $ := first . }}
+{{- $kind := last . -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata: {{- include (eq $kind "Role" | ternary "gpuclaim.metadata" "gpuclaim.clusterMetadata") $ | nindent 2 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ $kind }}
+  name: {{ include "gpuclaim.name" $ }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "gpuclaim.name" $ }}
+    namespace: {{ $.Release.Namespace | quote }}
+{{- end }}
+
+{{/* What the ledger is built from. The webhook and the controller each keep one. */}}
+{{- define "gpuclaim.ledgerRules" -}}
+- apiGroups: [gpu.cozystack.io]
+  resources: [gpuclasses, gpuclaims, gpunodes, gpubudgets]
+  verbs: [list, watch]
+- apiGroups: [""]
+  resources: [nodes, pods, namespaces, persistentvolumeclaims, persistentvolumes]
+  verbs: [list, watch]
+- apiGroups: [kubevirt.io]
+  resources: [virtualmachineinstances, kubevirts]
+  verbs: [list, watch]
+- apiGroups: [helm.toolkit.fluxcd.io]
+  resources: [helmreleases]
+  verbs: [list, watch]
+{{- end }}
+
+{{/* A policy's binding, then the policy's head: its spec follows. Takes (list $ NAME). */}}
+{{- define "gpuclaim.policy" -}}
+{{- $ := first . }}
+{{- $name := last . -}}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ $name }}
+  labels: {{- include "gpuclaim.labels" $ | nindent 4 }}
+spec:
+  policyName: {{ $name }}
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ $name }}
+  labels: {{- include "gpuclaim.labels" $ | nindent 4 }}
+{{- end }}

@@ -1,0 +1,43 @@
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata: {{- include "gpuclaim-webhook.configurationMetadata" . | nindent 2 }}
+webhooks:
+  {{- include "gpuclaim-webhook.hook" (list . "vmi" "/mutate/vmi") | nindent 2 }}
+    failurePolicy: Fail
+    rules:
+      - {operations: [CREATE], apiGroups: [kubevirt.io], apiVersions: [v1], resources: [virtualmachineinstances]}
+    matchConditions:
+      - name: uses-gpus
+        expression: |- {{- include "gpuclaim-webhook.gpuVmi" . | nindent 10 }}
+  {{- include "gpuclaim-webhook.hook" (list . "pod" "/mutate/pod") | nindent 2 }}
+    # A later mutator may add GPUs or affinity terms.
+    reinvocationPolicy: IfNeeded
+    {{- include "gpuclaim-webhook.gpuPods" . | nindent 4 }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata: {{- include "gpuclaim-webhook.configurationMetadata" . | nindent 2 }}
+webhooks:
+  {{- include "gpuclaim-webhook.hook" (list . "pod" "/validate/pod") | nindent 2 }}
+    {{- include "gpuclaim-webhook.gpuPods" . | nindent 4 }}
+  {{- include "gpuclaim-webhook.hook" (list . "claim" "/validate/claim") | nindent 2 }}
+    failurePolicy: Fail
+    rules:
+      - {operations: [CREATE, UPDATE], apiGroups: [gpu.cozystack.io], apiVersions: [v1alpha1], resources: [gpuclaims]}
+    # The controller's own writes, finalizers and template claims, go on while the webhook is down.
+    matchConditions:
+      - name: new-order
+        expression: oldObject == null || object.?spec != oldObject.?spec
+      - name: no-template-claim
+        expression: "!(has(object.metadata.labels) && 'gpu.cozystack.io/template-claim' in object.metadata.labels)"
+  {{- include "gpuclaim-webhook.hook" (list . "vm" "/validate/vm") | nindent 2 }}
+    # It only warns.
+    failurePolicy: Ignore
+    rules:
+      - {operations: [CREATE, UPDATE], apiGroups: [kubevirt.io], apiVersions: [v1], resources: [virtualmachines]}
+    matchConditions:
+      - name: names-claims
+        expression: |-
+          {{ include "gpuclaim-webhook.annotated" "object.metadata" }} ||
+          has(object.spec) && has(object.spec.template) && has(object.spec.template.metadata) &&
+          {{ include "gpuclaim-webhook.annotated" "object.spec.template.metadata" }}

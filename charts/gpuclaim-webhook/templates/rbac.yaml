@@ -1,0 +1,36 @@
+{{ include "gpuclaim.account" . }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {{- include "gpuclaim.clusterMetadata" . | nindent 2 }}
+rules:
+  {{- include "gpuclaim.ledgerRules" . | nindent 2 }}
+  # Live reads, past the cache.
+  - apiGroups: [gpu.cozystack.io]
+    resources: [gpuclaims]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get]
+{{- if eq .Values.tls.mode "selfManaged" }}
+  # Keeps caBundle current.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [cozystack-gpu]
+    verbs: [get, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "gpuclaim.metadata" . | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [{{ include "gpuclaim-webhook.secret" . }}]
+    verbs: [get, update]
+  # RBAC cannot limit `create` to one name.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+---
+{{ include "gpuclaim.binding" (list . "Role") }}
+{{- end }}

@@ -1,0 +1,68 @@
+# Settings. ../gpuclaim/values.yaml explains each; give every gpuclaim release the same ones.
+global:
+  enabled: true
+  rawResourceNames: booked
+  resourceNamePrefixes: [nvidia.com/, amd.com/, gpu.intel.com/]
+  resourceNames: []
+  ignoredResourceNames: []
+  exemptNamespaces: [kube-system, gpu-operator]
+  whenNotReady: gate
+  lostCapacityGrace: 5m
+  kubevirt:
+    namespace: kubevirt
+  persistentPodState:
+    enabled: false
+    workloads: []
+  imageRegistry: ""
+  imagePullSecrets: []
+
+tls:
+  # selfManaged: the webhook keeps its own CA. certManager: cert-manager issues. secret: you do.
+  mode: selfManaged
+  # certManager: an issuer that fills ca.crt. Empty: a CA made for this release.
+  issuerRef: {}
+  # secret: a kubernetes.io/tls Secret for gpuclaim-webhook.<namespace>.svc, and its CA as PEM.
+  secretName: ""
+  caBundle: ""
+
+# How long the API server waits for an answer.
+timeoutSeconds: 10
+
+replicas: 2
+podDisruptionBudget:
+  enabled: true
+# Memory grows with the number of pods in the cluster, so it has no limit.
+resources:
+  requests: {cpu: 50m, memory: 128Mi}
+priorityClassName: system-cluster-critical
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations: []
+
+image:
+  repository: gpuclaim-webhook
+  # Empty: the chart's appVersion.
+  tag: ""
+  # Takes the place of the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+
+# json or text.
+logFormat: json
+# More variables, such as RUST_LOG or OTEL_EXPORTER_OTLP_ENDPOINT.
+env: []
+podLabels: {}
+podAnnotations: {}
+affinity: {}
+
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+
+networkPolicy:
+  enabled: false
+  # Peers that may read metrics. Empty: the pods of this namespace.
+  metricsFrom: []
+  # Peers that may call the hooks. Empty: all, since API servers' addresses differ by cluster.
+  admissionFrom: []

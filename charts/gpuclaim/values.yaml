@@ -1,0 +1,38 @@
+# Settings, shared by all components.
+global:
+  # false: nothing new is booked. Admission is unchanged, and held claims still start.
+  enabled: true
+  # A pod or VM that asks for GPUs without a claim is: booked, forbidden or allowed.
+  rawResourceNames: booked
+  # The resource names that the pod webhook is called for.
+  resourceNamePrefixes: [nvidia.com/, amd.com/, gpu.intel.com/]
+  # More names to treat as GPUs.
+  resourceNames: []
+  # Names under the prefixes that are no GPUs, such as NICs.
+  ignoredResourceNames: []
+  # Namespaces that the webhook never sees. The release's own is always added.
+  exemptNamespaces: [kube-system, gpu-operator]
+  # A VM's pod whose claims are not ready waits (gate) or is refused (deny).
+  whenNotReady: gate
+  # How long a node may be down or short of GPUs before its claims move.
+  lostCapacityGrace: 5m
+  kubevirt:
+    namespace: kubevirt
+  # Sticky placement.
+  persistentPodState:
+    enabled: false
+    # More owner kinds, as {group, kind}, beside StatefulSets.
+    workloads: []
+  # Where you pushed the images, as host/path. Empty: they are on the nodes already.
+  imageRegistry: ""
+  imagePullSecrets: []
+
+# Each section also takes the values of its chart: see ../gpuclaim-<name>/values.yaml.
+crds:
+  enabled: true
+webhook:
+  enabled: true
+controller:
+  enabled: true
+agent:
+  enabled: true
