@@ -1,1 +1,88 @@
-fn main() {}
+//! Development tasks: generated files, local clusters, images and the test command.
+
+mod cargo;
+mod checks;
+mod cluster;
+mod command;
+mod crds;
+mod scenarios;
+mod tools;
+
+use std::path::Path;
+
+use anyhow::Result;
+use clap::Parser;
+
+use crate::cluster::{Folder, UpOptions};
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask", about = "Development tasks for gpuclaim")]
+enum Task {
+    /// Show a VM keep its GPUs through a stop and a start, on a cluster of its own
+    Demo,
+    /// Run everything that CI checks
+    Test,
+    /// Run the end-to-end scenarios
+    E2e(scenarios::E2eOptions),
+    /// Run tenants against a faulty API server, and judge the promises
+    Chaos(scenarios::ChaosOptions),
+    /// Write the CRDs into their chart
+    Crds {
+        /// Write nothing, and fail if the chart is out of date
+        #[arg(long)]
+        check: bool,
+    },
+    /// Start a local cluster and leave it running
+    Up(UpOptions),
+    /// End the local cluster
+    Down,
+    /// Stop a service of the local cluster
+    Stop {
+        /// webhook, controller or agent; or one process, such as controller-0 or kube-apiserver
+        name: String,
+    },
+    /// Start whatever part of a service is not running
+    Start {
+        /// webhook, controller or agent; or one process, such as controller-0 or kube-apiserver
+        name: String,
+    },
+    /// Fetch the pinned Kubernetes tools, and print where they are
+    Tools {
+        /// Which ones [default: those of the local cluster]
+        names: Vec<String>,
+    },
+    #[command(hide = true)]
+    Keeper(cluster::keeper::Options),
+    #[command(hide = true)]
+    Member { name: String, keeper: i32 },
+}
+
+fn main() -> Result<()> {
+    // Fails only if a provider is installed already.
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange; kube uses it too")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    match Task::parse() {
+        Task::Demo => scenarios::demo(),
+        Task::Test => checks::run_all(),
+        Task::E2e(options) => scenarios::e2e(&options),
+        Task::Chaos(options) => scenarios::chaos(&options),
+        Task::Crds { check } => {
+            cargo::build(&["--example", "print_crds"])?;
+            if check { crds::check() } else { crds::write() }
+        }
+        Task::Up(options) => cluster::up(&Folder::from_env()?, &options),
+        Task::Down => cluster::down(&Folder::from_env()?),
+        Task::Stop { name } => cluster::stop(&Folder::from_env()?, &name),
+        Task::Start { name } => cluster::start(&Folder::from_env()?, &name),
+        Task::Tools { names } => tools::print(&names),
+        Task::Keeper(options) => cluster::keeper::run(&Folder::from_env()?, &options),
+        Task::Member { name, keeper } => {
+            cluster::keeper::become_member(&Folder::from_env()?, &name, keeper)
+        }
+    }
+}
+
+/// The top of the checkout.
+fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is inside the workspace")
+}

@@ -1,0 +1,99 @@
+//! The umbrella chart, rendered and applied with only the changes that processes on loopback need.
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+
+use super::{Folder, NAMESPACE, RELEASE};
+use crate::command::Run;
+use crate::tools::KUBERNETES_VERSION;
+
+/// Kinds that are about pods, whose place our processes take.
+const FOR_PODS: [&str; 4] = ["Deployment", "DaemonSet", "PodDisruptionBudget", "NetworkPolicy"];
+/// Groups of operators that do not run here.
+const UNSERVED: [&str; 2] = ["monitoring.coreos.com/", "cert-manager.io/"];
+
+pub struct Chart(Vec<Value>);
+
+impl Chart {
+    pub fn render(helm: &Path, values: &[String]) -> Result<Self> {
+        let manifests = Command::new(helm)
+            .args(["template", RELEASE])
+            .arg(crate::root().join("charts/gpuclaim"))
+            .args(["--namespace", NAMESPACE, "--kube-version", KUBERNETES_VERSION])
+            .args(values.iter().map(|value| format!("--set={value}")))
+            .read()?;
+        let objects: Vec<Value> =
+            serde_saphyr::from_multiple(&manifests).context("cannot read what Helm rendered")?;
+        Ok(Self(objects.into_iter().filter(Value::is_object).collect()))
+    }
+
+    /// The container of a service, unless the values switch that service off.
+    pub fn container(&self, service: &str) -> Option<&Value> {
+        let workload = self.find("Deployment", service).or(self.find("DaemonSet", service))?;
+        workload.pointer("/spec/template/spec/containers/0")
+    }
+
+    pub fn settings(&self, service: &str) -> Result<&str> {
+        self.find("ConfigMap", service)
+            .and_then(|map| map["data"]["settings.yaml"].as_str())
+            .with_context(|| format!("the chart has no settings for the {service}"))
+    }
+
+    /// Sends the API server's calls to `balancer`. The hooks still name their Service, so it calls
+    /// them as in a real cluster: over HTTP/1.1, and checking the Service's name.
+    pub fn route_hooks(&mut self, balancer: SocketAddr, authority: Option<&str>) {
+        for object in &mut self.0 {
+            if is(object, "Service", "webhook") {
+                object["spec"] = json!({"type": "ExternalName", "externalName": balancer.ip()});
+            }
+            for hook in
+                object.get_mut("webhooks").and_then(Value::as_array_mut).into_iter().flatten()
+            {
+                hook["clientConfig"]["service"]["port"] = balancer.port().into();
+                if let Some(authority) = authority {
+                    hook["clientConfig"]["caBundle"] = BASE64_STANDARD.encode(authority).into();
+                }
+            }
+        }
+    }
+
+    pub fn apply(&self, folder: &Folder) -> Result<()> {
+        let namespace =
+            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}});
+        let applies = |object: &&Value| {
+            let version = object["apiVersion"].as_str().unwrap_or_default();
+            !FOR_PODS.iter().any(|kind| object["kind"] == *kind)
+                && !UNSERVED.iter().any(|group| version.starts_with(group))
+        };
+        let items: Vec<_> = [&namespace].into_iter().chain(self.0.iter().filter(applies)).collect();
+        let list = json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string();
+        folder.kubectl().args(["apply", "--server-side", "--filename=-"]).feed(&list)?.read()?;
+        if self.0.iter().any(|object| object["kind"] == "CustomResourceDefinition") {
+            super::wait::until(folder, "the CRDs to be served", || {
+                let list: Value = serde_json::from_str(
+                    &folder.kubectl().args(["get", "crds", "-o=json"]).read()?,
+                )?;
+                Ok(list["items"].as_array().into_iter().flatten().all(is_established))
+            })?;
+        }
+        Ok(())
+    }
+
+    fn find(&self, kind: &str, service: &str) -> Option<&Value> {
+        self.0.iter().find(|object| is(object, kind, service))
+    }
+}
+
+fn is(object: &Value, kind: &str, service: &str) -> bool {
+    object["kind"] == kind && object["metadata"]["name"] == format!("gpuclaim-{service}")
+}
+
+fn is_established(crd: &Value) -> bool {
+    let mut conditions = crd["status"]["conditions"].as_array().into_iter().flatten();
+    conditions.any(|condition| condition["type"] == "Established" && condition["status"] == "True")
+}

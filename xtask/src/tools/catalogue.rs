@@ -1,0 +1,64 @@
+//! The tools, their pinned versions, and where each is published.
+
+pub const KUBERNETES_VERSION: &str = "1.34.3";
+
+/// In the three patterns, `{name}`, `{version}`, `{os}` and `{arch}` stand for those, as Go has them.
+pub struct Tool {
+    pub name: &'static str,
+    pub version: &'static str,
+    pub conda_package: &'static str,
+    /// The release download, without `https://`.
+    pub download: &'static str,
+    /// The checksum file beside it; `{file}` is the download's own name.
+    pub checksums: &'static str,
+    /// Where the program is, if the download is a `.tar.gz`.
+    pub member: Option<&'static str>,
+}
+
+const fn kubernetes(name: &'static str, conda_package: &'static str) -> Tool {
+    Tool {
+        name,
+        version: KUBERNETES_VERSION,
+        conda_package,
+        download: "dl.k8s.io/release/v{version}/bin/{os}/{arch}/{name}",
+        checksums: "{file}.sha256",
+        member: None,
+    }
+}
+
+pub const API_SERVER: Tool = kubernetes("kube-apiserver", "kubernetes-server");
+pub const CONTROLLER_MANAGER: Tool = kubernetes("kube-controller-manager", "kubernetes-server");
+pub const SCHEDULER: Tool = kubernetes("kube-scheduler", "kubernetes-server");
+pub const KUBECTL: Tool = kubernetes("kubectl", "kubernetes-client");
+
+pub const ETCD: Tool = Tool {
+    name: "etcd",
+    version: "3.4.16",
+    conda_package: "etcd",
+    download: "github.com/etcd-io/etcd/releases/download/v{version}/etcd-v{version}-{os}-{arch}.tar.gz",
+    checksums: "SHA256SUMS",
+    member: Some("etcd-v{version}-{os}-{arch}/etcd"),
+};
+
+pub const HELM: Tool = Tool {
+    name: "helm",
+    version: "4.2.0",
+    conda_package: "kubernetes-helm",
+    download: "get.helm.sh/helm-v{version}-{os}-{arch}.tar.gz",
+    checksums: "{file}.sha256sum",
+    member: Some("{os}-{arch}/helm"),
+};
+
+pub const LOCAL_CLUSTER: [&Tool; 6] =
+    [&ETCD, &API_SERVER, &CONTROLLER_MANAGER, &SCHEDULER, &KUBECTL, &HELM];
+
+pub const ALL: [&Tool; 6] = LOCAL_CLUSTER;
+
+/// This machine's architecture, as Go and container images name it.
+pub fn architecture() -> &'static str {
+    match std::env::consts::ARCH {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        other => other,
+    }
+}
