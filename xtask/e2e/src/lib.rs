@@ -4,9 +4,11 @@
 //! misspelt field in the product cannot agree with itself, and a malformed object cannot stop a watch.
 
 pub mod client;
+pub mod harness;
 pub mod kinds;
 pub mod mirror;
 pub mod object;
+pub mod scenarios;
 pub mod simulator;
 
 use tokio::signal::unix::{SignalKind, signal};

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Parser, ValueEnum};
-use gpuclaim_e2e::simulator;
+use gpuclaim_e2e::{harness, scenarios, simulator};
 
 #[derive(Parser)]
 #[command(about, version)]
@@ -16,6 +16,10 @@ enum Command {
         #[arg(long, default_value = "sim")]
         kubevirt: KubeVirt,
     },
+    /// Run the scenarios.
+    Run(harness::Options),
+    /// Print what the scenarios' clusters are installed with, as JSON.
+    Setups,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -32,6 +36,11 @@ async fn main() -> anyhow::Result<()> {
                 .unwrap_or_else(|_| "info".into());
             tracing_subscriber::fmt().with_env_filter(filter).with_ansi(false).init();
             simulator::serve(&cluster_dir, kubevirt == KubeVirt::Sim).await
+        }
+        Command::Run(options) => harness::run(&options, &scenarios::all()).await,
+        Command::Setups => {
+            println!("{}", serde_json::to_string(&harness::setups(&scenarios::all()))?);
+            Ok(())
         }
     }
 }

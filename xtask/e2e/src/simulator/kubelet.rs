@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use serde_json::{Value, json};
 
-use super::EXIT_CODE;
+use super::{EXIT_CODE, Nodes};
 use crate::client::{Answer, Client, if_unchanged};
 use crate::kinds::{Key, NODE, POD};
 use crate::mirror::{Change, Mirror, Objects};
@@ -16,6 +16,7 @@ const NOT_READY: &str = "node.kubernetes.io/not-ready";
 pub struct Kubelet {
     client: Client,
     mirror: Arc<Mirror>,
+    nodes: Nodes,
     /// Pods, by key and UID, that were let in but that the mirror may not show as Running yet.
     starting: Mutex<HashSet<(Key, String)>>,
 }
@@ -35,13 +36,19 @@ pub fn affected(objects: &Objects, change: &Change) -> Vec<Key> {
 }
 
 impl Kubelet {
-    pub fn new(client: &Client, mirror: &Arc<Mirror>) -> Self {
-        Self { client: client.clone(), mirror: mirror.clone(), starting: Mutex::default() }
+    pub fn new(client: &Client, mirror: &Arc<Mirror>, nodes: Nodes) -> Self {
+        Self { client: client.clone(), mirror: mirror.clone(), nodes, starting: Mutex::default() }
+    }
+
+    fn served_node(&self, name: &str) -> Option<Arc<Value>> {
+        let node = self.mirror.get(&NODE.key("", name))?;
+        let is_real = !node.text("/status/nodeInfo/kubeletVersion").is_empty();
+        (self.nodes == Nodes::All || !is_real).then_some(node)
     }
 
     /// Keeps the `not-ready` taint in step with the Ready condition, as the node lifecycle controller would.
     pub async fn sync_node(&self, key: &Key) -> Answer<()> {
-        let Some(node) = self.mirror.get(key) else { return Ok(()) };
+        let Some(node) = self.served_node(&key.name) else { return Ok(()) };
         let (ours, mut taints): (Vec<_>, Vec<_>) =
             node.items("/spec/taints").iter().cloned().partition(|taint| taint["key"] == NOT_READY);
         if ours.is_empty() == node.is("Ready") {
@@ -62,8 +69,7 @@ impl Kubelet {
         self.starting().retain(|(other, uid)| other != key || Some(uid.as_str()) == pending);
 
         let Some(pod) = pod else { return Ok(()) };
-        let Some(node) = self.mirror.get(&NODE.key("", pod.node())).filter(|node| node.is("Ready"))
-        else {
+        let Some(node) = self.served_node(pod.node()).filter(|node| node.is("Ready")) else {
             return Ok(());
         };
         let exit_code = pod.annotation(EXIT_CODE).and_then(|code| code.parse().ok());

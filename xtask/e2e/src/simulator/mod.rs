@@ -18,13 +18,15 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Context;
+use serde_json::{Value, json};
 
 use self::kubelet::Kubelet;
-use self::kubevirt::KubeVirt;
+use self::kubevirt::{KubeVirt, launcher};
 use self::queue::Queue;
-use crate::client::Client;
-use crate::kinds::{HELM_RELEASE, NODE, POD, VM, VMI, WORKLOAD};
+use crate::client::{Answer, Client};
+use crate::kinds::{HELM_RELEASE, Key, NODE, POD, VM, VMI, WORKLOAD};
 use crate::mirror::Mirror;
+use crate::object::{Object, blank, now};
 
 /// On a pod: its containers exit with this code as soon as they run.
 pub const EXIT_CODE: &str = "simulator.gpu.cozystack.io/exit-code";
@@ -34,11 +36,7 @@ pub async fn serve(cluster_dir: &Path, with_kubevirt: bool) -> anyhow::Result<()
     let interrupted = crate::interruption()?;
     let work = async {
         let client = Client::from_kubeconfig(&cluster_dir.join("kubeconfig")).await?;
-        install::kinds(&client, &[HELM_RELEASE, WORKLOAD]).await?;
-        if with_kubevirt {
-            install::kubevirt(&client).await?;
-        }
-        let simulator = Simulator::start(&client, with_kubevirt).await?;
+        let simulator = Simulator::install(&client, Nodes::All, with_kubevirt).await?;
         let ready = cluster_dir.join("simulator.ready");
         std::fs::write(&ready, "").with_context(|| format!("cannot write {}", ready.display()))?;
         tracing::info!("ready");
@@ -51,14 +49,50 @@ pub async fn serve(cluster_dir: &Path, with_kubevirt: bool) -> anyhow::Result<()
     }
 }
 
-struct Simulator {
+/// A Ready node with 16 CPUs and 64 GiB, on which KubeVirt can run VMs.
+pub fn ready_node(name: &str) -> Value {
+    let mut resources =
+        json!({"cpu": "16", "memory": "64Gi", "pods": "110", "ephemeral-storage": "100G"});
+    for device in launcher::OWN_DEVICES {
+        resources[device] = json!("1k");
+    }
+    blank(&NODE.key("", name)).with(json!({
+        "metadata": {"labels": {
+            "kubernetes.io/hostname": name, "kubernetes.io/arch": "amd64",
+            launcher::SCHEDULABLE: "true", "machine-type.node.kubevirt.io/q35": "true",
+        }},
+        "status": {
+            "capacity": resources, "allocatable": resources,
+            "conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": now()}],
+        },
+    }))
+}
+
+/// The nodes to play the kubelet of.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Nodes {
+    All,
+    /// For a cluster that has real ones too.
+    WithoutKubelet,
+}
+
+pub struct Simulator {
     queue: Queue,
     kubelet: Kubelet,
     kubevirt: KubeVirt,
 }
 
 impl Simulator {
-    async fn start(client: &Client, with_kubevirt: bool) -> anyhow::Result<Self> {
+    /// Installs the stand-ins and lists the cluster's objects.
+    pub async fn install(
+        client: &Client,
+        nodes: Nodes,
+        with_kubevirt: bool,
+    ) -> anyhow::Result<Self> {
+        install::kinds(client, &[HELM_RELEASE, WORKLOAD]).await?;
+        if with_kubevirt {
+            install::kubevirt(client).await?;
+        }
         let queue = Queue::default();
         let kinds: &[_] = if with_kubevirt { &[NODE, POD, VM, VMI] } else { &[NODE, POD] };
         let woken = queue.clone();
@@ -73,17 +107,20 @@ impl Simulator {
         let mirror = Arc::new(mirror.await);
         Ok(Self {
             queue,
-            kubelet: Kubelet::new(client, &mirror),
+            kubelet: Kubelet::new(client, &mirror, nodes),
             kubevirt: KubeVirt::new(client, &mirror)?,
         })
     }
 
-    async fn run(&self) {
-        let sync = async |key: crate::kinds::Key| match key.kind {
+    pub async fn run(&self) {
+        self.queue.work(|key| self.sync(key)).await;
+    }
+
+    async fn sync(&self, key: Key) -> Answer<()> {
+        match key.kind {
             NODE => self.kubelet.sync_node(&key).await,
             POD => self.kubelet.sync_pod(&key).await,
             _ => self.kubevirt.sync(&key).await,
-        };
-        self.queue.work(sync).await;
+        }
     }
 }

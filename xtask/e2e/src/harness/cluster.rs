@@ -1,0 +1,150 @@
+//! A cluster for scenarios: a local one that `xtask` starts for us, or one that is given by a kubeconfig.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use tokio::process::Command;
+use tokio::task::JoinSet;
+
+use super::Setup;
+use super::history::History;
+use crate::client::Client;
+use crate::simulator::{Nodes, Simulator};
+
+/// Where clusters come from, and where their files go.
+#[derive(Clone, clap::Args)]
+pub struct Place {
+    /// The xtask binary, which starts local clusters
+    #[arg(long)]
+    pub xtask: PathBuf,
+    /// For clusters, logs and reports
+    #[arg(long)]
+    pub work_dir: PathBuf,
+    /// Seconds until a wait fails
+    #[arg(long, env = "E2E_PATIENCE", default_value_t = 120)]
+    pub patience: u64,
+}
+
+impl Place {
+    /// The local cluster of that name, which need not be up.
+    pub fn local(&self, name: &str) -> Local {
+        Local { xtask: self.xtask.clone(), folder: self.work_dir.join(name) }
+    }
+}
+
+/// A cluster of processes on this machine. It ends with this process at the latest.
+#[derive(Clone)]
+pub struct Local {
+    xtask: PathBuf,
+    folder: PathBuf,
+}
+
+impl Local {
+    /// `more` are further arguments of `cargo xtask up`.
+    pub async fn up(&self, setup: &Setup, more: &[&str]) -> Result<()> {
+        let mut args = vec!["up", "--kubevirt", if setup.kubevirt { "sim" } else { "none" }];
+        args.extend(setup.values.iter().flat_map(|value| ["--set", value]));
+        self.xtask(&[&args, more].concat()).await
+    }
+
+    /// Runs `work` and ends the cluster, also after a failure or Ctrl-C.
+    pub async fn ended_after<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let interrupted = crate::interruption()?;
+        let outcome = tokio::select! {
+            biased;
+            () = interrupted => Err(anyhow!("interrupted")),
+            outcome = work => outcome,
+        };
+        let down = self.xtask(&["down"]).await;
+        outcome.and_then(|value| down.map(|()| value))
+    }
+
+    /// Stops a service, or one process such as `controller-0`.
+    pub async fn stop(&self, name: &str) -> Result<()> {
+        self.xtask(&["stop", name]).await
+    }
+
+    /// Starts whatever part of a service is not running, and waits until it is ready.
+    pub async fn start(&self, name: &str) -> Result<()> {
+        self.xtask(&["start", name]).await
+    }
+
+    /// Starts what is stopped of the services that the chart has.
+    pub async fn start_services(&self) -> Result<()> {
+        for service in ["webhook", "controller", "agent"] {
+            if self.path(&format!("{service}.yaml")).exists() {
+                self.start(service).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A file of the cluster, such as `controller-0.log`.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.join(name)
+    }
+
+    /// The name and the text of each log of our services and the simulator.
+    pub fn logs(&self) -> Vec<(String, String)> {
+        let files = fs::read_dir(&self.folder).into_iter().flatten().flatten();
+        let mut logs: Vec<_> = files
+            .filter_map(|file| {
+                let name = file.file_name().to_str()?.strip_suffix(".log")?.to_owned();
+                let ours = ["webhook", "controller", "agent", "simulator"];
+                ours.iter().find(|service| name.starts_with(*service))?;
+                Some((name, String::from_utf8_lossy(&fs::read(file.path()).ok()?).into_owned()))
+            })
+            .collect();
+        logs.sort();
+        logs
+    }
+
+    async fn xtask(&self, args: &[&str]) -> Result<()> {
+        let output = Command::new(&self.xtask)
+            .args(args)
+            .env("XTASK_CLUSTER_DIR", &self.folder)
+            .env("XTASK_OWNER_PID", std::process::id().to_string())
+            .stdin(Stdio::null())
+            .kill_on_drop(true)
+            .output()
+            .await
+            .with_context(|| format!("cannot run {}", self.xtask.display()))?;
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        ensure!(output.status.success(), "`xtask {}` failed:\n{complaint}", args.join(" "));
+        Ok(())
+    }
+}
+
+/// A cluster that is up, with a record of what happens in it.
+pub struct Cluster {
+    pub admin: Client,
+    pub local: Option<Local>,
+    pub(super) patience: Duration,
+    pub(super) history: History,
+    _simulator: JoinSet<()>,
+}
+
+impl Cluster {
+    pub async fn of(place: &Place, local: &Local) -> Result<Self> {
+        let admin = Client::from_kubeconfig(&local.path("kubeconfig")).await?;
+        Ok(Self::new(place, admin, Some(local.clone()), JoinSet::new()).await)
+    }
+
+    /// A cluster that has gpuclaim installed and no simulator: ours runs in this process, and leaves real nodes alone.
+    pub async fn given(place: &Place, kubeconfig: &Path, setup: &Setup) -> Result<Self> {
+        let admin = Client::from_kubeconfig(kubeconfig).await?;
+        let simulator = Simulator::install(&admin, Nodes::WithoutKubelet, setup.kubevirt).await?;
+        let mut running = JoinSet::new();
+        running.spawn(async move { simulator.run().await });
+        Ok(Self::new(place, admin, None, running).await)
+    }
+
+    async fn new(place: &Place, admin: Client, local: Option<Local>, running: JoinSet<()>) -> Self {
+        let history = History::start(&admin).await;
+        let patience = Duration::from_secs(place.patience);
+        Self { admin, local, patience, history, _simulator: running }
+    }
+}

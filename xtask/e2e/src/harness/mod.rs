@@ -1,0 +1,86 @@
+//! Runs scenarios: one cluster per [`Setup`], one after another, and many scenarios at a time on each.
+//!
+//! A scenario is an `async fn(&World) -> Result<()>`. Its [`World`] gives it a namespace, and names for nodes,
+//! classes and resources that no other scenario has. It waits on conditions and never sleeps: that something does
+//! *not* happen is shown by a reason for the wait, or by a later event and [`World::never`].
+
+mod cluster;
+mod history;
+mod objects;
+mod report;
+mod runner;
+mod waits;
+mod world;
+
+use futures::future::LocalBoxFuture;
+
+pub use self::cluster::{Cluster, Local, Place};
+pub use self::objects::{Build, template};
+pub use self::runner::{Options, run};
+pub use self::waits::{is_gated, mentions};
+pub use self::world::World;
+
+/// What a cluster is installed with. Each costs the start of a cluster, so scenarios share them where they can.
+#[derive(Debug, PartialEq, serde::Serialize)]
+pub struct Setup {
+    pub name: &'static str,
+    /// Values of the umbrella chart, as for `helm --set`.
+    pub values: &'static [&'static str],
+    pub kubevirt: bool,
+}
+
+pub const STANDARD: Setup = Setup {
+    name: "standard",
+    values: &["global.lostCapacityGrace=3s", "global.ignoredResourceNames={nvidia.com/nic}"],
+    kubevirt: true,
+};
+
+type Body = for<'a> fn(&'a World) -> LocalBoxFuture<'a, anyhow::Result<()>>;
+
+pub struct Scenario {
+    name: &'static str,
+    body: Body,
+    setup: &'static Setup,
+    local: bool,
+    alone: bool,
+}
+
+impl Scenario {
+    pub fn new(name: &'static str, body: Body) -> Self {
+        Self { name, body, setup: &STANDARD, local: false, alone: false }
+    }
+
+    pub fn on(self, setup: &'static Setup) -> Self {
+        Self { setup, ..self }
+    }
+
+    /// It needs the local cluster's processes or files, and is skipped elsewhere.
+    pub fn local(self) -> Self {
+        Self { local: true, ..self }
+    }
+
+    /// It stops services or changes what all scenarios share, so it runs by itself, after the others of its setup.
+    /// The harness starts the services again.
+    pub fn alone(self) -> Self {
+        Self { local: true, alone: true, ..self }
+    }
+}
+
+/// The setups of `scenarios`, in the order of their first use.
+pub fn setups<'a>(scenarios: impl IntoIterator<Item = &'a Scenario>) -> Vec<&'static Setup> {
+    let mut setups = Vec::new();
+    for scenario in scenarios {
+        if !setups.contains(&scenario.setup) {
+            setups.push(scenario.setup);
+        }
+    }
+    setups
+}
+
+/// The [`Scenario`] that runs a function, and is named after it.
+#[macro_export]
+macro_rules! scenario {
+    ($function:ident) => {
+        $crate::harness::Scenario::new(stringify!($function), |world| Box::pin($function(world)))
+    };
+}

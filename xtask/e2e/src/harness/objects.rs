@@ -1,0 +1,141 @@
+//! Small manifests in a scenario's own names. [`Build`] and [`Object::with`] adjust them.
+
+use serde_json::{Value, json};
+
+use super::World;
+use crate::kinds::{CLAIM, CLASS, JOB, Kind, NODE, POD, STATEFUL_SET, VM, VMI};
+use crate::object::{Object, blank};
+use crate::simulator::ready_node;
+
+const SCENARIO_LABEL: &str = "e2e.gpu.cozystack.io/scenario";
+
+impl World {
+    /// The resource name of the scenario's GPUs.
+    pub fn resource(&self) -> String {
+        format!("nvidia.com/{}", self.id)
+    }
+
+    /// Selects the scenario's nodes. All pods, VMs and classes from here have it.
+    pub fn selector(&self) -> Value {
+        json!({SCENARIO_LABEL: self.id})
+    }
+
+    /// A Ready node with 16 CPUs and 64 GiB.
+    pub fn node(&self, name: &str, gpus: u32) -> Value {
+        let gpus = json!({self.resource(): gpus.to_string()});
+        ready_node(&self.key(NODE, name).name)
+            .labelled(self.selector())
+            .with(json!({"status": {"capacity": gpus, "allocatable": gpus}}))
+    }
+
+    /// A passthrough class of [`World::resource`]. Claims from here are of the one called `gpu`.
+    pub fn class(&self, name: &str) -> Value {
+        blank(&self.key(CLASS, name)).with(json!({"spec": {
+            "vendor": "NVIDIA", "model": "L40S", "mode": "passthrough", "nodeSelector": self.selector(),
+            "source": {"devicePlugin": {"resourceName": self.resource()}},
+        }}))
+    }
+
+    pub fn claim(&self, name: &str, count: u32) -> Value {
+        blank(&self.key(CLAIM, name)).spec(json!({"className": self.name("gpu"), "count": count}))
+    }
+
+    /// An annotation with one `claimTemplate` of the class `gpu` per count.
+    pub fn templates(&self, counts: &[u32]) -> String {
+        let class = self.name("gpu");
+        counts.iter().map(|count| template(&class, *count)).collect::<Value>().to_string()
+    }
+
+    /// With no GPUs.
+    pub fn pod(&self, name: &str) -> Value {
+        blank(&self.key(POD, name)).spec(json!({
+            "nodeSelector": self.selector(),
+            "containers": [{"name": "main", "image": "registry.example/work"}],
+        }))
+    }
+
+    /// A Deployment, ReplicaSet, StatefulSet or Job of pods like `pod`, labelled `app: <name>`.
+    pub fn workload(&self, kind: Kind, name: &str, replicas: u32, pod: Value) -> Value {
+        let app = json!({"app": name});
+        let pod = pod.labelled(app.clone()).with(json!({
+            "apiVersion": null, "kind": null, "metadata": {"name": null, "namespace": null},
+        }));
+        blank(&self.key(kind, name)).spec(match kind {
+            JOB => json!({
+                "parallelism": replicas, "template": pod.spec(json!({"restartPolicy": "Never"})),
+            }),
+            _ => json!({
+                "replicas": replicas, "selector": {"matchLabels": app}, "template": pod,
+                "serviceName": (kind == STATEFUL_SET).then_some(name),
+            }),
+        })
+    }
+
+    /// With no GPUs and 1 GiB.
+    pub fn vmi(&self, name: &str) -> Value {
+        blank(&self.key(VMI, name)).spec(json!({
+            "nodeSelector": self.selector(), "domain": {"memory": {"guest": "1Gi"}, "devices": {}},
+        }))
+    }
+
+    /// Runs [`World::vmi`], with the strategy `Always`.
+    pub fn vm(&self, name: &str) -> Value {
+        let template = json!({"spec": self.vmi(name)["spec"]});
+        blank(&self.key(VM, name)).spec(json!({"runStrategy": "Always", "template": template}))
+    }
+}
+
+/// One entry of the claims annotation.
+pub fn template(class: &str, count: u32) -> Value {
+    json!({"claimTemplate": {"className": class, "count": count}})
+}
+
+pub trait Build: Sized {
+    /// Merges into `spec`.
+    fn spec(self, patch: Value) -> Value;
+    fn labelled(self, labels: Value) -> Value;
+    fn annotated(self, annotations: Value) -> Value;
+    /// Merges into a pod or a VMI, or into a VM's template.
+    fn running(self, patch: Value) -> Value;
+    /// Gives a pod, a VMI or a VM the claims annotation.
+    fn using(self, claims: &str) -> Value;
+    /// Makes a pod, a VMI or a VM ask for GPUs by resource name.
+    fn asking(self, resource: &str, count: u32) -> Value;
+}
+
+impl Build for Value {
+    fn spec(self, patch: Value) -> Value {
+        self.with(json!({"spec": patch}))
+    }
+
+    fn labelled(self, labels: Value) -> Value {
+        self.with(json!({"metadata": {"labels": labels}}))
+    }
+
+    fn annotated(self, annotations: Value) -> Value {
+        self.with(json!({"metadata": {"annotations": annotations}}))
+    }
+
+    fn running(self, patch: Value) -> Value {
+        if self["kind"] == VM.name {
+            self.spec(json!({"template": patch}))
+        } else {
+            self.with(patch)
+        }
+    }
+
+    fn using(self, claims: &str) -> Value {
+        self.running(json!({}).annotated(json!({"gpu.cozystack.io/claims": claims})))
+    }
+
+    fn asking(mut self, resource: &str, count: u32) -> Value {
+        if self["kind"] == POD.name {
+            self["spec"]["containers"][0]["resources"]["limits"][resource] =
+                json!(count.to_string());
+            return self;
+        }
+        let gpu = |index| json!({"name": format!("gpu{index}"), "deviceName": resource});
+        let gpus: Value = (0..count).map(gpu).collect();
+        self.running(json!({"spec": {"domain": {"devices": {"gpus": gpus}}}}))
+    }
+}

@@ -1,0 +1,153 @@
+//! `gpuclaim-e2e run`: chooses scenarios, gives them clusters and reports on them.
+
+use std::fs;
+use std::panic::AssertUnwindSafe;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::Instant;
+
+use anyhow::{Result, anyhow, bail, ensure};
+use futures::{FutureExt, StreamExt, stream};
+
+use super::{Cluster, Local, Place, Scenario, Setup, World, report, setups};
+
+/// Scenarios mostly wait, so this is more than there are cores.
+const AT_ONCE: usize = 10;
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    place: Place,
+    /// Use this cluster, which has gpuclaim installed with the values of --setup, and start none
+    #[arg(long, requires = "setup")]
+    kubeconfig: Option<PathBuf>,
+    /// Run only the scenarios of this setup
+    #[arg(long)]
+    setup: Option<String>,
+    /// Run only the scenarios whose name contains one of these
+    names: Vec<String>,
+}
+
+/// A scenario and its id, which does not depend on which others run.
+type Chosen<'a> = (String, &'a Scenario);
+
+pub async fn run(options: &Options, scenarios: &[Scenario]) -> Result<()> {
+    let started = Instant::now();
+    let (chosen, skipped): (Vec<_>, Vec<_>) = choose(options, scenarios)?
+        .into_iter()
+        .partition(|(_, scenario)| !scenario.local || options.kubeconfig.is_none());
+    for (_, scenario) in &skipped {
+        println!("skipped {}: it needs the local cluster's processes", scenario.name);
+    }
+    fs::create_dir_all(&options.place.work_dir)?;
+    let mut failed = Vec::new();
+    for setup in setups(chosen.iter().map(|(_, scenario)| *scenario)) {
+        let own: Vec<_> = chosen.iter().filter(|(_, it)| it.setup == setup).cloned().collect();
+        println!("cluster {:?}: {} scenarios", setup.name, own.len());
+        failed.extend(run_setup(options, setup, &own).await?);
+    }
+    let (passed, took) = (chosen.len() - failed.len(), started.elapsed());
+    println!("{passed} passed, {} failed, {} skipped, in {took:.0?}", failed.len(), skipped.len());
+    ensure!(failed.is_empty(), "these scenarios failed: {}", failed.join(" "));
+    Ok(())
+}
+
+fn choose<'a>(options: &Options, scenarios: &'a [Scenario]) -> Result<Vec<Chosen<'a>>> {
+    let matches =
+        |scenario: &Scenario, name: &String| scenario.name.contains(&name.replace('-', "_"));
+    for name in &options.names {
+        if !scenarios.iter().any(|scenario| matches(scenario, name)) {
+            let known: Vec<_> = scenarios.iter().map(|scenario| scenario.name).collect();
+            bail!("no scenario's name contains {name:?}; there are:\n  {}", known.join("\n  "));
+        }
+    }
+    let known: Vec<_> = setups(scenarios).iter().map(|setup| setup.name).collect();
+    if let Some(setup) = options.setup.as_deref().filter(|setup| !known.contains(setup)) {
+        bail!("there is no setup {setup:?}; there are {}", known.join(", "));
+    }
+    let wanted = |scenario: &Scenario| {
+        (options.names.is_empty() || options.names.iter().any(|name| matches(scenario, name)))
+            && options.setup.as_ref().is_none_or(|setup| scenario.setup.name == setup)
+    };
+    let numbered = scenarios.iter().enumerate().filter(|(_, scenario)| wanted(scenario));
+    Ok(numbered.map(|(index, scenario)| (format!("s{index:03}"), scenario)).collect())
+}
+
+/// Returns the names of those that failed.
+async fn run_setup(
+    options: &Options,
+    setup: &Setup,
+    chosen: &[Chosen<'_>],
+) -> Result<Vec<&'static str>> {
+    let place = &options.place;
+    if let Some(kubeconfig) = &options.kubeconfig {
+        return run_on(place, Cluster::given(place, kubeconfig, setup).await?, chosen).await;
+    }
+    let local = place.local(setup.name);
+    let work = async {
+        local.up(setup, &[]).await?;
+        let failed = run_on(place, Cluster::of(place, &local).await?, chosen).await?;
+        check_logs(&local)?;
+        Ok(failed)
+    };
+    local.ended_after(work).await
+}
+
+async fn run_on(
+    place: &Place,
+    cluster: Cluster,
+    chosen: &[Chosen<'_>],
+) -> Result<Vec<&'static str>> {
+    let cluster = &Rc::new(cluster);
+    let (alone, together): (Vec<_>, Vec<_>) = chosen.iter().partition(|(_, it)| it.alone);
+    let together = stream::iter(together).map(|chosen| run_one(place, cluster, chosen));
+    let mut outcomes: Vec<_> = together.buffer_unordered(AT_ONCE).collect().await;
+    for chosen in alone {
+        outcomes.push(run_one(place, cluster, chosen).await);
+        if let Some(local) = &cluster.local {
+            local.start_services().await?;
+        }
+    }
+    outcomes.into_iter().filter_map(Result::transpose).collect()
+}
+
+/// Returns the scenario's name if it failed.
+async fn run_one(
+    place: &Place,
+    cluster: &Rc<Cluster>,
+    (id, scenario): &Chosen<'_>,
+) -> Result<Option<&'static str>> {
+    let (name, started) = (scenario.name, Instant::now());
+    let world = World::new(cluster, id).await?;
+    let outcome = AssertUnwindSafe((scenario.body)(&world)).catch_unwind().await;
+    let outcome = outcome.unwrap_or_else(|_| Err(anyhow!("the scenario panicked")));
+    let (took, timeline) = (started.elapsed(), world.timeline(started));
+    fs::write(place.work_dir.join(format!("{name}.txt")), &timeline)?;
+    let Err(error) = outcome else {
+        println!("ok      {name} ({took:.1?})");
+        return Ok(None);
+    };
+    let (objects, file) = (world.objects().await, place.work_dir.join(format!("{name}.json")));
+    fs::write(&file, serde_json::to_string_pretty(&objects)?)?;
+    println!("FAILED  {name} ({id}, {took:.1?}): {error:#}");
+    println!("What happened:\n{timeline}");
+    println!(
+        "Its objects, which are in full in {}:\n{}",
+        file.display(),
+        report::overview(&objects)
+    );
+    println!("Log lines:\n{}", world.log_lines());
+    Ok(Some(name))
+}
+
+/// A second replica can hide a crash of the first, and a retry or a fallback can hide a right that a chart lacks.
+fn check_logs(local: &Local) -> Result<()> {
+    for (name, log) in local.logs() {
+        let denied =
+            |line: &str| line.contains("is forbidden: User") && line.contains("gpuclaim-system:");
+        if let Some(line) = log.lines().find(|line| line.contains("panicked at") || denied(line)) {
+            bail!("{name} logged a crash or a missing right: {line}");
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,137 @@
+//! One scenario's part of a cluster, and what it can do there.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+
+use super::{Cluster, Local};
+use crate::client::{Client, kind_of};
+use crate::kinds::{Key, Kind, NAMESPACE, NODE, ROLE_BINDING, SERVICE_ACCOUNT, VM};
+use crate::object::{Object, blank, now};
+
+#[derive(Clone)]
+pub struct World {
+    /// Part of the name of all that is this scenario's, such as `s007`.
+    pub id: String,
+    pub namespace: String,
+    /// Makes the scenario's writes. The admin, unless this world came from [`World::acting_as`].
+    pub client: Client,
+    pub cluster: Rc<Cluster>,
+    pub(super) journal: Rc<RefCell<Vec<(Instant, String)>>>,
+}
+
+impl World {
+    /// Creates the namespace `id`.
+    pub async fn new(cluster: &Rc<Cluster>, id: &str) -> Result<Self> {
+        let world = Self {
+            id: id.to_owned(),
+            namespace: id.to_owned(),
+            client: cluster.admin.clone(),
+            cluster: cluster.clone(),
+            journal: Rc::default(),
+        };
+        world.within(id, json!({})).await
+    }
+
+    /// Creates a namespace, and returns the same world with that as its own.
+    pub async fn within(&self, namespace: &str, labels: Value) -> Result<Self> {
+        let admin = &self.cluster.admin;
+        let labels = json!({"metadata": {"labels": labels}});
+        admin.apply(&blank(&NAMESPACE.key("", namespace)).with(labels)).await?;
+        // Pods need it, and the controller manager may take its time.
+        admin.apply(&blank(&SERVICE_ACCOUNT.key(namespace, "default"))).await?;
+        Ok(Self { namespace: namespace.to_owned(), ..self.clone() })
+    }
+
+    /// The same world, whose writes are made as `user`.
+    pub fn acting_as(&self, user: &str) -> Result<Self> {
+        Ok(Self { client: self.cluster.admin.acting_as(user)?, ..self.clone() })
+    }
+
+    /// The same world as seen by a new user, who has a ClusterRole's rights in this namespace.
+    pub async fn user_with(&self, role: &str) -> Result<Self> {
+        let user = format!("{}-{role}", self.namespace);
+        self.create(blank(&self.key(ROLE_BINDING, role)).with(json!({
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role},
+            "subjects": [{"kind": "User", "name": user}],
+        })))
+        .await?;
+        self.acting_as(&user)
+    }
+
+    /// For scenarios that are marked `local` or `alone`.
+    pub fn local(&self) -> Result<&Local> {
+        self.cluster.local.as_ref().context("this scenario needs the local cluster")
+    }
+
+    /// The full name of a node, a class or anything else that has no namespace: `n1` is `s007-n1`.
+    pub fn name(&self, short: &str) -> String {
+        format!("{}-{short}", self.id)
+    }
+
+    /// In this world's namespace, or else under [`World::name`].
+    pub fn key(&self, kind: Kind, name: &str) -> Key {
+        if kind.namespaced {
+            kind.key(&self.namespace, name)
+        } else {
+            kind.key("", &self.name(name))
+        }
+    }
+
+    /// Adds a line to the scenario's report.
+    pub fn note(&self, line: String) {
+        self.journal.borrow_mut().push((Instant::now(), line));
+    }
+
+    /// The object as it is now, or null.
+    pub async fn get(&self, key: &Key) -> Result<Value> {
+        let object = self.cluster.admin.get(key).await;
+        Ok(object.with_context(|| format!("cannot read {key}"))?.unwrap_or_default())
+    }
+
+    /// Those in this world's namespace.
+    pub async fn list(&self, kind: Kind) -> Result<Vec<Value>> {
+        Ok(self.cluster.admin.list(kind, &self.namespace).await?)
+    }
+
+    pub async fn create(&self, object: Value) -> Result<Value> {
+        let key = object.key(kind_of(&object)?);
+        self.note(format!("create {key}"));
+        self.client.create(&object).await.with_context(|| format!("cannot create {key}"))
+    }
+
+    /// A JSON merge patch.
+    pub async fn patch(&self, key: &Key, patch: Value) -> Result<Value> {
+        self.note(format!("patch {key}: {patch}"));
+        self.client.patch(key, patch).await.with_context(|| format!("cannot patch {key}"))
+    }
+
+    pub async fn patch_status(&self, key: &Key, status: Value) -> Result<Value> {
+        self.note(format!("patch the status of {key}: {status}"));
+        let patched = self.client.patch_status(key, json!({"status": status})).await;
+        patched.with_context(|| format!("cannot patch the status of {key}"))
+    }
+
+    pub async fn delete(&self, key: &Key) -> Result<()> {
+        self.note(format!("delete {key}"));
+        self.client.delete(key).await.with_context(|| format!("cannot delete {key}"))
+    }
+
+    pub async fn set_ready(&self, node: &str, ready: bool) -> Result<()> {
+        let status = if ready { "True" } else { "False" };
+        let ready = json!({"type": "Ready", "status": status, "lastTransitionTime": now()});
+        self.patch_status(&self.key(NODE, node), json!({"conditions": [ready]})).await.map(drop)
+    }
+
+    pub async fn set_cordoned(&self, node: &str, cordoned: bool) -> Result<()> {
+        let patch = json!({"spec": {"unschedulable": cordoned}});
+        self.patch(&self.key(NODE, node), patch).await.map(drop)
+    }
+
+    pub async fn set_run_strategy(&self, vm: &str, strategy: &str) -> Result<()> {
+        self.patch(&self.key(VM, vm), json!({"spec": {"runStrategy": strategy}})).await.map(drop)
+    }
+}
