@@ -28,6 +28,12 @@ pub fn build(args: &[&str]) -> Result<()> {
     command().args(["build", "--workspace"]).args(args).run()
 }
 
+/// Builds every binary, and the examples that generate files. Those bring in the features of
+/// dev-dependencies, so a later `cargo test` finds everything compiled.
+pub fn build_programs() -> Result<()> {
+    build(&["--bins", "--examples"])
+}
+
 /// Cargo's target folder, wherever the user has put it.
 pub fn target_dir() -> Result<PathBuf> {
     let xtask = env::current_exe()?;

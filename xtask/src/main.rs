@@ -9,6 +9,7 @@ mod scenarios;
 mod tools;
 
 use std::path::Path;
+use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
@@ -57,11 +58,21 @@ enum Task {
     Member { name: String, keeper: i32 },
 }
 
-fn main() -> Result<()> {
+fn main() -> ExitCode {
     // Fails only if a provider is installed already.
     #[expect(deprecated, reason = "ring has no post-quantum key exchange; kube uses it too")]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    match Task::parse() {
+    match run(Task::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(task: Task) -> Result<()> {
+    match task {
         Task::Demo => scenarios::demo(),
         Task::Test => checks::run_all(),
         Task::E2e(options) => scenarios::e2e(&options),

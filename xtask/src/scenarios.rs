@@ -35,19 +35,19 @@ pub struct ChaosOptions {
 }
 
 pub fn demo() -> Result<()> {
-    cargo::build(&["--bins"])?;
+    cargo::build_programs()?;
     run_harness("demo", &[])
 }
 
 pub fn e2e(options: &E2eOptions) -> Result<()> {
-    cargo::build(&["--bins"])?;
+    cargo::build_programs()?;
     match options.cluster {
         Cluster::Local => run_local(&options.names),
     }
 }
 
 pub fn chaos(options: &ChaosOptions) -> Result<()> {
-    cargo::build(&["--bins"])?;
+    cargo::build_programs()?;
     run_chaos(options.seed.unwrap_or_else(|| fastrand::u32(..).into()), options.minutes)
 }
 

@@ -50,7 +50,11 @@ pub fn up(folder: &Folder, options: &UpOptions) -> Result<()> {
     // Before the build, so that a mistyped value is reported at once.
     let chart = Chart::render(tools.path(&tools::HELM), &options.values)?;
     if owner.is_none() && !options.no_build {
-        cargo::build(if options.release { &["--bins", "--release"] } else { &["--bins"] })?;
+        if options.release {
+            cargo::build(&["--bins", "--release"])?
+        } else {
+            cargo::build_programs()?
+        }
     }
     let binaries = cargo::target_dir()?.join(if options.release { "release" } else { "debug" });
 

@@ -49,10 +49,47 @@ pub const HELM: Tool = Tool {
     member: Some("{os}-{arch}/helm"),
 };
 
+pub const KIND: Tool = Tool {
+    name: "kind",
+    version: "0.31.0",
+    conda_package: "kubernetes-kind",
+    download: "github.com/kubernetes-sigs/kind/releases/download/v{version}/kind-{os}-{arch}",
+    checksums: "{file}.sha256sum",
+    member: None,
+};
+
+pub const PROMTOOL: Tool = Tool {
+    name: "promtool",
+    version: "2.34.0",
+    conda_package: "prometheus",
+    download: "github.com/prometheus/prometheus/releases/download/v{version}/prometheus-{version}.{os}-{arch}.tar.gz",
+    checksums: "sha256sums.txt",
+    member: Some("prometheus-{version}.{os}-{arch}/promtool"),
+};
+
+pub const ACTIONLINT: Tool = Tool {
+    name: "actionlint",
+    version: "1.7.12",
+    conda_package: "actionlint",
+    download: "github.com/rhysd/actionlint/releases/download/v{version}/actionlint_{version}_{os}_{arch}.tar.gz",
+    checksums: "actionlint_{version}_checksums.txt",
+    member: Some("actionlint"),
+};
+
 pub const LOCAL_CLUSTER: [&Tool; 6] =
     [&ETCD, &API_SERVER, &CONTROLLER_MANAGER, &SCHEDULER, &KUBECTL, &HELM];
 
-pub const ALL: [&Tool; 6] = LOCAL_CLUSTER;
+pub const ALL: [&Tool; 9] = [
+    &ETCD,
+    &API_SERVER,
+    &CONTROLLER_MANAGER,
+    &SCHEDULER,
+    &KUBECTL,
+    &HELM,
+    &KIND,
+    &PROMTOOL,
+    &ACTIONLINT,
+];
 
 /// This machine's architecture, as Go and container images name it.
 pub fn architecture() -> &'static str {

@@ -19,7 +19,8 @@ pub fn download(tool: &Tool, scratch: &Path) -> Result<PathBuf> {
     let origin = mirror.as_deref().map_or("https:/", |mirror| mirror.trim_end_matches('/'));
     let url = format!("{origin}/{}", expand(tool, tool.download));
     let (folder, file) = url.rsplit_once('/').context("a download has a path")?;
-    let checksums_url = format!("{folder}/{}", tool.checksums.replace("{file}", file));
+    let checksums_url =
+        format!("{folder}/{}", expand(tool, tool.checksums).replace("{file}", file));
     eprintln!("fetching {url}");
 
     let checksums = get(&checksums_url)?.read_to_string()?;
