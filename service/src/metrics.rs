@@ -38,6 +38,12 @@ impl Metric {
         meter().u64_counter(self.instrument_name()).with_description(self.help).build()
     }
 
+    /// A counter of amounts that are not whole, such as seconds.
+    pub fn fractional_counter(&self) -> Counter<f64> {
+        debug_assert_eq!(self.kind, Kind::Counter);
+        meter().f64_counter(self.instrument_name()).with_description(self.help).build()
+    }
+
     pub fn gauge(&self) -> Gauge<i64> {
         debug_assert_eq!(self.kind, Kind::Gauge);
         meter().i64_gauge(self.name).with_description(self.help).build()
@@ -64,6 +70,8 @@ macro_rules! catalogue {
 
 const CALL_SECONDS: Kind =
     Kind::Histogram(&[0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0]);
+const WAIT_SECONDS: Kind =
+    Kind::Histogram(&[0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 30.0, 120.0, 600.0, 3600.0, 21600.0]);
 
 catalogue! { WATCHES:
     WATCH_FAILING = Kind::Gauge, "cozystack_gpu_watch_failing", ["resource"],
@@ -86,6 +94,31 @@ catalogue! { WEBHOOK:
 catalogue! { CONTROLLER:
     LEADER = Kind::Gauge, "cozystack_gpu_leader", [],
         "1 on the replica that holds the lease, else 0.";
+}
+
+catalogue! { LEDGER:
+    CLASS_CAPACITY = Kind::Gauge, "cozystack_gpu_class_capacity_units", ["class"],
+        "Units that the class's nodes serve.";
+    CLASS_BOUND = Kind::Gauge, "cozystack_gpu_class_bound_units", ["class"],
+        "Units held by Bound and Attached claims.";
+    CLASS_LOST = Kind::Gauge, "cozystack_gpu_class_lost_units", ["class"],
+        "Units of Lost claims.";
+    CLASS_WAITING = Kind::Gauge, "cozystack_gpu_class_waiting_units", ["class"],
+        "Units that Pending claims wait for.";
+    UNIT_SECONDS = Kind::Counter, "cozystack_gpu_unit_seconds_total", ["namespace", "class", "phase"],
+        "Units of claims, multiplied by the seconds that they spent in a phase.";
+    BUDGET_USED = Kind::Gauge, "cozystack_gpu_budget_used_units", ["budget", "key"],
+        "Units that count against one limit of a budget.";
+    BUDGET_LIMIT = Kind::Gauge, "cozystack_gpu_budget_limit_units", ["budget", "key"],
+        "One limit of a budget.";
+    BIND_DURATION = WAIT_SECONDS, "cozystack_gpu_bind_duration_seconds", ["class"],
+        "Time from the creation of a claim to its first booking.";
+    GATE_DURATION = WAIT_SECONDS, "cozystack_gpu_gate_duration_seconds", [],
+        "Time from the creation of a gated pod to its release.";
+    GATED_PODS = Kind::Gauge, "cozystack_gpu_gated_pods", [],
+        "Pods at gpuclaim's scheduling gate.";
+    WRITES = Kind::Counter, "cozystack_gpu_writes_total", ["write", "outcome"],
+        "Writes to the API server by outcome: applied, conflict, refused or unknown.";
 }
 
 catalogue! { AGENT:

@@ -1,0 +1,3 @@
+//! gpuclaim's controller: feeds the model and carries out its writes.
+
+pub mod leader;

@@ -1,0 +1,5 @@
+//! gpuclaim's admission server: parse a review, ask the model, answer.
+
+pub mod review;
+pub mod server;
+pub mod tls;
