@@ -4,6 +4,8 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube_core::CustomResourceExt;
 use kube_derive::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -21,6 +23,15 @@ pub const INJECTED_ANNOTATION: &str = "kruise.io/injected-persistent-pod-state";
 
 /// The most entries in any list of a state's spec.
 pub const MAX_LIST_LENGTH: usize = 64;
+
+/// The kind's definition. Its label tells it from the one that OpenKruise installs.
+pub fn crd() -> CustomResourceDefinition {
+    let mut crd = PersistentPodState::crd();
+    let entry = |key: &str, value: &str| Some([(key.into(), value.into())].into());
+    crd.metadata.labels = entry("app.kubernetes.io/part-of", "gpuclaim");
+    crd.metadata.annotations = entry("helm.sh/resource-policy", "keep");
+    crd
+}
 
 /// Sends the recreated pods of one workload back to the node or zone where they ran.
 #[derive(

@@ -1,3 +1,6 @@
 //! gpuclaim's controller: feeds the model and carries out its writes.
 
 pub mod leader;
+mod reconciler;
+pub mod sticky;
+pub mod usage;

@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 
 use config::{FileFormat, Format, Map, Value, ValueKind};
 use gpuclaim_model::Rules;
+use gpuclaim_model::sticky::{WorkloadKind, WorkloadKinds};
 use serde::Serialize;
 
 pub use keys::{KEYS, Key};
@@ -34,6 +35,13 @@ pub struct PersistentPodStateSettings {
     pub enabled: bool,
     /// Owner kinds beside the StatefulSets.
     pub workloads: Vec<Workload>,
+}
+
+impl PersistentPodStateSettings {
+    /// Every kind that sticky placement serves.
+    pub fn kinds(&self) -> WorkloadKinds {
+        self.workloads.iter().map(|more| WorkloadKind::new(&more.group, &more.kind)).collect()
+    }
 }
 
 /// A kind that owns pods. The core group is the empty string.

@@ -2,4 +2,5 @@
 
 pub mod review;
 pub mod server;
+pub mod sticky;
 pub mod tls;

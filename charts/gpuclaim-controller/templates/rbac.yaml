@@ -35,7 +35,7 @@ rules:
   # Usage records.
   - apiGroups: [cozystack.io]
     resources: [workloads]
-    verbs: [get, list, watch, create, patch, delete]
+    verbs: [list, watch, create, update, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -9,6 +9,7 @@ webhooks:
     matchConditions:
       - name: uses-gpus
         expression: |- {{- include "gpuclaim-webhook.gpuVmi" . | nindent 10 }}
+  {{- include "gpuclaim-webhook.stickyPodHook" . | nindent 2 }}
   {{- include "gpuclaim-webhook.hook" (list . "pod" "/mutate/pod") | nindent 2 }}
     # A later mutator may add GPUs or affinity terms.
     reinvocationPolicy: IfNeeded
@@ -30,6 +31,7 @@ webhooks:
         expression: oldObject == null || object.?spec != oldObject.?spec
       - name: no-template-claim
         expression: "!(has(object.metadata.labels) && 'gpu.cozystack.io/template-claim' in object.metadata.labels)"
+  {{- include "gpuclaim-webhook.stickyStateHook" . | nindent 2 }}
   {{- include "gpuclaim-webhook.hook" (list . "vm" "/validate/vm") | nindent 2 }}
     # It only warns.
     failurePolicy: Ignore

@@ -99,10 +99,10 @@ fn add(path: &str, value: Value) -> Value {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sticky::WorkloadKinds;
     use crate::sticky::testing::{
         HOST, ZONE, launcher, merged, parse, pod, preferring, requiring, state,
     };
+    use crate::sticky::{WorkloadKind, WorkloadKinds};
 
     /// The pod after admission. A second pass must find nothing to do.
     fn admit(mut pod: Value, states: &[PersistentPodState]) -> Value {
@@ -126,7 +126,7 @@ mod tests {
     }
 
     #[test]
-    fn a_pod_without_a_usable_record_is_left_alone() {
+    fn case_50_a_pod_without_a_usable_record_is_left_alone() {
         let with = |changes| state(merged(remembering(requiring(&[HOST])), changes));
         for state in [
             state(json!({})),
@@ -146,7 +146,7 @@ mod tests {
     }
 
     #[test]
-    fn a_deleting_state_is_skipped_for_the_next() {
+    fn case_50_a_deleting_state_is_skipped_for_the_next() {
         let deleting = json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}});
         let next = json!({"metadata": {"name": "next"}, "spec": {"targetRef": {"apiVersion": "apps/v1beta2"}}});
         let states = [
@@ -158,7 +158,7 @@ mod tests {
     }
 
     #[test]
-    fn only_pods_of_served_kinds_have_a_place() {
+    fn case_50_only_pods_of_served_kinds_have_a_place() {
         let owned_by = |kind, controller| {
             let owner = json!({"apiVersion": "apps/v1", "kind": kind, "name": "db", "uid": "u", "controller": controller});
             parse::<Pod>(pod("db-0", json!({"metadata": {"ownerReferences": [owner]}}))).metadata
@@ -166,7 +166,7 @@ mod tests {
         assert_eq!(Place::of(&owned_by("ReplicaSet", true), &WorkloadKinds::default()), None);
         assert_eq!(Place::of(&owned_by("StatefulSet", false), &WorkloadKinds::default()), None);
 
-        let kinds = parse(json!([{"group": "apps", "kind": "ReplicaSet"}]));
+        let kinds = WorkloadKinds::from_iter([WorkloadKind::new("apps", "ReplicaSet")]);
         let mut metadata = owned_by("ReplicaSet", true);
         assert_eq!(Place::of(&metadata, &kinds).unwrap().key, "db-0");
         metadata.name = Some("db-x7k2p".into());
@@ -174,7 +174,7 @@ mod tests {
     }
 
     #[test]
-    fn required_keys_overwrite_only_themselves() {
+    fn case_51_required_keys_overwrite_only_themselves() {
         let before = pod(
             "db-0",
             json!({"metadata": {"annotations": {"a": "b"}}, "spec": {"nodeSelector": {HOST: "n9", "rack": "7"}, "invented": 1}}),
@@ -187,7 +187,7 @@ mod tests {
     }
 
     #[test]
-    fn preferred_terms_are_appended_once_with_their_weights_and_never_empty() {
+    fn case_51_preferred_terms_are_appended_once_with_their_weights_and_never_empty() {
         let items = preferring(&[(80, &[HOST, "rack"]), (50, &["rack"]), (9, &[]), (20, &[ZONE])]);
         let states = [state(remembering(merged(requiring(&[]), items)))];
         let ours = [term(80, HOST, "n1"), term(20, ZONE, "a")];

@@ -24,7 +24,7 @@ pub(super) fn includes(labels: &Labels, wanted: &Labels) -> bool {
 
 pub(super) fn is_key(key: &str) -> bool {
     match key.split_once('/') {
-        Some((domain, name)) => is_domain(domain) && is_name(name),
+        Some((domain, name)) => is_object_name(domain) && is_name(name),
         None => is_name(key),
     }
 }
@@ -34,10 +34,11 @@ pub(super) fn is_annotation_key(key: &str) -> bool {
     is_key(&key.to_ascii_lowercase())
 }
 
-pub(super) fn is_domain(domain: &str) -> bool {
-    domain.len() <= 253
-        && !domain.bytes().any(|byte| byte.is_ascii_uppercase())
-        && domain.split('.').all(|part| is_word(part, b"-"))
+/// Whether a node or a workload could have this name, which is then safe in a URL.
+pub fn is_object_name(name: &str) -> bool {
+    name.len() <= 253
+        && !name.bytes().any(|byte| byte.is_ascii_uppercase())
+        && name.split('.').all(|part| is_word(part, b"-"))
 }
 
 fn is_name(name: &str) -> bool {

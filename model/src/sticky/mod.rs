@@ -17,7 +17,7 @@ mod workload;
 
 pub use generate::{Generation, generate};
 pub use inject::inject;
-pub use labels::Labels;
+pub use labels::{Labels, is_object_name};
 pub use member::{Member, Place, Stage};
 pub use record::record;
 pub use stranded::{DeadEnd, StrandedPod, dead_ends, stranded_pods};

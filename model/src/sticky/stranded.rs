@@ -92,7 +92,7 @@ mod tests {
     }
 
     #[test]
-    fn a_deleted_node_with_no_equal_is_a_dead_end() {
+    fn case_52_a_deleted_node_with_no_equal_is_a_dead_end() {
         let expected = DeadEnd {
             key: "db-0".into(),
             node: "n1".into(),
@@ -105,7 +105,7 @@ mod tests {
     }
 
     #[test]
-    fn a_record_stays_while_its_node_or_an_equal_exists_or_nothing_is_required() {
+    fn case_52_a_record_stays_while_its_node_or_an_equal_exists_or_nothing_is_required() {
         let only_preferred = merged(requiring(&[]), preferring(&[(1, &[HOST])]));
         assert_eq!(
             dead_ends(&remembering_n1(requiring(&[ZONE])), &nodes(&[("n1", "relabelled")])),
@@ -116,7 +116,7 @@ mod tests {
     }
 
     #[test]
-    fn a_pod_is_stranded_only_after_its_record_is_dropped() {
+    fn case_52_a_pod_is_stranded_only_after_its_record_is_dropped() {
         let (pods, nodes) = (sent_to_n1(json!({})), nodes(&[("n2", "a")]));
         assert_eq!(stranded_pods(&remembering_n1(requiring(&[HOST])), &pods, &nodes), []);
         let expected = StrandedPod {

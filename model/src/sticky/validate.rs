@@ -75,7 +75,8 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::sticky::testing::{parse, preferring, requiring, state};
+    use crate::sticky::WorkloadKind;
+    use crate::sticky::testing::{preferring, requiring, state};
 
     #[test]
     fn each_fault_names_its_cause_and_the_mend() {
@@ -107,8 +108,12 @@ mod tests {
             json!({"spec": {"targetRef": {"apiVersion": "example.com/v2", "kind": "Database"}}}),
         );
         assert!(
-            validate(&state, &[], &parse(json!([{"group": "example.com", "kind": "Database"}])))
-                .is_empty()
+            validate(
+                &state,
+                &[],
+                &WorkloadKinds::from_iter([WorkloadKind::new("example.com", "Database")])
+            )
+            .is_empty()
         );
     }
 

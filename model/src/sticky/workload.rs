@@ -5,6 +5,7 @@ use std::ops::Range;
 use gpuclaim_api::persistent_pod_state::{
     GENERATE_ANNOTATION, POD_ANNOTATIONS_ANNOTATION, PREFERRED_ANNOTATION, REQUIRED_ANNOTATION,
 };
+use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::Value;
 
@@ -47,6 +48,17 @@ impl Workload {
             annotations: annotations.collect(),
             ordinals: Ordinals::of(spec),
         })
+    }
+
+    pub fn reference(&self) -> ObjectReference {
+        ObjectReference {
+            api_version: Some(self.api_version.clone()),
+            kind: Some(self.target.kind.kind.clone()),
+            namespace: Some(self.namespace.clone()),
+            name: Some(self.target.name.clone()),
+            uid: Some(self.uid.clone()),
+            ..ObjectReference::default()
+        }
     }
 
     /// Whether the workload has been scaled so that it has no pod of this name. Never for a name without

@@ -1,0 +1,125 @@
+//! A reconciler's calls to the API server: each has a deadline, and none writes outside the leader's term.
+
+use std::time::Duration;
+
+use gpuclaim_service::retry::{CallError, within};
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::api::{DeleteParams, PostParams, Preconditions};
+use kube::core::ObjectMeta;
+use kube::runtime::events::{Event, EventType, Recorder};
+use tokio::time::Instant;
+
+use crate::leader::Term;
+
+const NAME: &str = "gpuclaim-controller";
+const READ_DEADLINE: Duration = Duration::from_secs(10);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error("this replica no longer leads")]
+    Deposed,
+    #[error("cannot {action}: {error}")]
+    Call { action: &'static str, error: CallError },
+}
+
+impl Failure {
+    /// Whether it only shows that somebody else was quicker.
+    pub(super) fn is_routine(&self) -> bool {
+        match self {
+            Self::Deposed => true,
+            Self::Call { error, .. } => matches!(error.code(), Some(404 | 409)),
+        }
+    }
+
+    pub(super) fn retry_after(&self) -> Option<Duration> {
+        if let Self::Call { error, .. } = self { error.retry_after() } else { None }
+    }
+}
+
+/// The last warning about an object, so that each is given once.
+#[derive(Default)]
+pub struct Warned(Option<String>);
+
+#[derive(Clone)]
+pub struct Calls {
+    pub client: kube::Client,
+    pub term: Term,
+}
+
+impl Calls {
+    pub async fn read<T>(
+        &self,
+        action: &'static str,
+        call: impl Future<Output = kube::Result<T>>,
+    ) -> Result<T, Failure> {
+        within(READ_DEADLINE, call).await.map_err(|error| Failure::Call { action, error })
+    }
+
+    /// Reads one object. `None` only if the server says that this very object is gone: a bare 404 may be
+    /// about its kind.
+    pub async fn look_up<T>(
+        &self,
+        action: &'static str,
+        get: impl Future<Output = kube::Result<T>>,
+    ) -> Result<Option<T>, Failure> {
+        let names_object = |status: &kube::core::Status| {
+            status.details.as_ref().is_some_and(|it| !it.name.is_empty())
+        };
+        let call = async {
+            match get.await {
+                Err(kube::Error::Api(status)) if status.code == 404 && names_object(&status) => {
+                    Ok(None)
+                }
+                other => other.map(Some),
+            }
+        };
+        self.read(action, call).await
+    }
+
+    pub async fn write<T>(
+        &self,
+        action: &'static str,
+        call: impl Future<Output = kube::Result<T>>,
+    ) -> Result<T, Failure> {
+        let left = self.term.deadline().ok_or(Failure::Deposed)? - Instant::now();
+        within(left, call).await.map_err(|error| Failure::Call { action, error })
+    }
+
+    /// Publishes a Warning event, unless it repeats the last one.
+    pub async fn warn(
+        &self,
+        warned: &mut Warned,
+        regarding: &ObjectReference,
+        reason: &str,
+        note: String,
+    ) -> Result<(), Failure> {
+        if warned.0.as_ref() != Some(&note) {
+            let (reason, action) = (reason.into(), "Reconcile".into());
+            let event = Event {
+                type_: EventType::Warning,
+                reason,
+                note: Some(note.clone()),
+                action,
+                secondary: None,
+            };
+            // A recorder that was kept would fold this into an earlier event, and lose the note.
+            let recorder = Recorder::new(self.client.clone(), NAME.into());
+            self.write("publish an event", recorder.publish(&event, regarding)).await?;
+            warned.0 = Some(note);
+        }
+        Ok(())
+    }
+
+    pub fn post_params() -> PostParams {
+        PostParams { field_manager: Some(NAME.into()), ..PostParams::default() }
+    }
+
+    /// Deletes an object only if it is still as it was seen.
+    pub fn if_unchanged(seen: &ObjectMeta) -> DeleteParams {
+        let preconditions = Preconditions {
+            uid: seen.uid.clone(),
+            resource_version: seen.resource_version.clone(),
+        };
+        DeleteParams::default().preconditions(preconditions)
+    }
+}

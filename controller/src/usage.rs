@@ -1,0 +1,123 @@
+//! Usage records: where Cozystack's Workload kind is served, each held claim owns one, for billing.
+//!
+//! The record of a deleted claim is left to the garbage collector.
+
+mod record;
+
+use std::time::Duration;
+
+use futures::StreamExt;
+use gpuclaim_api::names;
+use gpuclaim_service::retry::Backoff;
+use gpuclaim_service::watch::{Identity, Source};
+use kube::Api;
+use kube::core::DynamicObject;
+use kube::runtime::controller::Action;
+use tokio::time::Instant;
+
+use self::record::{Step, Usage};
+use crate::leader::Term;
+use crate::reconciler::{self, Calls, Change, Failure, Mirror, Reconciler, Wake, Warned, entries};
+
+const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+
+/// Keeps the records until it is dropped, which the caller does when `term` ends.
+pub async fn run(client: kube::Client, term: Term) {
+    let (claims, records) = (Mirror::default(), Mirror::default());
+    let source = Source {
+        group: names::GROUP,
+        version: names::VERSION,
+        plural: "gpuclaims",
+        ..Source::default()
+    };
+    let claim_changes = claims.follow(entries(&client, source, Usage::of));
+    let source = Source {
+        group: record::GROUP,
+        version: record::VERSION,
+        plural: record::PLURAL,
+        optional: true,
+        ..Source::default()
+    };
+    let record_changes = records.follow(entries(&client, source, record::slim));
+
+    let record_wakes = record_changes.map(|change| match change {
+        Change::One { identity, values } => match values.iter().find_map(record::owner) {
+            Some(owner) => Wake::One(Identity { name: owner.name.clone(), ..identity }),
+            // A claim may be waiting for this name to be free.
+            None => record::claim_name(&identity.name)
+                .map_or(Wake::All, |name| Wake::One(Identity { name, ..identity })),
+        },
+        Change::All => Wake::All,
+    });
+    let wakes = vec![claim_changes.map(Wake::from).boxed(), record_wakes.boxed()];
+    reconciler::run(Bookkeeper { calls: Calls { client, term }, claims, records }, wakes).await;
+}
+
+struct Bookkeeper {
+    calls: Calls,
+    claims: Mirror<Usage>,
+    records: Mirror<DynamicObject>,
+}
+
+#[derive(Default)]
+struct Memory {
+    warned: Warned,
+    /// Some releases of Cozystack delete every Workload that has no monitor. Making the record again at
+    /// once would be a loop as fast as the API server, so each creation is followed by a longer pause.
+    pause: Option<(Instant, Backoff)>,
+}
+
+impl Reconciler for Bookkeeper {
+    type Subject = Usage;
+    type Memory = Memory;
+    const JOB: &'static str = "usage records";
+
+    fn subjects(&self) -> &Mirror<Usage> {
+        &self.claims
+    }
+
+    async fn reconcile(&self, usage: Usage, memory: &mut Memory) -> Result<Action, Failure> {
+        let name = usage.record_name();
+        let step = match self.records.view() {
+            view if view.is_listed => usage.step(view.within(Some(&usage.namespace)).get(&name)),
+            _ => Step::Nothing,
+        };
+        let api =
+            Api::namespaced_with(self.calls.client.clone(), &usage.namespace, &record::resource());
+        let post = Calls::post_params();
+        match step {
+            Step::Nothing => {}
+            Step::Create(record) => {
+                let now = Instant::now();
+                let mut backoff = match &memory.pause {
+                    Some((end, _)) if now < *end => return Ok(Action::requeue(*end - now)),
+                    Some((end, backoff)) if now < *end + LONGEST_PAUSE => backoff.clone(),
+                    _ => Backoff::new(Duration::from_secs(1), LONGEST_PAUSE),
+                };
+                self.calls.write("create a usage record", api.create(&post, &record)).await?;
+                memory.pause = Some((now + backoff.pause(None), backoff));
+            }
+            Step::Replace(record) => {
+                self.calls
+                    .write("update a usage record", api.replace(&name, &post, &record))
+                    .await?;
+            }
+            Step::Delete(seen) => {
+                self.calls
+                    .write("delete a usage record", api.delete(&name, &Calls::if_unchanged(&seen)))
+                    .await?;
+                memory.pause = None;
+            }
+            Step::NameTaken => {
+                let note = format!(
+                    "the Workload {name} belongs to somebody else, so this claim has no usage record: delete that \
+                     Workload, or order the claim under another name"
+                );
+                self.calls
+                    .warn(&mut memory.warned, &usage.reference(), "UsageRecordNameTaken", note)
+                    .await?;
+            }
+        }
+        Ok(Action::await_change())
+    }
+}
