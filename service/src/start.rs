@@ -31,7 +31,7 @@ pub struct Args {
     pub kubeconfig: Option<PathBuf>,
 
     /// The namespace that gpuclaim runs in [default: that of the service account or kubeconfig]
-    #[arg(long, env = "POD_NAMESPACE", value_name = "NAMESPACE")]
+    #[arg(long, env = "POD_NAMESPACE", value_name = "NAMESPACE", value_parser = crate::flags::object_name)]
     pub namespace: Option<String>,
 
     /// Where /healthz, /readyz and /metrics are served, over plain HTTP
