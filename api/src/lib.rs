@@ -14,6 +14,7 @@
 //! ```
 
 #![warn(missing_docs)]
+#![allow(clippy::duplicated_attributes, reason = "printer columns repeat their type")]
 
 pub mod annotation;
 mod budget;
