@@ -7,7 +7,7 @@ rules:
   # The policy gpuclaim-own-node narrows the writes to the agent's own node.
   - apiGroups: [gpu.cozystack.io]
     resources: [gpunodes]
-    verbs: [get, list, watch, create, patch]
+    verbs: [get, create]
   - apiGroups: [gpu.cozystack.io]
     resources: [gpunodes/status]
     verbs: [patch]
@@ -16,4 +16,4 @@ rules:
     verbs: [get]
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, list, watch]
+    verbs: [list]

@@ -8,17 +8,10 @@ rules:
   - apiGroups: [kubevirt.io]
     resources: [virtualmachines]
     verbs: [list, watch]
-  # Live reads, before anything is taken away.
-  - apiGroups: [""]
-    resources: [nodes, pods]
-    verbs: [get]
-  - apiGroups: [kubevirt.io]
-    resources: [virtualmachineinstances]
-    verbs: [get]
   # Template claims and finalizers.
   - apiGroups: [gpu.cozystack.io]
     resources: [gpuclaims]
-    verbs: [get, create, patch, delete]
+    verbs: [create, patch, delete]
   - apiGroups: [gpu.cozystack.io]
     resources: [gpuclasses, gpuclasses/status, gpuclaims/status, gpunodes/status, gpubudgets/status]
     verbs: [patch]

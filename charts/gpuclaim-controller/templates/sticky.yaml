@@ -7,6 +7,10 @@ rules:
   - apiGroups: [apps.kruise.io]
     resources: [persistentpodstates/status]
     verbs: [update]
+  # A record is dropped for a node only once a read confirms that the node is gone.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get]
   # A chart cannot ask for a kind's plural, so each regular one is named.
   {{- range include "gpuclaim.stickyKinds" . | fromJsonArray }}
   {{- $name := lower .kind }}

@@ -15,7 +15,7 @@ subjects:
     namespace: {{ $.Release.Namespace | quote }}
 {{- end }}
 
-{{/* What the ledger is built from. The webhook and the controller each keep one. */}}
+{{/* What the ledger is built from. The webhook and the controller each keep one; their live reads are lists. */}}
 {{- define "gpuclaim.ledgerRules" -}}
 - apiGroups: [gpu.cozystack.io]
   resources: [gpuclasses, gpuclaims, gpunodes, gpubudgets]

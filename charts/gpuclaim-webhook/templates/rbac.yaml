@@ -5,13 +5,6 @@ kind: ClusterRole
 metadata: {{- include "gpuclaim.clusterMetadata" . | nindent 2 }}
 rules:
   {{- include "gpuclaim.ledgerRules" . | nindent 2 }}
-  # Live reads, past the cache.
-  - apiGroups: [gpu.cozystack.io]
-    resources: [gpuclaims]
-    verbs: [get]
-  - apiGroups: [""]
-    resources: [namespaces]
-    verbs: [get]
 {{- if eq .Values.tls.mode "selfManaged" }}
   # Keeps caBundle current.
   - apiGroups: [admissionregistration.k8s.io]
