@@ -1,24 +1,23 @@
 //! `cargo xtask test`: everything that CI checks, the quickest first.
 
+use std::fs;
 use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
 
 use crate::command::Run;
-use crate::{cargo, crds, scenarios, tools};
-
-const CHARTS: [&str; 5] =
-    ["gpuclaim", "gpuclaim-crds", "gpuclaim-webhook", "gpuclaim-controller", "gpuclaim-agent"];
+use crate::{CHARTS, cargo, generate, scenarios, tools};
 
 pub fn run_all() -> Result<()> {
     let cargo = |args: &str| cargo::command().args(args.split(' ')).run();
     step("format", || cargo("fmt --all --check"))?;
     step("charts", lint_charts)?;
+    step("workflows", lint_workflows)?;
     step("clippy", || cargo("clippy --workspace --all-targets --locked -- -D warnings"))?;
     // This one build serves all later steps.
     step("build", || cargo::build(&["--bins", "--tests", "--examples", "--locked"]))?;
-    step("CRDs", crds::check)?;
+    step("generated files", || generate::all(&generate::Options { check: true }))?;
     step("tests", || cargo("test --workspace --locked"))?;
     step("scenarios", || scenarios::run_local(&[]))?;
     println!("all checks passed");
@@ -31,6 +30,16 @@ fn step(name: &str, check: impl FnOnce() -> Result<()>) -> Result<()> {
     check().with_context(|| format!("the check \"{name}\" failed"))?;
     println!("== {name}: passed in {:.0?}", started.elapsed());
     Ok(())
+}
+
+fn lint_workflows() -> Result<()> {
+    let tools = tools::fetch(&[&tools::ACTIONLINT])?;
+    let mut actionlint = Command::new(tools.path(&tools::ACTIONLINT));
+    // By itself it finds them only in a git checkout.
+    for workflow in fs::read_dir(crate::root().join(".github/workflows"))? {
+        actionlint.arg(workflow?.path());
+    }
+    actionlint.run()
 }
 
 fn lint_charts() -> Result<()> {

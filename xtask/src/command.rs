@@ -4,11 +4,16 @@ use std::env;
 use std::io::{Seek, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::thread::sleep;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::signals;
 
 pub trait Run {
-    /// Runs to the end on our terminal.
+    /// Runs to the end on our terminal. If we are interrupted, it ends before we do.
     fn run(&mut self) -> Result<()>;
     /// Runs to the end and returns what it printed.
     fn read(&mut self) -> Result<String>;
@@ -18,7 +23,20 @@ pub trait Run {
 
 impl Run for Command {
     fn run(&mut self) -> Result<()> {
-        let status = self.status().with_context(|| format!("cannot run `{}`", display(self)))?;
+        let _deferral = signals::defer();
+        let mut child = self.spawn().with_context(|| format!("cannot run `{}`", display(self)))?;
+        let status = loop {
+            if let Some(status) = child.try_wait()? {
+                break status;
+            }
+            if signals::interrupted() {
+                // The signal may have come to us alone.
+                kill_process(Pid::from_child(&child), Signal::TERM)?;
+                break child.wait()?;
+            }
+            sleep(Duration::from_millis(20));
+        };
+        ensure!(!signals::interrupted(), "interrupted");
         ensure!(status.success(), "`{}` failed ({status})", display(self));
         Ok(())
     }

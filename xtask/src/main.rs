@@ -4,8 +4,11 @@ mod cargo;
 mod checks;
 mod cluster;
 mod command;
-mod crds;
+mod generate;
+mod images;
+mod kind;
 mod scenarios;
+mod signals;
 mod tools;
 
 use std::path::Path;
@@ -15,6 +18,12 @@ use anyhow::Result;
 use clap::Parser;
 
 use crate::cluster::{Folder, UpOptions};
+
+/// Of the whole workspace, its images and its charts.
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// The folders in charts/ that can be installed, the umbrella first.
+const CHARTS: [&str; 5] =
+    ["gpuclaim", "gpuclaim-crds", "gpuclaim-webhook", "gpuclaim-controller", "gpuclaim-agent"];
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about = "Development tasks for gpuclaim")]
@@ -28,11 +37,11 @@ enum Task {
     /// Run tenants against a faulty API server, and judge the promises
     Chaos(scenarios::ChaosOptions),
     /// Write the CRDs into their chart
-    Crds {
-        /// Write nothing, and fail if the chart is out of date
-        #[arg(long)]
-        check: bool,
-    },
+    Crds(generate::Options),
+    /// Write all generated files: CRDs, the charts' schemas and the references in docs/
+    Generate(generate::Options),
+    /// Build the services' images as OCI archives
+    Images(images::Options),
     /// Start a local cluster and leave it running
     Up(UpOptions),
     /// End the local cluster
@@ -72,15 +81,21 @@ fn main() -> ExitCode {
 }
 
 fn run(task: Task) -> Result<()> {
+    signals::install()?;
     match task {
         Task::Demo => scenarios::demo(),
         Task::Test => checks::run_all(),
         Task::E2e(options) => scenarios::e2e(&options),
         Task::Chaos(options) => scenarios::chaos(&options),
-        Task::Crds { check } => {
+        Task::Crds(options) => {
             cargo::build(&["--example", "print_crds"])?;
-            if check { crds::check() } else { crds::write() }
+            generate::crds(&options)
         }
+        Task::Generate(options) => {
+            cargo::build(&["--examples"])?;
+            generate::all(&options)
+        }
+        Task::Images(options) => images::run(&options),
         Task::Up(options) => cluster::up(&Folder::from_env()?, &options),
         Task::Down => cluster::down(&Folder::from_env()?),
         Task::Stop { name } => cluster::stop(&Folder::from_env()?, &name),

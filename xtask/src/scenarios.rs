@@ -1,27 +1,39 @@
 //! Builds and runs `gpuclaim-e2e`, which holds the scenarios and starts clusters through us.
 
 use std::fs;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 
 use crate::command::Run;
-use crate::{cargo, tools};
+use crate::{cargo, kind, tools};
+
+const DEFAULT_CLUSTER: Cluster =
+    if cfg!(target_os = "linux") { Cluster::Local } else { Cluster::Kind };
 
 #[derive(Args)]
 pub struct E2eOptions {
     /// Where to run them
-    #[arg(long, value_enum, default_value_t = Cluster::Local)]
+    #[arg(long, value_enum, default_value_t = DEFAULT_CLUSTER)]
     cluster: Cluster,
+    /// kind: keep the cluster afterwards
+    #[arg(long)]
+    pub keep: bool,
+    /// kind: take the images from this folder, and build none
+    #[arg(long, value_name = "FOLDER")]
+    pub images: Option<PathBuf>,
     /// The scenarios to run [default: all]
-    names: Vec<String>,
+    pub names: Vec<String>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Cluster {
     /// Kubernetes' control plane and our services as processes on loopback
     Local,
+    /// Our images and charts on kind, which needs Docker or Podman
+    Kind,
 }
 
 #[derive(Args)]
@@ -40,10 +52,15 @@ pub fn demo() -> Result<()> {
 }
 
 pub fn e2e(options: &E2eOptions) -> Result<()> {
-    cargo::build_programs()?;
-    match options.cluster {
-        Cluster::Local => run_local(&options.names),
+    if let Cluster::Kind = options.cluster {
+        return kind::run(options);
     }
+    ensure!(
+        !options.keep && options.images.is_none(),
+        "--keep and --images go with --cluster kind; `cargo xtask up` leaves a local cluster running"
+    );
+    cargo::build_programs()?;
+    run_local(&options.names)
 }
 
 pub fn chaos(options: &ChaosOptions) -> Result<()> {
@@ -60,21 +77,29 @@ pub fn run_chaos(seed: u64, minutes: f64) -> Result<()> {
     run_harness("chaos", &[format!("--seed={seed}"), format!("--minutes={minutes}")])
 }
 
-/// Each run has a folder of its own, which stays only if the run fails.
 fn run_harness(subcommand: &str, args: &[String]) -> Result<()> {
     tools::fetch(&tools::LOCAL_CLUSTER)?;
+    let work_dir = new_work_dir()?;
+    close_work_dir(&work_dir, harness(subcommand, &work_dir)?.args(args).run())
+}
+
+pub fn harness(subcommand: &str, work_dir: &Path) -> Result<Command> {
+    let mut harness = Command::new(cargo::built("gpuclaim-e2e")?);
+    harness.current_dir(crate::root()).arg(subcommand);
+    harness.arg("--xtask").arg(cargo::built("xtask")?).arg("--work-dir").arg(work_dir);
+    Ok(harness)
+}
+
+/// Each run has a folder of its own.
+pub fn new_work_dir() -> Result<PathBuf> {
     let runs = cargo::target_dir()?.join("e2e");
     fs::create_dir_all(&runs)?;
-    let work_dir = tempfile::Builder::new().prefix("").rand_bytes(4).tempdir_in(runs)?.keep();
-    Command::new(cargo::built("gpuclaim-e2e")?)
-        .current_dir(crate::root())
-        .arg(subcommand)
-        .arg("--xtask")
-        .arg(cargo::built("xtask")?)
-        .arg("--work-dir")
-        .arg(&work_dir)
-        .args(args)
-        .run()
-        .with_context(|| format!("the run failed; its logs are in {}", work_dir.display()))?;
-    fs::remove_dir_all(&work_dir).with_context(|| format!("cannot remove {}", work_dir.display()))
+    Ok(tempfile::Builder::new().prefix("").rand_bytes(4).tempdir_in(runs)?.keep())
+}
+
+/// The folder stays only if the run has failed.
+pub fn close_work_dir(work_dir: &Path, outcome: Result<()>) -> Result<()> {
+    outcome
+        .with_context(|| format!("the run failed, and its logs are in {}", work_dir.display()))?;
+    fs::remove_dir_all(work_dir).with_context(|| format!("cannot remove {}", work_dir.display()))
 }

@@ -18,6 +18,7 @@ use super::member::Member;
 use super::ports::Ports;
 use super::process::{self, Process};
 use super::{Folder, balancer, folder, wait};
+use crate::signals;
 
 pub const NAME: &str = "keeper";
 /// Written by `up` as its last act.
@@ -44,7 +45,7 @@ pub fn spawn(folder: &Folder, lock: File, owner: Option<i32>) -> Result<Ports> {
 pub fn run(folder: &Folder, options: &Options) -> Result<()> {
     // Away from the terminal, whose Ctrl-C is for `up` to act on.
     rustix::process::setsid()?;
-    wait::catch_signals()?;
+    let _deferral = signals::defer();
     let find = |pid| Process::with_pid(pid).with_context(|| format!("process {pid} has ended"));
     let (starter, owner) = (find(options.starter)?, options.owner.map(find).transpose()?);
     let (ports, listener) = Ports::reserve()?;
@@ -53,7 +54,7 @@ pub fn run(folder: &Folder, options: &Options) -> Result<()> {
 
     let mut children = Vec::new();
     let reason = loop {
-        if wait::interrupted() {
+        if signals::interrupted() {
             break "it was asked to";
         } else if !folder.has(folder::LOCK) {
             break "its folder is gone";

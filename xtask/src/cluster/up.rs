@@ -12,10 +12,10 @@ use super::member::{Member, Ready};
 use super::ports::Ports;
 use super::process::{self, Process};
 use super::services::Services;
-use super::{Folder, NAMESPACE, control, control_plane, credentials, keeper, wait};
-use crate::cargo;
+use super::{Folder, NAMESPACE, control, control_plane, credentials, keeper};
 use crate::command::variable;
 use crate::tools::{self, Tools};
+use crate::{cargo, signals};
 
 #[derive(Args)]
 pub struct UpOptions {
@@ -61,7 +61,7 @@ pub fn up(folder: &Folder, options: &UpOptions) -> Result<()> {
     let started = Instant::now();
     process::end(&Process::all(folder), Duration::ZERO);
     folder.reset()?;
-    wait::catch_signals()?;
+    let _deferral = signals::defer();
     keeper::spawn(folder, lock, owner)
         .and_then(|ports| populate(folder, options, &tools, chart, ports, &binaries))
         .inspect_err(|_| control::end_all(folder))?;

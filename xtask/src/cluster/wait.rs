@@ -1,31 +1,15 @@
 //! Waits on a condition, and gives up on Ctrl-C, on a deadline or when the cluster has ended.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, LazyLock};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Error, Result, anyhow, ensure};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::process::Process;
 use super::{Folder, keeper};
+use crate::signals::interrupted;
 
 const DEADLINE: Duration = Duration::from_mins(3);
-
-static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
-
-/// From now on, a signal to end only sets [`interrupted`], which leaves time to clean up.
-pub fn catch_signals() -> Result<()> {
-    for signal in [SIGINT, SIGTERM, SIGHUP] {
-        signal_hook::flag::register(signal, INTERRUPTED.clone())?;
-    }
-    Ok(())
-}
-
-pub fn interrupted() -> bool {
-    INTERRUPTED.load(Ordering::Relaxed)
-}
 
 pub fn until(folder: &Folder, what: &str, mut done: impl FnMut() -> Result<bool>) -> Result<()> {
     let started = Instant::now();

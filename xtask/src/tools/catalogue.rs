@@ -6,7 +6,7 @@ pub const KUBERNETES_VERSION: &str = "1.34.3";
 pub struct Tool {
     pub name: &'static str,
     pub version: &'static str,
-    pub conda_package: &'static str,
+    pub package: Package,
     /// The release download, without `https://`.
     pub download: &'static str,
     /// The checksum file beside it; `{file}` is the download's own name.
@@ -15,11 +15,17 @@ pub struct Tool {
     pub member: Option<&'static str>,
 }
 
+pub enum Package {
+    Conda(&'static str),
+    /// For a tool that conda-forge lacks.
+    Debian(&'static str),
+}
+
 const fn kubernetes(name: &'static str, conda_package: &'static str) -> Tool {
     Tool {
         name,
         version: KUBERNETES_VERSION,
-        conda_package,
+        package: Package::Conda(conda_package),
         download: "dl.k8s.io/release/v{version}/bin/{os}/{arch}/{name}",
         checksums: "{file}.sha256",
         member: None,
@@ -34,7 +40,7 @@ pub const KUBECTL: Tool = kubernetes("kubectl", "kubernetes-client");
 pub const ETCD: Tool = Tool {
     name: "etcd",
     version: "3.4.16",
-    conda_package: "etcd",
+    package: Package::Conda("etcd"),
     download: "github.com/etcd-io/etcd/releases/download/v{version}/etcd-v{version}-{os}-{arch}.tar.gz",
     checksums: "SHA256SUMS",
     member: Some("etcd-v{version}-{os}-{arch}/etcd"),
@@ -43,7 +49,7 @@ pub const ETCD: Tool = Tool {
 pub const HELM: Tool = Tool {
     name: "helm",
     version: "4.2.0",
-    conda_package: "kubernetes-helm",
+    package: Package::Conda("kubernetes-helm"),
     download: "get.helm.sh/helm-v{version}-{os}-{arch}.tar.gz",
     checksums: "{file}.sha256sum",
     member: Some("{os}-{arch}/helm"),
@@ -52,7 +58,7 @@ pub const HELM: Tool = Tool {
 pub const KIND: Tool = Tool {
     name: "kind",
     version: "0.31.0",
-    conda_package: "kubernetes-kind",
+    package: Package::Conda("kubernetes-kind"),
     download: "github.com/kubernetes-sigs/kind/releases/download/v{version}/kind-{os}-{arch}",
     checksums: "{file}.sha256sum",
     member: None,
@@ -60,8 +66,8 @@ pub const KIND: Tool = Tool {
 
 pub const PROMTOOL: Tool = Tool {
     name: "promtool",
-    version: "2.34.0",
-    conda_package: "prometheus",
+    version: "2.42.0",
+    package: Package::Debian("prometheus"),
     download: "github.com/prometheus/prometheus/releases/download/v{version}/prometheus-{version}.{os}-{arch}.tar.gz",
     checksums: "sha256sums.txt",
     member: Some("prometheus-{version}.{os}-{arch}/promtool"),
@@ -70,7 +76,7 @@ pub const PROMTOOL: Tool = Tool {
 pub const ACTIONLINT: Tool = Tool {
     name: "actionlint",
     version: "1.7.12",
-    conda_package: "actionlint",
+    package: Package::Conda("actionlint"),
     download: "github.com/rhysd/actionlint/releases/download/v{version}/actionlint_{version}_{os}_{arch}.tar.gz",
     checksums: "actionlint_{version}_checksums.txt",
     member: Some("actionlint"),

@@ -5,16 +5,21 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
-use super::Tool;
+use super::{Package, Tool};
 use crate::command::Run;
 
 /// Returns the folder that has the programs.
 pub fn install(conda: &Path, tools: &[&Tool], scratch: &Path) -> Result<PathBuf> {
     eprintln!("fetching {} from conda-forge", super::list(tools));
-    let packages: BTreeSet<_> =
-        tools.iter().map(|tool| format!("{}=={}", tool.conda_package, tool.version)).collect();
+    let packages: BTreeSet<_> = tools
+        .iter()
+        .filter_map(|tool| match tool.package {
+            Package::Conda(package) => Some(format!("{package}=={}", tool.version)),
+            Package::Debian(_) => None,
+        })
+        .collect();
     let prefix = scratch.join("env");
     Command::new(conda)
         .args(["create", "--yes", "--override-channels", "--channel", "conda-forge", "--prefix"])
@@ -22,7 +27,6 @@ pub fn install(conda: &Path, tools: &[&Tool], scratch: &Path) -> Result<PathBuf>
         .args(packages)
         // Its progress is shown, but our own output stays fit for scripts.
         .stdout(io::stderr())
-        .run()
-        .context("set XTASK_TOOLS_SOURCE=releases to use the projects' own downloads instead")?;
+        .run()?;
     Ok(prefix.join("bin"))
 }

@@ -5,6 +5,7 @@
 
 mod catalogue;
 mod conda;
+mod debian;
 mod release;
 
 use std::collections::BTreeMap;
@@ -26,11 +27,6 @@ impl Tools {
     }
 }
 
-enum Source {
-    Conda(PathBuf),
-    Releases,
-}
-
 pub fn fetch(tools: &[&Tool]) -> Result<Tools> {
     if let Some(folder) = variable("XTASK_TOOLS_DIR") {
         return find_in(&path::absolute(folder)?, tools);
@@ -40,6 +36,7 @@ pub fn fetch(tools: &[&Tool]) -> Result<Tools> {
         fill(&cache, tools).context(
             "cannot fetch the tools; if you have them, name their folder in XTASK_TOOLS_DIR",
         )?;
+        eprintln!("the tools are in {}", cache.display());
     }
     Ok(Tools(tools.iter().map(|tool| (tool.name, cached(&cache, tool))).collect()))
 }
@@ -88,26 +85,36 @@ fn fill(cache: &Path, tools: &[&Tool]) -> Result<()> {
     let _ = fs::remove_dir_all(&scratches);
     fs::create_dir_all(&scratches)?;
     let scratch = tempfile::tempdir_in(scratches)?;
-    match source()? {
-        Source::Conda(program) => {
-            let bin = conda::install(&program, &missing, scratch.path())?;
-            missing.iter().try_for_each(|tool| keep(&bin.join(tool.name), &cached(cache, tool)))
-        }
-        Source::Releases => missing.iter().try_for_each(|tool| {
-            keep(&release::download(tool, scratch.path())?, &cached(cache, tool))
-        }),
+    let (conda, has_apt) = package_managers()?;
+    let instead = "set XTASK_TOOLS_SOURCE=releases to use the projects' own downloads instead";
+    let mut from_conda = Vec::new();
+    for tool in missing {
+        let fetched = match tool.package {
+            Package::Conda(_) if conda.is_some() => {
+                from_conda.push(tool);
+                continue;
+            }
+            Package::Debian(package) if has_apt => {
+                debian::extract(tool, package, scratch.path()).context(instead)?
+            }
+            _ => release::download(tool, scratch.path())?,
+        };
+        keep(&fetched, &cached(cache, tool))?;
     }
+    let Some(conda) = conda.filter(|_| !from_conda.is_empty()) else { return Ok(()) };
+    let bin = conda::install(&conda, &from_conda, scratch.path()).context(instead)?;
+    from_conda.iter().try_for_each(|tool| keep(&bin.join(tool.name), &cached(cache, tool)))
 }
 
-fn source() -> Result<Source> {
-    let conda = ["micromamba", "mamba", "conda"].into_iter().find_map(find);
+/// The conda program to use, and whether to use apt.
+fn package_managers() -> Result<(Option<PathBuf>, bool)> {
     match variable("XTASK_TOOLS_SOURCE").as_deref() {
-        None => Ok(conda.map_or(Source::Releases, Source::Conda)),
-        Some("releases") => Ok(Source::Releases),
-        Some("conda") => conda.map(Source::Conda).context(
-            "XTASK_TOOLS_SOURCE is conda, but none of micromamba, mamba and conda is on PATH",
-        ),
-        Some(other) => bail!("XTASK_TOOLS_SOURCE is {other:?}; it must be conda or releases"),
+        None => {
+            let conda = ["micromamba", "mamba", "conda"].into_iter().find_map(find);
+            Ok((conda, find("apt-get").is_some()))
+        }
+        Some("releases") => Ok((None, false)),
+        Some(other) => bail!("XTASK_TOOLS_SOURCE is {other:?}: unset it, or set it to releases"),
     }
 }
 

@@ -1,0 +1,5 @@
+# For a Cozystack management cluster. Tenant budgets, roles and usage records need no values.
+global:
+  kubevirt:
+    namespace: cozy-kubevirt
+  exemptNamespaces: [kube-system, cozy-gpu-operator]

@@ -1,0 +1,54 @@
+# JSON Schema for the values that need more than the type of their default, in whichever chart has
+# them. `cargo xtask generate` writes each chart's values.schema.json from this and its values.yaml.
+global.rawResourceNames: {enum: [booked, forbidden, allowed]}
+global.whenNotReady: {enum: [gate, deny]}
+global.resourceNamePrefixes:
+  type: array
+  items: {type: string, pattern: '^[a-z0-9]([-a-z0-9.]*[a-z0-9])?/[-_.A-Za-z0-9]*$'}
+global.resourceNames: &resourceNames
+  type: array
+  items: {type: string, pattern: '^[a-z0-9]([-a-z0-9.]*[a-z0-9])?/[-_.A-Za-z0-9]+$'}
+global.ignoredResourceNames: *resourceNames
+global.kubevirt.namespace: &namespace
+  type: string
+  pattern: '^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$'
+global.exemptNamespaces: {type: array, items: *namespace}
+global.lostCapacityGrace: &duration
+  type: string
+  pattern: '^([0-9]{1,6}(ms|s|m|h|d)){1,5}$'
+global.persistentPodState.workloads:
+  description: A list of {group, kind}, or Kruise's whitelist JSON.
+  type: [array, object, string]
+  items: {type: object}
+global.imageRegistry: {type: string, pattern: '^([^/\s]+(/[^/\s]+)*)?$'}
+global.imagePullSecrets: &named
+  type: array
+  items: {type: object, required: [name]}
+
+image.digest: {type: string, pattern: '^(sha256:[0-9a-f]{64})?$'}
+image.pullPolicy: {enum: [Always, IfNotPresent, Never]}
+logFormat: {enum: [json, text]}
+env: *named
+replicas: {type: integer, minimum: 0}
+resources:
+  type: object
+  additionalProperties: false
+  properties: {requests: {type: object}, limits: {type: object}}
+nodeSelector: &strings
+  type: object
+  additionalProperties: {type: string}
+podLabels: *strings
+podAnnotations: *strings
+tolerations: &objects
+  type: array
+  items: {type: object}
+serviceMonitor.interval: *duration
+serviceMonitor.labels: *strings
+networkPolicy.metricsFrom: *objects
+networkPolicy.admissionFrom: *objects
+
+tls.mode: {enum: [selfManaged, certManager, secret]}
+timeoutSeconds: {type: integer, minimum: 1, maximum: 30}
+
+interval: *duration
+kubeletRoot: {type: string, pattern: '^/'}
