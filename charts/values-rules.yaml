@@ -48,6 +48,8 @@ networkPolicy.metricsFrom: *objects
 networkPolicy.admissionFrom: *objects
 
 tls.mode: {enum: [selfManaged, certManager, secret]}
+tls.lifetime: *duration
+tls.overlap: *duration
 timeoutSeconds: {type: integer, minimum: 1, maximum: 30}
 
 interval: *duration

@@ -19,6 +19,9 @@ global:
 tls:
   # selfManaged: the webhook keeps its own CA. certManager: cert-manager issues. secret: you do.
   mode: selfManaged
+  # selfManaged: how long a certificate lasts, and how long the old and the new CA are both trusted.
+  lifetime: 365d
+  overlap: 10m
   # certManager: an issuer that fills ca.crt. Empty: a CA made for this release.
   issuerRef: {}
   # secret: a kubernetes.io/tls Secret for gpuclaim-webhook.<namespace>.svc, and its CA as PEM.

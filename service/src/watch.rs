@@ -110,6 +110,8 @@ fn watch_with<T: Send + 'static>(
         list_count: metrics::WATCH_LISTS.counter(),
         unreadable_count: metrics::WATCH_UNREADABLE.counter(),
     };
+    // An alert on an increase needs the series to exist before its first event.
+    watch.unreadable_count.add(0, &watch.labels());
     futures::stream::unfold(watch, |mut watch| async { Some((watch.next().await, watch)) }).boxed()
 }
 

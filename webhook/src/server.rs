@@ -155,7 +155,9 @@ impl Endpoint {
     fn new(route: &'static str, hook: Hook) -> Self {
         let verdicts = metrics::ADMISSION_VERDICTS.counter();
         // An alert on an increase needs the series to exist before its first event.
-        verdicts.add(0, &[KeyValue::new("hook", route), KeyValue::new("verdict", "malformed")]);
+        for verdict in ["malformed", "too_large"] {
+            verdicts.add(0, &[KeyValue::new("hook", route), KeyValue::new("verdict", verdict)]);
+        }
         Self { route, hook, duration: metrics::ADMISSION_DURATION.histogram(), verdicts }
     }
 

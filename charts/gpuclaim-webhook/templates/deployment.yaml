@@ -10,6 +10,8 @@ args:
 {{- if eq .Values.tls.mode "selfManaged" }}
   - --tls-secret={{ include "gpuclaim-webhook.secret" . }}
   - --tls-dns-name=gpuclaim-webhook.{{ .Release.Namespace }}.svc
+  - --tls-lifetime={{ .Values.tls.lifetime }}
+  - --tls-overlap={{ .Values.tls.overlap }}
   - --webhook-configuration=cozystack-gpu
 {{- else }}
   - --tls-dir=/etc/gpuclaim/tls

@@ -44,6 +44,12 @@ impl Chart {
             .with_context(|| format!("the chart has no settings for the {service}"))
     }
 
+    /// The Secret in which the webhook keeps certificates of its own, if it does.
+    pub fn managed_secret(&self) -> Option<&str> {
+        let args = self.container("webhook")?["args"].as_array()?;
+        args.iter().find_map(|arg| arg.as_str()?.strip_prefix("--tls-secret="))
+    }
+
     /// Sends the API server's calls to `balancer`. The hooks still name their Service, so it calls
     /// them as in a real cluster: over HTTP/1.1, and checking the Service's name.
     pub fn route_hooks(&mut self, balancer: SocketAddr, authority: Option<&str>) {

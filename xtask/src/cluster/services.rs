@@ -39,7 +39,17 @@ impl Services<'_> {
                 )?);
             }
         }
-        Member::start_all(self.folder, &members)
+        Member::start_all(self.folder, &members)?;
+        self.chart.managed_secret().map_or(Ok(()), |secret| self.write_authority(secret))
+    }
+
+    /// For those who call a webhook directly.
+    fn write_authority(&self, secret: &str) -> Result<()> {
+        let authority = (self.folder.kubectl())
+            .args(["get", "secret", secret, "--namespace", NAMESPACE])
+            .arg(r#"--template={{index .data "ca.crt" | base64decode}}"#)
+            .read()?;
+        self.folder.write("ca.crt", &authority)
     }
 
     /// Writes a service's settings and kubeconfig. False if it is switched off.
@@ -62,8 +72,10 @@ impl Services<'_> {
         let address = self.ports.webhook(replica);
         self.folder.write(&format!("{}.url", member.name), &format!("https://{address}"))?;
         set_flag(&mut member, format!("--address={address}"));
-        member.args.retain(|arg| !arg.starts_with("--tls-") && !arg.starts_with("--webhook-"));
-        set_flag(&mut member, self.folder.flag("tls-dir", "tls"));
+        match self.chart.managed_secret() {
+            Some(_) => member.args.push(format!("--tls-dns-name={}", address.ip())),
+            None => set_flag(&mut member, self.folder.flag("tls-dir", "tls")),
+        }
         Ok(member)
     }
 

@@ -95,9 +95,13 @@ fn populate(
     control_plane::start_api_server(folder, tools, ports)?;
 
     eprintln!("applying the charts");
-    let service = format!("gpuclaim-webhook.{NAMESPACE}.svc");
-    credentials::write_certificate(folder, "ca.crt", "tls/tls", &service)?;
-    chart.route_hooks(ports.balancer(), Some(&folder.read("ca.crt")?));
+    if chart.managed_secret().is_some() {
+        chart.route_hooks(ports.balancer(), None);
+    } else {
+        let service = format!("gpuclaim-webhook.{NAMESPACE}.svc");
+        credentials::write_certificate(folder, "ca.crt", "tls/tls", &service)?;
+        chart.route_hooks(ports.balancer(), Some(&folder.read("ca.crt")?));
+    }
     chart.apply(folder)?;
 
     if !options.no_simulator {
