@@ -111,6 +111,42 @@ proptest! {
     }
 
     #[test]
+    fn an_annotation_with_any_bytes_spliced_in_stays_within_the_limits_or_is_refused(
+        sample in prop::sample::select(vec![
+            "train, gpu-{index}".to_owned(),
+            format!(r#"[{{"claim":"a"}},{},{}]"#, template_text("999"), template_text("24")),
+        ]),
+        at in any::<prop::sample::Index>(),
+        cut in 0..3usize,
+        noise in prop_oneof![prop::collection::vec(any::<u8>(), 0..20), prop::collection::vec(b'0'..=b'9', 0..2)],
+        repeats in prop_oneof![4 => Just(1), 1 => 1..20_000usize],
+    ) {
+        let mut bytes = sample.into_bytes();
+        let start = at.index(bytes.len() + 1);
+        bytes.splice(start..(start + cut).min(bytes.len()), noise.repeat(repeats));
+        match String::from_utf8_lossy(&bytes).parse::<Claims>() {
+            Ok(claims) => {
+                let units = |entry: &Entry| if let Entry::Template { count, .. } = entry { *count } else { 1 };
+                prop_assert!((1..=1024).contains(&claims.entries().iter().map(units).sum::<u32>()));
+                prop_assert_eq!(claims.to_string().parse(), Ok(claims));
+            }
+            Err(error) => prop_assert!(error.to_string().len() < 2000),
+        }
+    }
+
+    #[test]
+    fn whatever_the_schema_accepts_as_a_duration_is_the_sum_of_its_parts(
+        parts in prop::collection::vec(
+            ("[0-9]{1,6}", prop::sample::select(vec![("ms", 1), ("s", 1000), ("m", 60_000), ("h", 3_600_000), ("d", 86_400_000)])),
+            1..=5,
+        ),
+    ) {
+        let text: String = parts.iter().map(|(digits, (unit, _))| format!("{digits}{unit}")).collect();
+        let sum: u128 = parts.iter().map(|(digits, (_, factor))| digits.parse::<u128>().unwrap() * factor).sum();
+        prop_assert_eq!(parse_duration(&text).map(|duration| duration.as_millis()), Ok(sum));
+    }
+
+    #[test]
     fn any_text_is_a_duration_or_gets_a_short_refusal(text in prop_oneof!["(?s).{0,100}", "([0-9]{0,8}[smhd]{0,2}){0,7}"]) {
         match parse_duration(&text) {
             Ok(duration) => prop_assert_eq!(duration.is_zero(), !text.contains(|digit| ('1'..='9').contains(&digit))),
