@@ -44,6 +44,8 @@ tolerations: &objects
   items: {type: object}
 serviceMonitor.interval: *duration
 serviceMonitor.labels: *strings
+monitoring.alerts.labels: *strings
+monitoring.dashboard.labels: *strings
 networkPolicy.metricsFrom: *objects
 networkPolicy.admissionFrom: *objects
 

@@ -27,6 +27,16 @@ global:
   imageRegistry: ""
   imagePullSecrets: []
 
+monitoring:
+  # A PrometheusRule. Each component's serviceMonitor must be on too.
+  alerts:
+    enabled: false
+    labels: {}
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard:
+    enabled: false
+    labels: {grafana_dashboard: "1"}
+
 # Each section also takes the values of its chart: see ../gpuclaim-<name>/values.yaml.
 crds:
   enabled: true

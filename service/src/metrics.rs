@@ -73,6 +73,15 @@ const CALL_SECONDS: Kind =
 const WAIT_SECONDS: Kind =
     Kind::Histogram(&[0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 30.0, 120.0, 600.0, 3600.0, 21600.0]);
 
+/// Every metric, by who exports it.
+pub const BY_SOURCE: [(&str, &[Metric]); 5] = [
+    ("The leading controller", LEDGER),
+    ("Every controller", CONTROLLER),
+    ("The webhook", WEBHOOK),
+    ("The controller and the webhook", WATCHES),
+    ("The agent", AGENT),
+];
+
 catalogue! { WATCHES:
     WATCH_FAILING = Kind::Gauge, "cozystack_gpu_watch_failing", ["resource"],
         "1 while the view of a kind is stale because its list or watch fails, else 0.";

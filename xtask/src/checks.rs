@@ -7,12 +7,13 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 
 use crate::command::Run;
-use crate::{CHARTS, cargo, generate, scenarios, tools};
+use crate::{CHARTS, alerts, cargo, generate, scenarios, tools};
 
 pub fn run_all() -> Result<()> {
     let cargo = |args: &str| cargo::command().args(args.split(' ')).run();
     step("format", || cargo("fmt --all --check"))?;
     step("charts", lint_charts)?;
+    step("alerts", alerts::check)?;
     step("workflows", lint_workflows)?;
     step("clippy", || cargo("clippy --workspace --all-targets --locked -- -D warnings"))?;
     // This one build serves all later steps.

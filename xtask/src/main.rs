@@ -1,5 +1,6 @@
 //! Development tasks: generated files, local clusters, images and the test command.
 
+mod alerts;
 mod cargo;
 mod checks;
 mod cluster;
@@ -18,6 +19,7 @@ use anyhow::Result;
 use clap::Parser;
 
 use crate::cluster::{Folder, UpOptions};
+use crate::command::Run;
 
 /// Of the whole workspace, its images and its charts.
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -36,6 +38,10 @@ enum Task {
     E2e(scenarios::E2eOptions),
     /// Run tenants against a faulty API server, and judge the promises
     Chaos(scenarios::ChaosOptions),
+    /// Unit-test the alerts, and parse the dashboard's queries
+    Alerts,
+    /// Run the benchmarks, on optimised builds
+    Bench,
     /// Write the CRDs into their chart
     Crds(generate::Options),
     /// Write all generated files: CRDs, the charts' schemas and the references in docs/
@@ -87,6 +93,8 @@ fn run(task: Task) -> Result<()> {
         Task::Test => checks::run_all(),
         Task::E2e(options) => scenarios::e2e(&options),
         Task::Chaos(options) => scenarios::chaos(&options),
+        Task::Alerts => alerts::check().inspect(|()| println!("the alerts and the dashboard pass")),
+        Task::Bench => cargo::command().args(["bench", "--workspace", "--bench", "*"]).run(),
         Task::Crds(options) => {
             cargo::build(&["--example", "print_crds"])?;
             generate::crds(&options)

@@ -46,6 +46,8 @@ spec:
       interval: {{ .Values.serviceMonitor.interval | quote }}
       # The `namespace` label of a metric is the tenant's, not ours.
       honorLabels: true
+      relabelings:
+        - {sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: node}
 {{- end }}
 {{- if .Values.networkPolicy.enabled }}
 ---

@@ -37,6 +37,8 @@ pub fn all(options: &Options) -> Result<()> {
     let definitions = definitions()?;
     let mut files = crd_files(&definitions)?;
     files.insert("docs/api.md".into(), api_reference::render(&definitions));
+    let references = Command::new(cargo::built("examples/print_references")?).read()?;
+    files.extend(serde_json::from_str::<Files>(&references).context("print_references' output")?);
     files.extend(values_schema::files()?);
     settle(crate::root(), &files, options, "generate")
 }

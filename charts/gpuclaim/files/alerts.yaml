@@ -1,0 +1,123 @@
+# Prometheus rules. The chart leaves out the group of a component that is switched off.
+groups:
+  - name: gpuclaim
+    rules:
+      - alert: GpuclaimViewStale
+        expr: max by (job, resource) (cozystack_gpu_watch_failing) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.job }} cannot watch {{ $labels.resource }}.'
+          runbook: docs/monitoring.md#gpuclaimviewstale
+
+      - alert: GpuclaimObjectsUnreadable
+        # The second half catches objects that were there before the first scrape.
+        expr: |
+          sum by (resource) (
+            increase(cozystack_gpu_watch_unreadable_objects_total[1h]) > 0
+            or (cozystack_gpu_watch_unreadable_objects_total > 0
+                unless cozystack_gpu_watch_unreadable_objects_total offset 1h)
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: gpuclaim skips {{ $labels.resource }} that it cannot read.
+          runbook: docs/monitoring.md#gpuclaimobjectsunreadable
+
+  - name: gpuclaim-controller
+    rules:
+      - alert: GpuclaimNoLeader
+        expr: absent(cozystack_gpu_leader == 1)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No controller leads, so nothing is booked and gated pods stay gated.
+          runbook: docs/monitoring.md#gpuclaimnoleader
+
+      - alert: GpuclaimWritesFailing
+        expr: sum by (write) (rate(cozystack_gpu_writes_total{outcome=~"refused|unknown"}[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The controller's {{ $labels.write }} writes keep failing.
+          runbook: docs/monitoring.md#gpuclaimwritesfailing
+
+      - alert: GpuclaimClaimsLost
+        expr: max by (class) (cozystack_gpu_class_lost_units) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $value }} claimed units of {{ $labels.class }} have lost their GPUs.'
+          runbook: docs/monitoring.md#gpuclaimclaimslost
+
+      - alert: GpuclaimClaimsWaiting
+        expr: max by (class) (cozystack_gpu_class_waiting_units) > 0
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: Claims wait for {{ $value }} units of {{ $labels.class }}.
+          runbook: docs/monitoring.md#gpuclaimclaimswaiting
+
+      - alert: GpuclaimBudgetExceeded
+        expr: |
+          max by (budget, key) (cozystack_gpu_budget_used_units)
+            > max by (budget, key) (cozystack_gpu_budget_limit_units)
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: Budget {{ $labels.budget }} uses {{ $value }} units of {{ $labels.key }}, which is over its limit.
+          runbook: docs/monitoring.md#gpuclaimbudgetexceeded
+
+  - name: gpuclaim-webhook
+    rules:
+      - alert: GpuclaimWebhookDown
+        expr: absent(cozystack_gpu_certificate_expiry_timestamp_seconds)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No webhook serves, so new GPU pods, VMs and claims are refused.
+          runbook: docs/monitoring.md#gpuclaimwebhookdown
+
+      - alert: GpuclaimCertificateExpiring
+        expr: min(cozystack_gpu_certificate_expiry_timestamp_seconds) - time() < 7 * 86400
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A webhook's certificate expires within a week, or has expired.
+          runbook: docs/monitoring.md#gpuclaimcertificateexpiring
+
+      - alert: GpuclaimAdmissionSlow
+        expr: |
+          histogram_quantile(0.99, sum by (hook, le) (rate(cozystack_gpu_admission_duration_seconds_bucket[5m]))) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: More than 1% of reviews on {{ $labels.hook }} take over a second.
+          runbook: docs/monitoring.md#gpuclaimadmissionslow
+
+      - alert: GpuclaimReviewsRejected
+        expr: |
+          sum by (hook, verdict) (increase(cozystack_gpu_admission_verdicts_total{verdict=~"malformed|too_large"}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Reviews on {{ $labels.hook }} were rejected as {{ $labels.verdict }}.
+          runbook: docs/monitoring.md#gpuclaimreviewsrejected
+
+  - name: gpuclaim-agent
+    rules:
+      - alert: GpuclaimDeviceUnhealthy
+        expr: max by (node) (cozystack_gpu_agent_devices{health="unhealthy"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Node {{ $labels.node }} has {{ $value }} unhealthy GPU devices.
+          runbook: docs/monitoring.md#gpuclaimdeviceunhealthy
+
+      - alert: GpuclaimAgentFailing
+        expr: |
+          sum by (node) (rate(cozystack_gpu_agent_syncs_total{outcome="failed"}[5m])) > 0
+            unless sum by (node) (rate(cozystack_gpu_agent_syncs_total{outcome!="failed"}[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The agent on {{ $labels.node }} cannot sync, so its GPUNode is stale.
+          runbook: docs/monitoring.md#gpuclaimagentfailing
