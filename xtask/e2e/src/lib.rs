@@ -13,6 +13,9 @@ pub mod simulator;
 
 use tokio::signal::unix::{SignalKind, signal};
 
+/// Where gpuclaim is installed.
+pub const SYSTEM_NAMESPACE: &str = "gpuclaim-system";
+
 /// Takes over SIGINT, SIGTERM and SIGHUP at once; the future resolves when one of them arrives.
 pub fn interruption() -> anyhow::Result<impl Future<Output = ()>> {
     let mut interrupt = signal(SignalKind::interrupt())?;

@@ -33,7 +33,7 @@ async fn main() -> anyhow::Result<()> {
     match Command::parse() {
         Command::Simulate { cluster_dir, kubevirt } => {
             let filter = tracing_subscriber::EnvFilter::try_from_default_env()
-                .unwrap_or_else(|_| "info".into());
+                .unwrap_or_else(|_| "info,kube_client=off".into());
             tracing_subscriber::fmt().with_env_filter(filter).with_ansi(false).init();
             simulator::serve(&cluster_dir, kubevirt == KubeVirt::Sim).await
         }

@@ -87,6 +87,9 @@ impl Kubelet {
         } else if pod.phase() == "Running" {
             let Some(exit_code) = exit_code else { return Ok(()) };
             ended(&pod, exit_code)
+        } else if is_pinned_elsewhere(&pod) {
+            let message = "Pod was rejected: Predicate NodeAffinity failed";
+            json!({"phase": "Failed", "reason": "NodeAffinity", "message": message})
         } else if let Err(message) = self.admit(&node, &pod) {
             tracing::warn!(%key, message, "pod rejected");
             json!({"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": message})
@@ -136,6 +139,16 @@ impl Kubelet {
         starting.insert(identity(pod));
         Ok(())
     }
+}
+
+/// Kubelet checks a pod's node affinity again, whoever bound it. Of that check, this is the part about node names.
+fn is_pinned_elsewhere(pod: &Value) -> bool {
+    let terms = pod.items(
+        "/spec/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution/nodeSelectorTerms",
+    );
+    let fails =
+        |field: &Value| (field["operator"] == "In") != (field.text("/values/0") == pod.node());
+    !terms.is_empty() && terms.iter().all(|term| term.items("/matchFields").iter().any(fails))
 }
 
 fn subtract(left: &mut Amounts, taken: &Amounts) {

@@ -5,10 +5,12 @@
 //! | To | Do |
 //! |---|---|
 //! | take a node down, or bring it back | set its `Ready` condition |
+//! | give a node cards and an agent | create it with the annotation [`hardware::CARDS`] |
 //! | end a pod | patch its `status.phase`, or annotate it with [`EXIT_CODE`] |
 //! | power a guest off from inside | end its launcher with `Succeeded`, or patch the VMI's `status.phase` |
 //! | start or stop a `Manual` VM | patch its `status.stateChangeRequests`, such as `[{"action":"Start"}]` |
 
+pub mod hardware;
 pub mod install;
 mod kubelet;
 pub mod kubevirt;
@@ -20,11 +22,12 @@ use std::sync::Arc;
 use anyhow::Context;
 use serde_json::{Value, json};
 
+use self::hardware::Hardware;
 use self::kubelet::Kubelet;
 use self::kubevirt::{KubeVirt, launcher};
 use self::queue::Queue;
 use crate::client::{Answer, Client};
-use crate::kinds::{HELM_RELEASE, Key, NODE, POD, VM, VMI, WORKLOAD};
+use crate::kinds::{HELM_RELEASE, Key, NODE, POD, SERVICE_ACCOUNT, VM, VMI, WORKLOAD};
 use crate::mirror::Mirror;
 use crate::object::{Object, blank, now};
 
@@ -36,7 +39,9 @@ pub async fn serve(cluster_dir: &Path, with_kubevirt: bool) -> anyhow::Result<()
     let interrupted = crate::interruption()?;
     let work = async {
         let client = Client::from_kubeconfig(&cluster_dir.join("kubeconfig")).await?;
-        let simulator = Simulator::install(&client, Nodes::All, with_kubevirt).await?;
+        let mut simulator = Simulator::install(&client, Nodes::All, with_kubevirt).await?;
+        let cluster_dir = std::path::absolute(cluster_dir)?;
+        simulator.hardware = Some(Hardware::new(&client, &simulator.mirror, &cluster_dir));
         let ready = cluster_dir.join("simulator.ready");
         std::fs::write(&ready, "").with_context(|| format!("cannot write {}", ready.display()))?;
         tracing::info!("ready");
@@ -68,6 +73,17 @@ pub fn ready_node(name: &str) -> Value {
     }))
 }
 
+/// A token of the agent's account. Bound to a node, it names that node as the token of a pod there does.
+pub async fn agent_token(client: &Client, node: Option<&Value>) -> Answer<String> {
+    let account = SERVICE_ACCOUNT.key(crate::SYSTEM_NAMESPACE, "gpuclaim-agent");
+    let node = node.map(|node| {
+        json!({"apiVersion": "v1", "kind": NODE.name, "name": node.name(), "uid": node.uid()})
+    });
+    let request = json!({"spec": {"boundObjectRef": node, "expirationSeconds": 365 * 24 * 3600}});
+    let reply = client.post(&format!("{}/token", account.path()), &request).await?;
+    Ok(reply.text("/status/token").to_owned())
+}
+
 /// The nodes to play the kubelet of.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Nodes {
@@ -80,6 +96,9 @@ pub struct Simulator {
     queue: Queue,
     kubelet: Kubelet,
     kubevirt: KubeVirt,
+    mirror: Arc<Mirror>,
+    /// Only in the local cluster.
+    hardware: Option<Hardware>,
 }
 
 impl Simulator {
@@ -109,6 +128,8 @@ impl Simulator {
             queue,
             kubelet: Kubelet::new(client, &mirror, nodes),
             kubevirt: KubeVirt::new(client, &mirror)?,
+            mirror,
+            hardware: None,
         })
     }
 
@@ -118,7 +139,12 @@ impl Simulator {
 
     async fn sync(&self, key: Key) -> Answer<()> {
         match key.kind {
-            NODE => self.kubelet.sync_node(&key).await,
+            NODE => {
+                if let Some(hardware) = &self.hardware {
+                    hardware.sync(&key).await;
+                }
+                self.kubelet.sync_node(&key).await
+            }
             POD => self.kubelet.sync_pod(&key).await,
             _ => self.kubevirt.sync(&key).await,
         }
