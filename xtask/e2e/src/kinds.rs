@@ -110,12 +110,15 @@ kinds! {
     NODE = cluster("v1", "Node", "nodes");
     PERSISTENT_POD_STATE = namespaced("apps.kruise.io/v1alpha1", "PersistentPodState", "persistentpodstates");
     POD = namespaced("v1", "Pod", "pods");
+    POLICY = cluster(ADMISSION, "ValidatingAdmissionPolicy", "validatingadmissionpolicies");
+    POLICY_BINDING = cluster(ADMISSION, "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings");
     REPLICA_SET = namespaced("apps/v1", "ReplicaSet", "replicasets");
     ROLE = namespaced(RBAC, "Role", "roles");
     ROLE_BINDING = namespaced(RBAC, "RoleBinding", "rolebindings");
     SERVICE_ACCOUNT = namespaced("v1", "ServiceAccount", "serviceaccounts");
     STATEFUL_SET = namespaced("apps/v1", "StatefulSet", "statefulsets");
     STORAGE_CLASS = cluster("storage.k8s.io/v1", "StorageClass", "storageclasses");
+    VALIDATING_WEBHOOKS = cluster(ADMISSION, "ValidatingWebhookConfiguration", "validatingwebhookconfigurations");
     VM = namespaced("kubevirt.io/v1", "VirtualMachine", "virtualmachines");
     VMI = namespaced("kubevirt.io/v1", "VirtualMachineInstance", "virtualmachineinstances");
     VOLUME = cluster("v1", "PersistentVolume", "persistentvolumes");

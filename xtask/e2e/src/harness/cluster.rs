@@ -6,12 +6,14 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use serde_json::Value;
 use tokio::process::Command;
 use tokio::task::JoinSet;
 
 use super::Setup;
 use super::history::History;
 use crate::client::Client;
+use crate::simulator::hardware::Sysfs;
 use crate::simulator::{Nodes, Simulator};
 
 /// Where clusters come from, and where their files go.
@@ -80,6 +82,36 @@ impl Local {
             }
         }
         Ok(())
+    }
+
+    /// Restarts the controller with one of its settings changed, and returns the value that it had.
+    pub async fn reconfigure_controller(&self, key: &str, value: Value) -> Result<Value> {
+        let file = self.path("controller.yaml");
+        let mut settings: Value = serde_saphyr::from_str(&fs::read_to_string(&file)?)?;
+        let old = std::mem::replace(&mut settings[key], value);
+        self.stop("controller").await?;
+        fs::write(&file, settings.to_string())?;
+        self.start("controller").await?;
+        Ok(old)
+    }
+
+    /// What kubectl prints, as the cluster's admin.
+    pub async fn kubectl(&self, args: &[&str]) -> Result<String> {
+        let output = Command::new(self.path("bin/kubectl"))
+            .args(args)
+            .arg("--request-timeout=60s")
+            .env("KUBECONFIG", self.path("kubeconfig"))
+            .env("KUBECACHEDIR", self.path("run/kubectl-cache"))
+            .kill_on_drop(true)
+            .output()
+            .await?;
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        ensure!(output.status.success(), "`kubectl {}` failed:\n{complaint}", args.join(" "));
+        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    }
+
+    pub fn sysfs(&self, node: &str) -> Sysfs {
+        Sysfs::of(&self.folder, node)
     }
 
     /// A file of the cluster, such as `controller-0.log`.

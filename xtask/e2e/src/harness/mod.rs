@@ -17,8 +17,8 @@ use futures::future::LocalBoxFuture;
 pub use self::cluster::{Cluster, Local, Place};
 pub use self::objects::{Build, template};
 pub use self::runner::{Options, run};
-pub use self::waits::{is_gated, mentions};
-pub use self::world::World;
+pub use self::waits::{CLAIMS_READY, is_gated, is_of, mentions};
+pub use self::world::{EXAMPLES, World};
 
 /// What a cluster is installed with. Each costs the start of a cluster, so scenarios share them where they can.
 #[derive(Debug, PartialEq, serde::Serialize)]
@@ -34,6 +34,15 @@ pub const STANDARD: Setup = Setup {
     values: &["global.lostCapacityGrace=3s", "global.ignoredResourceNames={nvidia.com/nic}"],
     kubevirt: true,
 };
+
+pub const STRICT: Setup = Setup {
+    name: "strict",
+    values: &["global.rawResourceNames=forbidden", "global.whenNotReady=deny"],
+    kubevirt: true,
+};
+
+pub const BARE: Setup =
+    Setup { name: "bare", values: &["global.rawResourceNames=allowed"], kubevirt: false };
 
 type Body = for<'a> fn(&'a World) -> LocalBoxFuture<'a, anyhow::Result<()>>;
 

@@ -3,8 +3,9 @@
 use serde_json::{Value, json};
 
 use super::World;
-use crate::kinds::{CLAIM, CLASS, JOB, Kind, NODE, POD, STATEFUL_SET, VM, VMI};
+use crate::kinds::{BUDGET, CLAIM, CLASS, JOB, Kind, NODE, POD, STATEFUL_SET, VM, VMI};
 use crate::object::{Object, blank};
+use crate::simulator::hardware::CARDS;
 use crate::simulator::ready_node;
 
 const SCENARIO_LABEL: &str = "e2e.gpu.cozystack.io/scenario";
@@ -28,6 +29,17 @@ impl World {
             .with(json!({"status": {"capacity": gpus, "allocatable": gpus}}))
     }
 
+    /// The same, with the cards in sysfs and an agent that reports them.
+    pub fn node_with_agent(&self, name: &str, gpus: u32) -> Value {
+        self.node(name, gpus).annotated(json!({CARDS: format!("{}={gpus}", self.resource())}))
+    }
+
+    /// A GPUBudget for this world's namespace alone.
+    pub fn budget(&self, name: &str, limits: Value) -> Value {
+        let own = json!({"matchLabels": {"kubernetes.io/metadata.name": self.namespace}});
+        blank(&self.key(BUDGET, name)).spec(json!({"namespaceSelector": own, "limits": limits}))
+    }
+
     /// A passthrough class of [`World::resource`]. Claims from here are of the one called `gpu`.
     pub fn class(&self, name: &str) -> Value {
         blank(&self.key(CLASS, name)).with(json!({"spec": {
@@ -38,6 +50,11 @@ impl World {
 
     pub fn claim(&self, name: &str, count: u32) -> Value {
         blank(&self.key(CLAIM, name)).spec(json!({"className": self.name("gpu"), "count": count}))
+    }
+
+    /// A claim with `spec.for`.
+    pub fn claim_for(&self, name: &str, count: u32, vm: &str) -> Value {
+        self.claim(name, count).spec(json!({"for": {"virtualMachine": vm}}))
     }
 
     /// An annotation with one `claimTemplate` of the class `gpu` per count.
@@ -52,6 +69,11 @@ impl World {
             "nodeSelector": self.selector(),
             "containers": [{"name": "main", "image": "registry.example/work"}],
         }))
+    }
+
+    /// Asks for so many of the scenario's GPUs, with no claim.
+    pub fn raw_pod(&self, name: &str, gpus: u32) -> Value {
+        self.pod(name).asking(&self.resource(), gpus)
     }
 
     /// A Deployment, ReplicaSet, StatefulSet or Job of pods like `pod`, labelled `app: <name>`.

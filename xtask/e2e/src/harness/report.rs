@@ -48,6 +48,15 @@ pub fn summary(object: &Value) -> String {
 }
 
 impl World {
+    /// All that there is to say about a failure.
+    pub async fn explain(&self, started: Instant) -> String {
+        let (timeline, objects) = (self.timeline(started), overview(&self.objects().await));
+        format!(
+            "What happened:\n{timeline}\nIts objects:\n{objects}\nLog lines:\n{}\n",
+            self.log_lines()
+        )
+    }
+
     /// The scenario's steps, among the changes of its objects.
     pub(super) fn timeline(&self, started: Instant) -> String {
         let mut lines = self.journal.borrow().clone();
@@ -90,7 +99,7 @@ impl World {
     }
 
     /// The last lines of each log that are about this scenario, or that are errors.
-    pub(super) fn log_lines(&self) -> String {
+    fn log_lines(&self) -> String {
         let mut text = String::new();
         for (name, log) in self.cluster.local.iter().flat_map(|local| local.logs()) {
             let telling = |line: &&str| line.contains(&self.id) || line.contains("ERROR");
@@ -107,7 +116,7 @@ impl World {
 }
 
 /// One line per object, and per Warning event.
-pub fn overview(objects: &[Value]) -> String {
+fn overview(objects: &[Value]) -> String {
     let line = |object: &Value| match object.text("/kind") {
         "Event" if object["type"] != "Warning" => String::new(),
         "Event" => {

@@ -9,7 +9,7 @@ use std::time::Instant;
 use anyhow::{Result, anyhow, bail, ensure};
 use futures::{FutureExt, StreamExt, stream};
 
-use super::{Cluster, Local, Place, Scenario, Setup, World, report, setups};
+use super::{Cluster, Local, Place, Scenario, Setup, World, setups};
 
 /// Scenarios mostly wait, so this is more than there are cores.
 const AT_ONCE: usize = 10;
@@ -130,13 +130,7 @@ async fn run_one(
     let (objects, file) = (world.objects().await, place.work_dir.join(format!("{name}.json")));
     fs::write(&file, serde_json::to_string_pretty(&objects)?)?;
     println!("FAILED  {name} ({id}, {took:.1?}): {error:#}");
-    println!("What happened:\n{timeline}");
-    println!(
-        "Its objects, which are in full in {}:\n{}",
-        file.display(),
-        report::overview(&objects)
-    );
-    println!("Log lines:\n{}", world.log_lines());
+    println!("{}The objects in full: {}\n", world.explain(started).await, file.display());
     Ok(Some(name))
 }
 

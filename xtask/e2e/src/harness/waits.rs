@@ -127,6 +127,32 @@ impl World {
         .await
     }
 
+    /// Fails if the pod of that name, or one of that VM or workload, has ever been given a node.
+    pub async fn never_scheduled(&self, name: &str) -> Result<()> {
+        let mut pods = self.pod_versions().await?;
+        pods.retain(|pod| is_of(pod, name));
+        ensure!(!pods.is_empty(), "{name} has never had a pod");
+        match pods.iter().find(|pod| !pod.node().is_empty()) {
+            Some(pod) => bail!("{} was scheduled: {}", pod.key(POD), summary(pod)),
+            None => Ok(()),
+        }
+    }
+
+    /// All versions of all pods that this world's namespace has had.
+    pub async fn pod_versions(&self) -> Result<Vec<Arc<Value>>> {
+        let present = self.list(POD).await?.into_iter().map(Arc::new);
+        let past =
+            self.cluster.history.of(|key| key.kind == POD && key.namespace == self.namespace);
+        Ok(past.into_iter().filter_map(|version| version.object).chain(present).collect())
+    }
+
+    /// Waits until an object's condition has this status.
+    pub async fn condition_is(&self, key: &Key, condition: &str, status: bool) -> Result<Value> {
+        let wanted = if status { "True" } else { "False" };
+        let has = |object: &Value| object.condition(condition)["status"] == wanted;
+        self.until(key, &format!("with {condition} {wanted}"), has).await
+    }
+
     /// Creates the class `gpu` and nodes with so many units each, and waits until all are on offer.
     pub async fn offer(&self, nodes: &[(&str, u32)]) -> Result<()> {
         self.create(self.class("gpu")).await?;
@@ -275,7 +301,8 @@ pub fn is_gated(pod: &Value) -> bool {
     pod.items("/spec/schedulingGates").iter().any(|gate| gate["name"] == "gpu.cozystack.io/claims")
 }
 
-fn is_of(pod: &Value, name: &str) -> bool {
+/// Whether it is the pod of that name, or one of that VM or workload, and is not being deleted.
+pub fn is_of(pod: &Value, name: &str) -> bool {
     let names = [Some(pod.name()), pod.label("vm.kubevirt.io/name"), pod.label("app")];
     !pod.is_deleting() && names.contains(&Some(name))
 }

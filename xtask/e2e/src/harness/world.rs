@@ -1,6 +1,8 @@
 //! One scenario's part of a cluster, and what it can do there.
 
 use std::cell::RefCell;
+use std::fs;
+use std::path::Path;
 use std::rc::Rc;
 use std::time::Instant;
 
@@ -9,8 +11,10 @@ use serde_json::{Value, json};
 
 use super::{Cluster, Local};
 use crate::client::{Client, kind_of};
-use crate::kinds::{Key, Kind, NAMESPACE, NODE, ROLE_BINDING, SERVICE_ACCOUNT, VM};
+use crate::kinds::{Key, Kind, NAMESPACE, NODE, POD, ROLE_BINDING, SERVICE_ACCOUNT, VM};
 use crate::object::{Object, blank, now};
+
+pub const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples");
 
 #[derive(Clone)]
 pub struct World {
@@ -34,6 +38,11 @@ impl World {
             journal: Rc::default(),
         };
         world.within(id, json!({})).await
+    }
+
+    /// The only world of its cluster, in which names are as they are given.
+    pub async fn whole(cluster: &Rc<Cluster>, namespace: &str) -> Result<Self> {
+        Ok(Self { id: String::new(), ..Self::new(cluster, namespace).await? })
     }
 
     /// Creates a namespace, and returns the same world with that as its own.
@@ -69,7 +78,7 @@ impl World {
 
     /// The full name of a node, a class or anything else that has no namespace: `n1` is `s007-n1`.
     pub fn name(&self, short: &str) -> String {
-        format!("{}-{short}", self.id)
+        if self.id.is_empty() { short.to_owned() } else { format!("{}-{short}", self.id) }
     }
 
     /// In this world's namespace, or else under [`World::name`].
@@ -124,6 +133,32 @@ impl World {
         let status = if ready { "True" } else { "False" };
         let ready = json!({"type": "Ready", "status": status, "lastTransitionTime": now()});
         self.patch_status(&self.key(NODE, node), json!({"conditions": [ready]})).await.map(drop)
+    }
+
+    /// Changes how many GPUs a node's kubelet offers.
+    pub async fn set_allocatable(&self, node: &str, gpus: u32) -> Result<()> {
+        let status = json!({"allocatable": {self.resource(): gpus.to_string()}});
+        self.patch_status(&self.key(NODE, node), status).await.map(drop)
+    }
+
+    /// Makes a running pod's containers exit with 0.
+    pub async fn complete(&self, pod: &Value) -> Result<()> {
+        self.patch_status(&pod.key(POD), json!({"phase": "Succeeded"})).await.map(drop)
+    }
+
+    /// Applies a file of `examples/`, in this world's namespace unless it names another.
+    pub async fn apply_example(&self, file: &str) -> Result<()> {
+        let text = fs::read_to_string(Path::new(EXAMPLES).join(file));
+        let text = text.with_context(|| format!("cannot read examples/{file}"))?;
+        for mut object in serde_saphyr::from_multiple::<Value>(&text)? {
+            if kind_of(&object)?.namespaced && object.namespace().is_empty() {
+                object["metadata"]["namespace"] = json!(self.namespace);
+            }
+            self.note(format!("apply {} of examples/{file}", object.key(kind_of(&object)?)));
+            let applied = self.client.apply(&object).await;
+            applied.with_context(|| format!("cannot apply examples/{file}"))?;
+        }
+        Ok(())
     }
 
     pub async fn set_cordoned(&self, node: &str, cordoned: bool) -> Result<()> {
