@@ -2,6 +2,9 @@
 //!
 //! The mirrors only propose: before a record is dropped or a pod deleted, the API server is asked.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeMap;
 
 use gpuclaim_api::persistent_pod_state::{PersistentPodState, PersistentPodStateStatus};

@@ -59,7 +59,7 @@ impl Workloads {
         Ok(object.and_then(|object| slim(&resource, &object)))
     }
 
-    async fn discover(&self) -> Option<ApiResource> {
+    pub(super) async fn discover(&self) -> Option<ApiResource> {
         let group = async {
             match kube::discovery::group(&self.calls.client, &self.kind.group).await {
                 Err(kube::Error::Discovery(DiscoveryError::MissingApiGroup(_))) => Ok(None),
