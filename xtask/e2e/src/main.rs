@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Parser, ValueEnum};
-use gpuclaim_e2e::{harness, scenarios, simulator};
+use gpuclaim_e2e::{chaos, harness, scenarios, simulator};
 
 #[derive(Parser)]
 #[command(about, version)]
@@ -18,6 +18,10 @@ enum Command {
     },
     /// Run the scenarios.
     Run(harness::Options),
+    /// Run tenants against a faulty API server, and judge the promises.
+    Chaos(chaos::Options),
+    /// Measure how long a change of leader takes.
+    Failover(chaos::failover::Options),
     /// Print what the scenarios' clusters are installed with, as JSON.
     Setups,
 }
@@ -38,6 +42,8 @@ async fn main() -> anyhow::Result<()> {
             simulator::serve(&cluster_dir, kubevirt == KubeVirt::Sim).await
         }
         Command::Run(options) => harness::run(&options, &scenarios::all()).await,
+        Command::Chaos(options) => chaos::run(&options).await,
+        Command::Failover(options) => chaos::failover::run(&options).await,
         Command::Setups => {
             println!("{}", serde_json::to_string(&harness::setups(&scenarios::all()))?);
             Ok(())

@@ -1,0 +1,120 @@
+//! What happens to processes in the storm, one blow after another.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use fastrand::Rng;
+use rustix::process::Signal;
+use tokio::time::sleep;
+
+use super::rig::Rig;
+use super::{Counts, site, tenant};
+use crate::kinds::POD;
+use crate::object::Object;
+
+const SERVICES: [&str; 4] = ["controller-0", "controller-1", "webhook-0", "webhook-1"];
+
+#[derive(Clone, Copy)]
+enum Blow {
+    PauseLeader,
+    RestartApiServer,
+    KillAll,
+    KillWebhook,
+    StopLeader,
+    KillLeader,
+}
+
+/// The first round goes in a fixed order, so that a short run has the hardest blows.
+pub async fn strike_until(rig: &Rig, mut dice: Rng, end: Instant) -> Result<Counts> {
+    use Blow::*;
+    let mut round = [PauseLeader, RestartApiServer, KillAll, KillWebhook, StopLeader, KillLeader];
+    let (started, mut counts) = (Instant::now(), Counts::new());
+    loop {
+        for blow in round {
+            sleep(Duration::from_millis(dice.u64(4_000..14_000))).await;
+            // None of them may end by itself.
+            SERVICES.iter().try_for_each(|process| rig.pid(process).map(drop))?;
+            if Instant::now() >= end {
+                return Ok(counts);
+            }
+            println!("{:5}s {}", started.elapsed().as_secs(), blow.name());
+            blow.strike(rig, &mut dice).await.context(blow.name())?;
+            *counts.entry(blow.name()).or_default() += 1;
+        }
+        dice.shuffle(&mut round);
+    }
+}
+
+impl Blow {
+    fn name(self) -> &'static str {
+        match self {
+            Self::PauseLeader => "leader paused past its lease",
+            Self::RestartApiServer => "API server killed",
+            Self::KillAll => "all services killed",
+            Self::KillWebhook => "webhook killed",
+            Self::StopLeader => "leader stopped",
+            Self::KillLeader => "leader killed",
+        }
+    }
+
+    /// Returns when every process runs again.
+    async fn strike(self, rig: &Rig, dice: &mut Rng) -> Result<()> {
+        let pause = Duration::from_millis(dice.u64(..3_000));
+        match self {
+            Self::PauseLeader => {
+                let leader = leader_after(rig, pause).await?;
+                rig.signal(&leader, Signal::STOP)?;
+                rig.until("another leader", async || {
+                    ensure!(rig.lease().await?.0 != leader, "{leader} still holds the lease");
+                    Ok(())
+                })
+                .await?;
+                // It wakes with an old view, beside a leader that is at work.
+                sleep(pause).await;
+                rig.signal(&leader, Signal::CONT)
+            }
+            Self::RestartApiServer => restart(rig, "kube-apiserver").await,
+            Self::KillAll => {
+                for process in SERVICES {
+                    rig.kill(process).await?;
+                }
+                start_pod_without_gpus(rig, dice.u32(..)).await.context("promise 5")?;
+                tokio::try_join!(rig.local.start("controller"), rig.local.start("webhook"))
+                    .map(drop)
+            }
+            Self::KillWebhook => restart(rig, &format!("webhook-{}", dice.u8(..2))).await,
+            Self::StopLeader => {
+                let leader = leader_after(rig, pause).await?;
+                rig.local.stop(&leader).await?;
+                rig.local.start(&leader).await
+            }
+            Self::KillLeader => restart(rig, &leader_after(rig, pause).await?).await,
+        }
+    }
+}
+
+/// Lets a leader that has only just been elected get to work.
+async fn leader_after(rig: &Rig, pause: Duration) -> Result<String> {
+    let leader = rig.leader().await?;
+    sleep(pause).await;
+    Ok(leader)
+}
+
+async fn restart(rig: &Rig, process: &str) -> Result<()> {
+    rig.kill(process).await?;
+    rig.local.start(process).await
+}
+
+async fn start_pod_without_gpus(rig: &Rig, serial: u32) -> Result<()> {
+    let key = POD.key(site::NAMESPACES[0], &format!("no-gpu-{serial}"));
+    let mut pod = tenant::pod(&key);
+    pod["spec"]["nodeSelector"]["kubernetes.io/hostname"] = site::STEADY_NODE.into();
+    rig.admin.create(&pod).await?;
+    rig.until("a pod without GPUs to run", async || {
+        let pod = rig.admin.read(&key.path()).await?;
+        ensure!(pod.phase() == "Running", "it is {}", pod.phase());
+        Ok(())
+    })
+    .await?;
+    Ok(rig.admin.delete(&key).await?)
+}

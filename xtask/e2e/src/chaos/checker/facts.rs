@@ -1,0 +1,186 @@
+//! Claims and pods as the checker reads them, and what it knows of the site.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::object::{Object, requests};
+
+/// Units by class.
+pub type Units = BTreeMap<String, u32>;
+
+/// Nodes and limits stay the same through a run. Each class has a resource name of its own.
+pub struct Site {
+    /// Units by node.
+    pub nodes: BTreeMap<String, Units>,
+    pub limits: Vec<Limit>,
+}
+
+pub struct Limit {
+    pub name: &'static str,
+    pub namespaces: &'static [&'static str],
+    /// `None` for all classes together.
+    pub class: Option<&'static str>,
+    pub units: u32,
+}
+
+impl Site {
+    pub const RESOURCE_PREFIX: &str = "nvidia.com/";
+
+    pub fn capacity(&self, node: &str, class: &str) -> u32 {
+        self.nodes.get(node).and_then(|units| units.get(class)).copied().unwrap_or(0)
+    }
+}
+
+impl Limit {
+    pub fn counts(&self, namespace: &str, class: &str) -> bool {
+        self.namespaces.contains(&namespace) && self.class.is_none_or(|own| own == class)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Claim {
+    pub namespace: String,
+    pub name: String,
+    pub class: String,
+    pub count: u32,
+    pub for_vm: String,
+    pub is_template: bool,
+    pub is_deleting: bool,
+    pub has_finalizer: bool,
+    pub phase: String,
+    pub node: String,
+    pub held: u32,
+    /// The UID of its consumer.
+    pub consumer: String,
+    pub waits_for: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Pod {
+    pub namespace: String,
+    pub name: String,
+    /// The UID of its VMI, or its own.
+    pub consumer: String,
+    pub vmi: String,
+    /// The claims that its annotation names.
+    pub named: Vec<String>,
+    pub units: Units,
+    pub node: String,
+    pub is_gated: bool,
+    pub is_deleting: bool,
+    pub phase: String,
+    pub waits_for: String,
+}
+
+/// The claims and pods at one revision, by UID.
+#[derive(Clone, Debug, Default)]
+pub struct State {
+    pub claims: BTreeMap<String, Claim>,
+    pub pods: BTreeMap<String, Pod>,
+}
+
+impl Claim {
+    pub fn read(claim: &Value) -> Self {
+        let number = |pointer| claim.at(pointer).as_u64().map_or(0, |number| number as u32);
+        Self {
+            namespace: claim.namespace().into(),
+            name: claim.name().into(),
+            class: claim.text("/spec/className").into(),
+            count: number("/spec/count"),
+            for_vm: claim.text("/spec/for/virtualMachine").into(),
+            is_template: claim.label("gpu.cozystack.io/template-claim").is_some(),
+            is_deleting: claim.is_deleting(),
+            has_finalizer: claim.has_finalizer("gpu.cozystack.io/claim-protection"),
+            phase: claim.phase().into(),
+            node: claim.node().into(),
+            held: number("/status/heldCount"),
+            consumer: claim.text("/status/attachedTo/uid").into(),
+            waits_for: reason(claim.condition("Waiting"), "True"),
+        }
+    }
+
+    pub fn is_held(&self) -> bool {
+        matches!(self.phase.as_str(), "Bound" | "Attached")
+    }
+
+    pub fn is_charged(&self) -> bool {
+        self.is_held() || self.phase == "Lost"
+    }
+
+    /// No count changes in a run, so a booking that understates itself is still counted in full.
+    pub fn units(&self) -> u32 {
+        self.held.max(self.count)
+    }
+}
+
+impl Pod {
+    pub fn read(pod: &Value) -> Self {
+        let vmi = Some(pod.controller()).filter(|owner| owner["kind"] == "VirtualMachineInstance");
+        let entries: Vec<Value> = pod
+            .annotation("gpu.cozystack.io/claims")
+            .and_then(|text| serde_json::from_str(text).ok())
+            .unwrap_or_default();
+        let gpus = requests(pod).into_iter().filter_map(|(resource, thousandths)| {
+            Some((
+                resource.strip_prefix(Site::RESOURCE_PREFIX)?.to_owned(),
+                (thousandths / 1000) as u32,
+            ))
+        });
+        Self {
+            namespace: pod.namespace().into(),
+            name: pod.name().into(),
+            consumer: vmi.map_or(pod.uid(), |owner| owner.text("/uid")).into(),
+            vmi: vmi.map_or("", |owner| owner.text("/name")).into(),
+            named: entries
+                .iter()
+                .filter_map(|entry| entry["claim"].as_str().map(String::from))
+                .collect(),
+            units: gpus.collect(),
+            node: pod.node().into(),
+            is_gated: pod
+                .items("/spec/schedulingGates")
+                .iter()
+                .any(|gate| gate["name"] == "gpu.cozystack.io/claims"),
+            is_deleting: pod.is_deleting(),
+            phase: pod.phase().into(),
+            waits_for: reason(pod.condition("gpu.cozystack.io/ClaimsReady"), "False"),
+        }
+    }
+
+    pub fn is_live(&self) -> bool {
+        !matches!(self.phase.as_str(), "Succeeded" | "Failed")
+    }
+}
+
+impl State {
+    pub fn read(claims: &[Value], pods: &[Value]) -> Self {
+        Self {
+            claims: claims.iter().map(|claim| (claim.uid().into(), Claim::read(claim))).collect(),
+            pods: pods.iter().map(|pod| (pod.uid().into(), Pod::read(pod))).collect(),
+        }
+    }
+
+    pub fn held_on(&self, node: &str, class: &str) -> impl Iterator<Item = &Claim> {
+        self.claims
+            .values()
+            .filter(move |claim| claim.is_held() && claim.node == node && claim.class == class)
+    }
+
+    pub fn charged_to(&self, limit: &Limit) -> impl Iterator<Item = &Claim> {
+        self.claims
+            .values()
+            .filter(|claim| claim.is_charged() && limit.counts(&claim.namespace, &claim.class))
+    }
+}
+
+pub fn total<'a>(claims: impl IntoIterator<Item = &'a Claim>) -> u32 {
+    claims.into_iter().map(Claim::units).sum()
+}
+
+/// Empty unless the condition has that status, a reason and a message.
+fn reason(condition: &Value, status: &str) -> String {
+    let explains = condition["status"] == status && !condition.text("/message").is_empty();
+    if explains { condition.text("/reason").into() } else { String::new() }
+}

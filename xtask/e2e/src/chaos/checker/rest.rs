@@ -1,0 +1,123 @@
+//! What must hold once the faults have stopped: whatever fits runs, every wait has a reason (promise 7),
+//! and nothing is left over.
+
+use super::facts::{Claim, Pod, Site, State, Units, total};
+
+/// What is still wrong. It expects every node to be Ready and uncordoned.
+pub fn unsettled(site: &Site, state: &State) -> Vec<String> {
+    let pods = state.pods.values().filter_map(|pod| {
+        Some(format!("pod {}/{} {}", pod.namespace, pod.name, pod_fault(site, state, pod)?))
+    });
+    let claims = state.claims.values().filter_map(|claim| {
+        Some(format!(
+            "claim {}/{} {}",
+            claim.namespace,
+            claim.name,
+            claim_fault(site, state, claim)?
+        ))
+    });
+    pods.chain(claims).collect()
+}
+
+fn pod_fault(site: &Site, state: &State, pod: &Pod) -> Option<String> {
+    if pod.is_deleting {
+        Some("is still being deleted".into())
+    } else if !pod.is_gated {
+        (pod.phase == "Pending").then(|| "is past the gate and does not start".into())
+    } else if pod.waits_for.is_empty() {
+        Some("is gated without a reason".into())
+    } else {
+        let node = room(site, state, &pod.namespace, &pod.units, &usable_set(state, pod)?)?;
+        Some(format!("is stranded at the gate ({}), though its set fits {node}", pod.waits_for))
+    }
+}
+
+fn claim_fault(site: &Site, state: &State, claim: &Claim) -> Option<String> {
+    let live =
+        || state.pods.values().filter(|pod| pod.is_live() && pod.namespace == claim.namespace);
+    let is_in_use = live().any(|pod| pod.consumer == claim.consumer);
+    let is_templates_pod = |pod: &Pod| {
+        let consumer = if pod.vmi.is_empty() { &pod.name } else { &pod.vmi };
+        claim.name.rsplit_once("-gpu-").is_some_and(|(stem, _)| stem == consumer)
+    };
+    let is_wanted =
+        live().any(|pod| is_in_set(claim, pod) || claim.is_template && is_templates_pod(pod));
+    if !claim.consumer.is_empty() && !is_in_use {
+        Some("is attached to a consumer that has no live pod".into())
+    } else if claim.has_finalizer != is_in_use {
+        Some(
+            if is_in_use {
+                "is in use without our finalizer"
+            } else {
+                "is idle and keeps our finalizer"
+            }
+            .into(),
+        )
+    } else if claim.is_template && !is_wanted {
+        Some("is a template claim that has outlived its consumer".into())
+    } else if claim.is_held() {
+        None
+    } else if claim.waits_for.is_empty() {
+        Some("waits without a reason".into())
+    } else if is_wanted && !is_in_use {
+        // It is booked with the rest of a set, which is judged with its pod.
+        None
+    } else if is_in_use {
+        (!live().any(|pod| pod.consumer == claim.consumer && pod.is_gated))
+            .then(|| "is not held, though its pod is past the gate".into())
+    } else {
+        let node = room(
+            site,
+            state,
+            &claim.namespace,
+            &[(claim.class.clone(), claim.count)].into(),
+            &[claim],
+        )?;
+        Some(format!("waits ({}), though it fits {node}", claim.waits_for))
+    }
+}
+
+fn is_in_set(claim: &Claim, pod: &Pod) -> bool {
+    claim.namespace == pod.namespace
+        && (pod.named.contains(&claim.name) || !pod.vmi.is_empty() && claim.for_vm == pod.vmi)
+}
+
+/// The claims that the pod names or that are for its VM; `None` if it has to wait for one of them.
+fn usable_set<'a>(state: &'a State, pod: &Pod) -> Option<Vec<&'a Claim>> {
+    let set: Vec<_> = state
+        .claims
+        .values()
+        .filter(|claim| is_in_set(claim, pod) || claim.consumer == pod.consumer)
+        .collect();
+    let is_complete = pod.named.iter().all(|name| set.iter().any(|claim| claim.name == *name));
+    let is_free = |claim: &&Claim| {
+        !claim.is_deleting && (claim.consumer.is_empty() || claim.consumer == pod.consumer)
+    };
+    (is_complete && set.iter().all(is_free)).then_some(set)
+}
+
+/// A node with room for `units`, if the budgets allow them. What `set` has already is not needed again.
+fn room<'a>(
+    site: &'a Site,
+    state: &State,
+    namespace: &str,
+    units: &Units,
+    set: &[&Claim],
+) -> Option<&'a String> {
+    let is_other = |claim: &&Claim| !set.contains(claim);
+    let within_limits = site.limits.iter().all(|limit| {
+        let wanted: u32 = units
+            .iter()
+            .filter(|(class, _)| limit.counts(namespace, class))
+            .map(|(_, units)| units)
+            .sum();
+        wanted + total(state.charged_to(limit).filter(is_other)) <= limit.units
+    });
+    let has_room = |node: &&String| {
+        units.iter().all(|(class, wanted)| {
+            wanted + total(state.held_on(node, class).filter(is_other))
+                <= site.capacity(node, class)
+        })
+    };
+    site.nodes.keys().find(has_room).filter(|_| within_limits)
+}

@@ -1,0 +1,212 @@
+//! Each check is shown a history that breaks it, and the nearest one that does not.
+
+use serde_json::{Value, json};
+
+use super::facts::{Claim, Pod};
+use super::history::{Event, History, Version};
+use super::*;
+use crate::object::Object;
+
+/// Two nodes with 2 units each, and 3 units for the namespace `a`.
+fn site() -> Site {
+    Site {
+        nodes: ["n1", "n2"].map(|node| (node.into(), [("gpu".into(), 2)].into())).into(),
+        limits: vec![Limit { name: "budget a", namespaces: &["a"], class: None, units: 3 }],
+    }
+}
+
+fn order(name: &str, count: u32) -> Value {
+    json!({"metadata": {"namespace": "a", "name": name, "uid": name}, "spec": {"className": "gpu", "count": count}})
+}
+
+fn waiting(name: &str, count: u32) -> Value {
+    order(name, count).with(json!({"status": {"conditions": [{"type": "Waiting", "status": "True", "reason": "Capacity", "message": "m"}]}}))
+}
+
+fn bound(name: &str, count: u32, node: &str) -> Value {
+    order(name, count)
+        .with(json!({"status": {"phase": "Bound", "nodeName": node, "heldCount": count}}))
+}
+
+/// In use by the pod `p`.
+fn attached(name: &str, count: u32, node: &str) -> Value {
+    bound(name, count, node).with(json!({
+        "metadata": {"finalizers": ["gpu.cozystack.io/claim-protection"]},
+        "status": {"phase": "Attached", "attachedTo": {"uid": "p"}},
+    }))
+}
+
+fn in_phase(object: Value, phase: &str) -> Value {
+    object.with(json!({"status": {"phase": phase}}))
+}
+
+fn running(units: u32, node: &str) -> Value {
+    json!({
+        "metadata": {"namespace": "a", "name": "p", "uid": "p"},
+        "spec": {"nodeName": node, "containers": [{"resources": {"requests": {"nvidia.com/gpu": units.to_string()}}}]},
+        "status": {"phase": "Running"},
+    })
+}
+
+fn gated(units: u32, claims: &[&str]) -> Value {
+    let claims: Value = claims.iter().map(|name| json!({"claim": name})).collect();
+    running(units, "").with(json!({
+        "metadata": {"annotations": {"gpu.cozystack.io/claims": claims.to_string()}},
+        "spec": {"schedulingGates": [{"name": "gpu.cozystack.io/claims"}]},
+        "status": {"phase": "Pending", "conditions": [{"type": "gpu.cozystack.io/ClaimsReady", "status": "False", "reason": "Capacity", "message": "m"}]},
+    }))
+}
+
+/// One revision for each object, from 1.
+fn history(objects: &[Value]) -> History {
+    let events = (1..).zip(objects).map(|(revision, object)| {
+        let is_claim = object["spec"]["className"].is_string();
+        let version = if is_claim {
+            Version::Claim(Claim::read(object))
+        } else {
+            Version::Pod(Pod::read(object))
+        };
+        Event { revision, uid: object.uid().into(), version }
+    });
+    History { events: events.collect(), gaps: Vec::new() }
+}
+
+fn broken(mut history: History, testimony: &Testimony) -> Vec<String> {
+    let violations = judge(&site(), &mut history, testimony).violations;
+    violations.into_iter().map(|(text, revision)| format!("{text:.9} at {revision}")).collect()
+}
+
+#[track_caller]
+fn check(objects: &[Value], expected: &[&str]) {
+    let testimony = Testimony { downed_nodes: ["n2".into()].into(), ..Testimony::default() };
+    assert_eq!(broken(history(objects), &testimony), expected);
+}
+
+#[track_caller]
+fn check_rest(objects: &[Value], expected: &[&str]) {
+    let (claims, pods): (Vec<_>, Vec<_>) =
+        objects.iter().cloned().partition(|object| object["spec"]["className"].is_string());
+    let faults = unsettled(&site(), &State::read(&claims, &pods));
+    assert!(
+        faults.len() == expected.len()
+            && faults.iter().zip(expected).all(|(fault, part)| fault.contains(part)),
+        "{faults:?}"
+    );
+}
+
+#[test]
+fn a_double_booking_is_caught_even_if_it_lasts_one_revision() {
+    check(&[bound("x", 2, "n1"), bound("y", 1, "n2")], &[]);
+    check(&[bound("x", 2, "n1"), bound("y", 1, "n1"), bound("y", 1, "n2")], &["promise 1 at 2"]);
+    check(&[bound("x", 1, "unknown")], &["promise 1 at 1"]);
+}
+
+#[test]
+fn a_pod_beyond_its_own_claims_is_caught() {
+    check(&[attached("x", 1, "n1"), running(1, "n1")], &[]);
+    check(&[attached("x", 1, "n1"), running(2, "n1")], &["promise 2 at 2"]);
+    check(&[attached("x", 1, "n1"), running(1, "n2")], &["promise 2 at 2"]);
+    check(&[bound("x", 1, "n1"), running(1, "n1")], &["promise 2 at 2"]);
+}
+
+#[test]
+fn two_launchers_of_one_instance_are_covered_once() {
+    let owner =
+        json!({"kind": "VirtualMachineInstance", "name": "vm", "uid": "p", "controller": true});
+    let launcher =
+        |uid| running(1, "n1").with(json!({"metadata": {"uid": uid, "ownerReferences": [owner]}}));
+    check(&[attached("x", 1, "n1"), launcher("first"), launcher("second")], &["promise 2 at 3"]);
+}
+
+#[test]
+fn a_claim_that_leaves_a_live_pod_is_caught() {
+    let start = [attached("x", 1, "n1"), running(1, "n1")];
+    check(
+        &[&start[..], &[in_phase(running(1, "n1"), "Succeeded"), bound("x", 1, "n1")]].concat(),
+        &[],
+    );
+    check(&[&start[..], &[bound("x", 1, "n1")]].concat(), &["promise 2 at 3"]);
+    check(&[&start[..], &[attached("x", 1, "n2")]].concat(), &["promise 2 at 3"]);
+}
+
+#[test]
+fn an_exceeded_budget_is_caught_and_lost_claims_count() {
+    let elsewhere = bound("y", 2, "n1").with(json!({"metadata": {"namespace": "b"}}));
+    check(&[bound("x", 2, "n2"), elsewhere, order("z", 2)], &[]);
+    check(&[in_phase(bound("x", 2, "n2"), "Lost"), bound("y", 2, "n1")], &["promise 3 at 2"]);
+}
+
+#[test]
+fn deleting_a_pod_is_caught_once_it_has_a_node() {
+    let testimony = Testimony { deleted_pods: ["a/p".into()].into(), ..Testimony::default() };
+    assert!(broken(history(&[attached("x", 1, "n1"), running(1, "")]), &testimony).is_empty());
+    assert_eq!(
+        broken(history(&[attached("x", 1, "n1"), running(1, "n1")]), &testimony),
+        ["promise 4 at 2"]
+    );
+}
+
+#[test]
+fn a_booking_that_is_taken_away_without_cause_is_caught() {
+    check(&[bound("x", 1, "n2"), in_phase(bound("x", 1, "n2"), "Lost")], &[]);
+    check(&[bound("x", 1, "n1"), in_phase(bound("x", 1, "n1"), "Lost")], &["promise 6 at 2"]);
+    check(&[bound("x", 1, "n1"), order("x", 1)], &["promise 6 at 2"]);
+}
+
+#[test]
+fn the_order_of_arrival_neither_makes_nor_hides_a_violation() {
+    let late = |objects: &[Value]| {
+        let mut history = history(objects);
+        history.events.reverse();
+        broken(history, &Testimony::default())
+    };
+    assert!(late(&[attached("x", 1, "n1"), running(1, "n1")]).is_empty());
+    assert_eq!(late(&[running(1, "n1"), attached("x", 1, "n1")]), ["promise 2 at 1"]);
+}
+
+#[test]
+fn a_gap_excuses_only_its_own_revisions() {
+    let with_gap = |second| {
+        let mut history = history(&[running(1, "n1"), second]);
+        history.gaps.push(1..2);
+        broken(history, &Testimony::default())
+    };
+    assert!(with_gap(attached("x", 1, "n1")).is_empty());
+    assert_eq!(with_gap(bound("x", 1, "n1")), ["promise 2 at 2"]);
+}
+
+#[test]
+fn a_gate_is_stranded_only_if_its_set_fits() {
+    check_rest(&[gated(2, &[])], &["stranded at the gate"]);
+    check_rest(&[bound("x", 2, "n1"), gated(2, &["x"])], &["stranded at the gate"]);
+    check_rest(&[bound("x", 2, "n1"), gated(2, &[])], &[]);
+    check_rest(&[bound("x", 1, "n1"), bound("y", 1, "n2"), gated(2, &[])], &[]);
+    check_rest(&[gated(1, &["missing"])], &[]);
+    check_rest(&[attached("x", 1, "n1"), in_phase(running(1, ""), "Pending")], &["does not start"]);
+}
+
+#[test]
+fn an_order_that_fits_must_not_wait_and_a_wait_needs_a_reason() {
+    check_rest(&[waiting("x", 3)], &[]);
+    check_rest(&[waiting("x", 2)], &["though it fits n1"]);
+    check_rest(&[order("x", 3)], &["waits without a reason"]);
+    check_rest(
+        &[gated(3, &[]).with(json!({"status": {"conditions": null}}))],
+        &["gated without a reason"],
+    );
+}
+
+#[test]
+fn what_is_left_over_is_caught() {
+    let marked = |metadata| bound("p-gpu-0", 1, "n1").with(json!({"metadata": metadata}));
+    check_rest(&[attached("x", 1, "n1"), running(1, "n1")], &[]);
+    check_rest(&[attached("x", 1, "n1")], &["has no live pod"]);
+    check_rest(
+        &[marked(json!({"finalizers": ["gpu.cozystack.io/claim-protection"]}))],
+        &["keeps our finalizer"],
+    );
+    check_rest(
+        &[marked(json!({"labels": {"gpu.cozystack.io/template-claim": ""}}))],
+        &["outlived its consumer"],
+    );
+}

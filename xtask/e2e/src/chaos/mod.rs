@@ -1,0 +1,156 @@
+//! `cargo xtask chaos`: tenants at work on the real binaries, while everything around those fails.
+//!
+//! A run has three parts. In the storm, the [`proxy`] mistreats our services' calls, processes are killed
+//! and nodes go down. In the calm, all that fits must come to run. Then everything is deleted, and nothing
+//! may be left. The [`checker`] judges the whole history at the end.
+//!
+//! The seed decides what is tried, and in which order. It cannot decide how processes interleave.
+
+mod blows;
+mod checker;
+mod ending;
+pub mod failover;
+pub mod proxy;
+pub mod rig;
+mod site;
+mod tenant;
+mod weather;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use fastrand::Rng;
+use futures::future::join_all;
+use serde_json::json;
+
+use self::checker::{Recorder, Testimony, Verdict};
+use self::proxy::Proxy;
+use self::rig::Rig;
+use self::tenant::Tenant;
+use self::weather::Weather;
+use crate::harness::{Place, Setup};
+
+/// Without agents, a node serves its allocatable, which is what the checker knows.
+const SETUP: Setup = Setup {
+    name: "chaos",
+    values: &["global.lostCapacityGrace=3s", "agent.enabled=false"],
+    kubevirt: true,
+};
+
+type Counts = BTreeMap<&'static str, u64>;
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    place: Place,
+    #[arg(long)]
+    seed: u64,
+    /// How long the storm lasts
+    #[arg(long, value_parser = minutes)]
+    minutes: Duration,
+}
+
+fn minutes(text: &str) -> Result<Duration, &'static str> {
+    let minutes = text.parse::<f64>().ok().filter(|minutes| *minutes > 0.0 && *minutes <= 1440.0);
+    minutes
+        .map(|minutes| Duration::from_secs_f64(minutes * 60.0))
+        .ok_or("give a number above 0 and up to 1440, such as 0.5")
+}
+
+pub async fn run(options: &Options) -> Result<()> {
+    println!("chaos: seed {}, a storm of {:.0?}", options.seed, options.minutes);
+    let mut dice = Rng::with_seed(options.seed);
+    let local = options.place.local(SETUP.name);
+    let proxy = Proxy::start(&local.path("kubeconfig"), dice.u64(..)).await?;
+    let work = async {
+        local.up(&SETUP, &["--api-proxy", &proxy.url()]).await?;
+        let rig = Rig::new(&local, Duration::from_secs(options.place.patience)).await?;
+        site::build(&rig).await?;
+        let recorder = Recorder::start(&rig.admin).await;
+        let played = async {
+            storm(&rig, &proxy, dice, options.minutes).await?;
+            ending::calm(&rig).await?;
+            ending::empty(&rig).await
+        };
+        let played = played.await;
+        if played.is_err() {
+            fs::write(
+                options.place.work_dir.join("objects.json"),
+                format!("{:#}", ending::objects(&rig).await),
+            )?;
+        }
+
+        let mut history = recorder.finish().await;
+        let testimony = Testimony {
+            deleted_pods: proxy.deleted_pods(),
+            downed_nodes: site::FRAIL_NODES.map(String::from).into(),
+        };
+        let verdict = checker::judge(&site::site(), &mut history, &testimony);
+        let lines: String =
+            history.events.iter().map(|event| format!("{}\n", json!(event))).collect();
+        fs::write(options.place.work_dir.join("history.jsonl"), lines)?;
+        report("calls", &proxy.calls());
+        conclude(&rig, verdict, played)
+    };
+    local.ended_after(work).await.with_context(|| format!("chaos with seed {}", options.seed))
+}
+
+async fn storm(rig: &Rig, proxy: &Proxy, mut dice: Rng, length: Duration) -> Result<()> {
+    let mut tenants =
+        site::NAMESPACES.map(|namespace| Tenant::new(&rig.admin, namespace, dice.fork()));
+    let (mut weather_dice, node_dice) = (dice.fork(), dice.fork());
+    let weather = async {
+        loop {
+            // The first spell is calm, so that the first blow finds work to disturb.
+            tokio::time::sleep(Duration::from_millis(weather_dice.u64(2_000..6_000))).await;
+            proxy.set_weather(Weather::random(&mut weather_dice));
+        }
+    };
+    // Only the blows come to an end.
+    let blows = tokio::select! {
+        blows = blows::strike_until(rig, dice, Instant::now() + length) => blows,
+        _ = join_all(tenants.iter_mut().map(Tenant::work)) => bail!("the tenants have stopped"),
+        () = site::trouble_nodes(&rig.admin, node_dice) => bail!("the nodes' troubles have stopped"),
+        () = weather => bail!("the weather has stopped"),
+    };
+    proxy.set_weather(Weather::default());
+    report("blows", &blows?);
+    let (done, tried) = tenants
+        .iter()
+        .fold((0, 0), |(done, tried), tenant| (done + tenant.done, tried + tenant.tried));
+    report("tenants' requests", &[("accepted", done), ("refused or failed", tried - done)].into());
+    Ok(())
+}
+
+fn conclude(rig: &Rig, verdict: Verdict, played: Result<()>) -> Result<()> {
+    report("history", &verdict.counts);
+    let mut violations: Vec<_> =
+        verdict.violations.iter().map(|(text, revision)| (revision, text)).collect();
+    violations.sort();
+    for (revision, text) in &violations {
+        println!("VIOLATION at revision {revision}: {text}");
+    }
+    played?;
+    ensure!(
+        violations.is_empty(),
+        "{} violations; history.jsonl has every revision",
+        violations.len()
+    );
+    for (name, log) in rig.local.logs() {
+        ensure!(!log.contains("panicked at"), "{name} logged a crash");
+    }
+    let started = verdict.counts.get("GPU pods started");
+    ensure!(
+        started.is_some_and(|count| *count > 0),
+        "no GPU pod started, so the run shows nothing: make it longer"
+    );
+    println!("no violation, no stranded gate, no leaked claim or finalizer");
+    Ok(())
+}
+
+fn report(title: &str, counts: &Counts) {
+    let counts: Vec<_> = counts.iter().map(|(what, count)| format!("{what}: {count}")).collect();
+    println!("{title}\n  {}", counts.join("\n  "));
+}

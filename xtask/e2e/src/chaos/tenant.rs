@@ -1,0 +1,133 @@
+//! A restless tenant: orders, starts, stops and deletes at random, and never waits for a result.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use fastrand::Rng;
+use serde_json::{Value, json};
+
+use super::site::{self, CLASSES};
+use crate::client::{Answer, Client};
+use crate::harness::{Build, template};
+use crate::kinds::{CLAIM, Key, POD, VM, VMI};
+use crate::object::{Object, blank};
+use crate::simulator::EXIT_CODE;
+
+/// A name always means the same class and count, so no workload outgrows a claim that was ordered anew.
+const CLAIMS: [(&str, &str, u32); 3] =
+    [("small", "a100", 1), ("large", "a100", 2), ("other", "l40", 1)];
+const VMS: [&str; 3] = ["vm-a", "vm-b", LEGACY_VM];
+/// Asks by resource name, and may have a claim `for` it.
+const LEGACY_VM: &str = "legacy";
+const MOST_PODS: usize = 3;
+
+pub struct Tenant {
+    client: Client,
+    namespace: &'static str,
+    dice: Rng,
+    /// Oldest first.
+    pods: VecDeque<Key>,
+    pub tried: u64,
+    pub done: u64,
+}
+
+impl Tenant {
+    pub fn new(client: &Client, namespace: &'static str, dice: Rng) -> Self {
+        Self { client: client.clone(), namespace, dice, pods: VecDeque::new(), tried: 0, done: 0 }
+    }
+
+    /// Never returns.
+    pub async fn work(&mut self) {
+        loop {
+            let outcome = self.act().await;
+            self.tried += 1;
+            self.done += u64::from(outcome.is_ok());
+            tokio::time::sleep(Duration::from_millis(self.dice.u64(..1_000))).await;
+        }
+    }
+
+    async fn act(&mut self) -> Answer<()> {
+        let (claim, class, count) = self.pick(&CLAIMS);
+        let (claim, vm) =
+            (CLAIM.key(self.namespace, claim), VM.key(self.namespace, self.pick(&VMS)));
+        let legacy_claim = CLAIM.key(self.namespace, LEGACY_VM);
+        let run = |strategy| json!({"spec": {"runStrategy": strategy}});
+        let created = match self.dice.u8(..26) {
+            0..4 => blank(&claim).spec(json!({"className": class, "count": count})),
+            4 => blank(&legacy_claim)
+                .spec(json!({"className": CLASSES[0], "for": {"virtualMachine": LEGACY_VM}})),
+            5..9 => self.vm(&vm),
+            9..14 if self.pods.len() < MOST_PODS => self.new_pod(),
+            9..15 => return self.delete_oldest_pod().await,
+            15..17 => return self.client.delete(&claim).await,
+            17 => return self.client.delete(&legacy_claim).await,
+            18..20 => return self.client.patch(&vm, run("Always")).await.map(drop),
+            20..22 => return self.client.patch(&vm, run("Halted")).await.map(drop),
+            22..24 => return self.client.delete(&VMI.key(self.namespace, &vm.name)).await,
+            _ => return self.client.delete(&vm).await,
+        };
+        self.client.create(&created).await.map(drop)
+    }
+
+    async fn delete_oldest_pod(&mut self) -> Answer<()> {
+        if let Some(oldest) = self.pods.front() {
+            self.client.delete(oldest).await?;
+            self.pods.pop_front();
+        }
+        Ok(())
+    }
+
+    fn vm(&mut self, key: &Key) -> Value {
+        let domain = json!({"memory": {"guest": "256Mi"}, "devices": {}});
+        let vm = blank(key)
+            .spec(json!({"runStrategy": "Always", "template": {"spec": {"domain": domain}}}));
+        if key.name == LEGACY_VM {
+            return vm.asking(&site::resource(CLASSES[0]), self.dice.u32(1..=2));
+        }
+        let (claim, template) = (self.named_claim(), self.template());
+        vm.using(
+            &self
+                .pick(&[
+                    json!([claim]),
+                    json!([claim]),
+                    json!([template]),
+                    json!([claim, template]),
+                ])
+                .to_string(),
+        )
+    }
+
+    fn new_pod(&mut self) -> Value {
+        let key = POD.key(self.namespace, &format!("pod-{}", self.tried));
+        let ends_at_once = self.dice.u8(..4) == 0;
+        let pod = pod(&key).annotated(json!({EXIT_CODE: ends_at_once.then_some("0")}));
+        self.pods.push_back(key);
+        let claims = match self.dice.u8(..6) {
+            0 => return pod.asking(&site::resource(self.pick(&CLASSES)), self.dice.u32(1..=2)),
+            1 => json!([self.named_claim()]),
+            2 => json!([{"claim": CLAIMS[0].0}, {"claim": CLAIMS[2].0}]),
+            3 => json!([self.named_claim(), self.template()]),
+            4 => json!([self.template(), self.template()]),
+            _ => json!([self.template()]),
+        };
+        pod.using(&claims.to_string())
+    }
+
+    fn named_claim(&mut self) -> Value {
+        json!({"claim": self.pick(&CLAIMS).0})
+    }
+
+    fn template(&mut self) -> Value {
+        template(self.pick(&CLASSES), self.pick(&[1, 1, 2]))
+    }
+
+    fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
+        choices[self.dice.usize(..choices.len())].clone()
+    }
+}
+
+/// With no GPUs.
+pub fn pod(key: &Key) -> Value {
+    blank(key)
+        .with(json!({"spec": {"containers": [{"name": "main", "image": "registry.example/work"}]}}))
+}
