@@ -8,11 +8,12 @@ use serde_json::{Value, json};
 use crate::{fails, root, succeeds, tool};
 
 const SERVICES: [&str; 3] = ["gpuclaim-webhook", "gpuclaim-controller", "gpuclaim-agent"];
+const TARGET: [&str; 2] = ["--namespace=ours", "--kube-version=1.34.3"];
 
 fn helm_template(chart: &str, args: &[&str]) -> Command {
     let mut helm = Command::new(tool("helm"));
     helm.current_dir(root()).args(["template", "release", &format!("charts/{chart}")]);
-    helm.args(["--namespace=ours", "--kube-version=1.34.3"]).args(args);
+    helm.args(TARGET).args(args);
     helm
 }
 
@@ -93,6 +94,22 @@ fn a_certificate_from_elsewhere_is_mounted_and_takes_no_right_to_secrets() {
         let volume = &rendered.pod("gpuclaim-webhook")["spec"]["volumes"][1];
         assert_eq!(volume["secret"]["secretName"], *secret);
         assert!(rendered.0.iter().all(|object| !object["rules"].to_string().contains("secrets")));
+    }
+}
+
+#[test]
+fn a_packaged_chart_needs_nothing_of_the_checkout() {
+    let folder = tempfile::tempdir().unwrap();
+    let helm = || {
+        let mut helm = Command::new(tool("helm"));
+        helm.current_dir(folder.path());
+        helm
+    };
+    for chart in [&SERVICES[..], &["gpuclaim-crds", "gpuclaim"]].concat() {
+        succeeds(helm().arg("package").arg(root().join("charts").join(chart)));
+        let archive = format!("{chart}-{}.tgz", env!("CARGO_PKG_VERSION"));
+        let packaged = succeeds(helm().args(["template", "release", &archive]).args(TARGET));
+        assert!(packaged == succeeds(&mut helm_template(chart, &[])), "{archive} differs");
     }
 }
 

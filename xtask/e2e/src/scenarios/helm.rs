@@ -1,0 +1,212 @@
+//! The charts as Helm installs, upgrades and removes them. The simulated kubelet reports their pods as
+//! ready; where a service has work to do, its binary runs beside them under the release's account.
+
+use std::fs::{self, File};
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
+use tokio::process::{Child, Command};
+
+use crate::harness::{Build, Scenario, Setup, World, mentions};
+use crate::kinds::{
+    BUDGET, CLAIM, CLASS, DEPLOYMENT, GPU_NODE, Kind, MUTATING_WEBHOOKS, POD, SERVICE_ACCOUNT,
+};
+use crate::object::Object;
+use crate::scenario;
+use crate::simulator::install::definition_key;
+
+const EMPTY: Setup = Setup {
+    name: "empty",
+    values: &[
+        "crds.enabled=false,webhook.enabled=false,controller.enabled=false,agent.enabled=false",
+    ],
+    kubevirt: false,
+};
+const CHARTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../charts");
+const CONFIG_MAP: Kind = Kind::namespaced("v1", "ConfigMap", "configmaps");
+const OURS: &str = "--selector=app.kubernetes.io/part-of=gpuclaim";
+/// Every kind that the charts make, but for CRDs and those of other operators.
+const RENDERED: &str = "deployments,daemonsets,services,serviceaccounts,configmaps,\
+    poddisruptionbudgets,networkpolicies,roles,rolebindings,clusterroles,clusterrolebindings,\
+    mutatingwebhookconfigurations,validatingwebhookconfigurations,\
+    validatingadmissionpolicies,validatingadmissionpolicybindings";
+
+pub fn scenarios() -> Vec<Scenario> {
+    vec![
+        scenario!(helm_installs_upgrades_and_removes_each_chart_alone).on(&EMPTY).alone(),
+        scenario!(helm_upgrade_keeps_the_authority_that_the_webhook_has_published)
+            .on(&EMPTY)
+            .alone(),
+    ]
+}
+
+async fn helm_installs_upgrades_and_removes_each_chart_alone(w: &World) -> Result<()> {
+    prepare(w).await?;
+    for (service, level, replicas) in
+        [("webhook", "restricted", 2), ("controller", "restricted", 2), ("agent", "privileged", 1)]
+    {
+        let (w, chart) = (&at_level(w, level).await?, format!("gpuclaim-{service}"));
+        helm(w, &format!("install {chart} {chart}")).await?;
+        pods_run(w, &chart, replicas, "--log-format=json").await?;
+        let changes = "--set=logFormat=text,networkPolicy.enabled=true";
+        helm(w, &format!("upgrade {chart} {chart} {changes}")).await?;
+        pods_run(w, &chart, replicas, "--log-format=text").await?;
+        uninstall(w, &chart).await?;
+    }
+
+    helm(w, "install gpuclaim-crds gpuclaim-crds").await?;
+    w.eventually("a class", async || w.create(w.class("gpu")).await).await?;
+    helm(w, "upgrade gpuclaim-crds gpuclaim-crds --set=tenantRoles.enabled=false").await?;
+    ensure!(rendered(w).await?.is_empty(), "the upgrade left the tenants' roles");
+    uninstall(w, "gpuclaim-crds").await?;
+
+    // The kept definitions still name their release, so another must be told to take them.
+    let refusal = helm(w, "install gpuclaim gpuclaim").await.err().context("it installs")?;
+    ensure!(mentions(&refusal.to_string(), &["cannot be imported"]), "{refusal}");
+    helm(w, "install gpuclaim gpuclaim --take-ownership").await?;
+    ensure!(!w.get(&w.key(CLASS, "gpu")).await?.is_null(), "the class is gone");
+    uninstall(w, "gpuclaim").await
+}
+
+/// Helm applies on the server, as Flux does, so a field that both wrote would be a conflict.
+async fn helm_upgrade_keeps_the_authority_that_the_webhook_has_published(w: &World) -> Result<()> {
+    prepare(w).await?;
+    let home = &at_level(w, "restricted").await?;
+    let install = "gpuclaim gpuclaim --set=controller.enabled=false,agent.enabled=false";
+    helm(home, &format!("install {install}")).await?;
+    let webhook = Process::start(home, "webhook", &["--address=127.0.0.1:0"]).await?;
+    let key = MUTATING_WEBHOOKS.key("", "cozystack-gpu");
+    let bundles = |hooks: &Value| -> Vec<_> {
+        let bundle = |hook: &Value| hook.text("/clientConfig/caBundle").to_owned();
+        hooks.items("/webhooks").iter().map(bundle).collect()
+    };
+    let before = w.until(&key, "trusting", |hooks| !bundles(hooks).contains(&"".into())).await?;
+    // Or it would mend what the upgrade breaks.
+    webhook.stop().await?;
+
+    helm(home, &format!("upgrade {install},webhook.timeoutSeconds=7")).await?;
+    let after = w.get(&key).await?;
+    ensure!(after.at("/webhooks/0/timeoutSeconds") == 7, "the upgrade has changed nothing");
+    ensure!(bundles(&after) == bundles(&before), "the upgrade has changed caBundle");
+    uninstall(home, "gpuclaim").await
+}
+
+/// Removes what another scenario has kept, as docs/install.md says, and adds a node for the releases' pods.
+async fn prepare(w: &World) -> Result<()> {
+    for kind in [CLAIM, CLASS] {
+        for object in w.cluster.admin.list(kind, "").await.unwrap_or_default() {
+            w.patch(&object.key(kind), json!({"metadata": {"finalizers": null}})).await?;
+        }
+    }
+    for kind in [CLAIM, CLASS, GPU_NODE, BUDGET] {
+        w.delete(&definition_key(kind)).await?;
+        w.gone(&definition_key(kind)).await?;
+    }
+    run(w, "kubectl", "delete nodes --all").await?;
+    w.add_node(w.node("system", 0).labelled(json!({"kubernetes.io/os": "linux"}))).await
+}
+
+/// A namespace that enforces this Pod Security level.
+async fn at_level(w: &World, level: &str) -> Result<World> {
+    w.within(&w.name(level), json!({"pod-security.kubernetes.io/enforce": level})).await
+}
+
+/// Waits until a service has exactly so many pods, all running with this argument.
+async fn pods_run(w: &World, service: &str, count: usize, argument: &str) -> Result<()> {
+    w.eventually(&format!("{count} pods of {service} with {argument}"), async || {
+        let mut pods = w.list(POD).await?;
+        pods.retain(|pod| pod.label("app.kubernetes.io/name") == Some(service));
+        let is_current = |pod: &Value| {
+            pod.is("Ready") && pod.items("/spec/containers/0/args").contains(&json!(argument))
+        };
+        ensure!(pods.len() == count && pods.iter().all(is_current), "there are {}", pods.len());
+        Ok(())
+    })
+    .await
+}
+
+async fn uninstall(w: &World, release: &str) -> Result<()> {
+    helm(w, &format!("uninstall {release}")).await?;
+    let left = rendered(w).await?;
+    ensure!(left.is_empty(), "{release} has left:\n{left}");
+    Ok(())
+}
+
+async fn rendered(w: &World) -> Result<String> {
+    run(w, "kubectl", &format!("get {RENDERED} --all-namespaces {OURS} --output=name")).await
+}
+
+async fn helm(w: &World, args: &str) -> Result<String> {
+    run(w, "helm", &format!("{args} --namespace={} --wait --timeout=3m", w.namespace)).await
+}
+
+async fn run(w: &World, program: &str, args: &str) -> Result<String> {
+    w.note(format!("{program} {args}"));
+    let local = w.local()?;
+    let output = Command::new(local.path(&format!("bin/{program}")))
+        .args(args.split(' '))
+        .current_dir(CHARTS)
+        .env("KUBECONFIG", local.path("kubeconfig"))
+        .env("KUBECACHEDIR", local.path("run/kubectl-cache"))
+        .stdin(Stdio::null())
+        .kill_on_drop(true)
+        .output();
+    let output = tokio::time::timeout(Duration::from_mins(4), output).await??;
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    let complaint: Vec<_> = complaint.lines().filter(|it| !it.contains("symbolic link")).collect();
+    ensure!(output.status.success(), "`{program} {args}` failed: {}", complaint.join("\n"));
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+/// A service with the account, settings and arguments that its release gave it.
+struct Process(Child);
+
+impl Process {
+    /// `flags` take the place of the chart's of the same name.
+    async fn start(home: &World, service: &str, flags: &[&str]) -> Result<Self> {
+        let (local, name) = (home.local()?, format!("gpuclaim-{service}"));
+        let request = format!("{}/token", home.key(SERVICE_ACCOUNT, &name).path());
+        let token = home.client.post(&request, &json!({"spec": {}})).await?;
+        let mut kubeconfig: Value = serde_json::from_slice(&fs::read(local.path("kubeconfig"))?)?;
+        kubeconfig["users"][0]["user"]["token"] = token.at("/status/token").clone();
+        let settings = home.get(&home.key(CONFIG_MAP, &name)).await?;
+        let file = |flag: &str, text: &str| {
+            let path = local.path(&format!("run/{service}.{flag}"));
+            fs::write(&path, text).map(|()| format!("--{flag}={}", path.display()))
+        };
+        let mut args = vec![
+            file("kubeconfig", &kubeconfig.to_string())?,
+            file("config", settings.text("/data/settings.yaml"))?,
+            "--probe-address=127.0.0.1:0".into(),
+        ];
+        args.extend(flags.iter().map(|flag| flag.to_string()));
+        let deployment = home.get(&home.key(DEPLOYMENT, &name)).await?;
+        let of_chart = deployment.items("/spec/template/spec/containers/0/args");
+        for arg in of_chart.iter().filter_map(Value::as_str) {
+            if !args.iter().any(|own| own.split('=').next() == arg.split('=').next()) {
+                args.push(arg.into());
+            }
+        }
+        let log = local.path(&format!("{service}-helm.log"));
+        let log = File::options().create(true).append(true).open(log)?;
+        let child = Command::new(std::env::current_exe()?.with_file_name(name))
+            .args(args)
+            .env("POD_NAMESPACE", &home.namespace)
+            .stdout(log.try_clone()?)
+            .stderr(log)
+            .kill_on_drop(true)
+            .spawn()?;
+        Ok(Self(child))
+    }
+
+    async fn stop(mut self) -> Result<()> {
+        let pid = self.0.id().and_then(|pid| Pid::from_raw(pid as i32)).context("it has ended")?;
+        kill_process(pid, Signal::TERM)?;
+        let status = tokio::time::timeout(Duration::from_mins(1), self.0.wait()).await??;
+        ensure!(status.success(), "the service ended with {status}");
+        Ok(())
+    }
+}
