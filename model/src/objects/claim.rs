@@ -1,0 +1,221 @@
+//! GPUClaim, and the names by which it refers to its consumer.
+
+use std::fmt;
+
+use gpuclaim_api::ClaimPhase;
+use gpuclaim_api::names::{CLAIM_FINALIZER, TEMPLATE_CLAIM_LABEL};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::meta::Wire;
+use super::{Conditions, Key, Kind, Meta, Name};
+
+const MAX_NAME_BYTES: usize = 253;
+
+/// A VMI or a plain pod. A successor of the same name is another consumer.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ConsumerId {
+    pub namespace: Name,
+    pub uid: Name,
+}
+
+/// A consumer as a claim names it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ConsumerRef {
+    /// [`Kind::Vmi`] or [`Kind::Pod`].
+    pub kind: Kind,
+    pub key: Key,
+    pub uid: Name,
+}
+
+impl ConsumerRef {
+    pub fn new(kind: Kind, meta: &Meta) -> Self {
+        Self { kind, key: meta.key.clone(), uid: meta.uid.clone() }
+    }
+
+    pub fn id(&self) -> ConsumerId {
+        ConsumerId { namespace: self.key.namespace.clone(), uid: self.uid.clone() }
+    }
+
+    /// The template claim for one entry of its annotation.
+    pub fn template_key(&self, index: usize) -> Key {
+        let (name, suffix) = (self.key.name.as_str(), format!("-gpu-{index}"));
+        if name.len() + suffix.len() <= MAX_NAME_BYTES {
+            return self.key.sibling(format!("{name}{suffix}"));
+        }
+        let hash: String = Sha256::digest(name)[..5].iter().map(|b| format!("{b:02x}")).collect();
+        let room = name.floor_char_boundary(MAX_NAME_BYTES - suffix.len() - hash.len() - 1);
+        self.key.sibling(format!("{}-{hash}{suffix}", name[..room].trim_end_matches(['.', '-'])))
+    }
+}
+
+impl fmt::Display for ConsumerRef {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{} {}", if self.kind == Kind::Vmi { "VMI" } else { "pod" }, self.key.name)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(from = "Wire<WireSpec, WireStatus>")]
+pub struct Claim {
+    pub meta: Meta,
+    pub class: Name,
+    pub count: u64,
+    pub for_vm: Option<Name>,
+    /// Whether it sets a time or an idle span after which to be released.
+    pub asks_for_release: bool,
+    pub is_template: bool,
+    /// The consumer that a template claim was made for.
+    pub owner: Option<Box<ConsumerRef>>,
+    pub finalizers: Vec<Name>,
+    pub status: ClaimStatus,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ClaimStatus {
+    pub phase: ClaimPhase,
+    /// Zero unless the phase is charged.
+    pub held: u64,
+    pub node: Option<Name>,
+    pub bound_at: Option<Timestamp>,
+    pub idle_since: Option<Timestamp>,
+    pub attached: Option<Box<ConsumerRef>>,
+    pub rejected: Vec<RejectedNode>,
+    pub conditions: Conditions,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RejectedNode {
+    pub node_name: Name,
+    #[serde(default)]
+    pub reason: Name,
+    pub until: Timestamp,
+}
+
+impl Claim {
+    pub fn name(&self) -> &Name {
+        self.meta.name()
+    }
+
+    /// What it is charged for, or would be.
+    pub fn units(&self) -> u64 {
+        if self.is_charged() { self.status.held } else { self.count }
+    }
+
+    pub fn is_charged(&self) -> bool {
+        self.status.phase.is_charged()
+    }
+
+    pub fn is_lost(&self) -> bool {
+        self.status.phase == ClaimPhase::Lost
+    }
+
+    /// The node on which it holds units.
+    pub fn home(&self) -> Option<&Name> {
+        self.status.node.as_ref().filter(|_| self.status.phase.is_held())
+    }
+
+    pub fn is_attached_to(&self, consumer: &ConsumerId) -> bool {
+        self.status.attached.as_ref().is_some_and(|attached| attached.uid == consumer.uid)
+    }
+
+    /// The consumer that it is attached to or was made for.
+    pub fn consumer(&self) -> Option<&ConsumerRef> {
+        self.status.attached.as_deref().or(self.owner.as_deref())
+    }
+
+    pub fn is_protected(&self) -> bool {
+        self.finalizers.iter().any(|finalizer| finalizer == CLAIM_FINALIZER)
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WireSpec {
+    class_name: Name,
+    count: Option<u32>,
+    #[serde(rename = "for")]
+    for_: Option<gpuclaim_api::ClaimFor>,
+    expires_at: Option<serde::de::IgnoredAny>,
+    release_after_idle: Option<serde::de::IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WireStatus {
+    phase: Option<ClaimPhase>,
+    held_count: Option<u32>,
+    node_name: Option<Name>,
+    bound_at: Option<Timestamp>,
+    idle_since: Option<Timestamp>,
+    attached_to: Option<gpuclaim_api::AttachedTo>,
+    rejected_nodes: Vec<RejectedNode>,
+    conditions: Conditions,
+}
+
+impl From<Wire<WireSpec, WireStatus>> for Claim {
+    fn from(Wire { metadata, spec, status }: Wire<WireSpec, WireStatus>) -> Self {
+        let meta = metadata.versioned();
+        let consumer = |kind, name: &str, uid: &str| {
+            Box::new(ConsumerRef { kind, key: meta.key.sibling(name), uid: uid.into() })
+        };
+        let is_template = metadata.labels.get(TEMPLATE_CLAIM_LABEL).is_some();
+        let owner = metadata.owner_references.iter().filter(|_| is_template).find_map(|owner| {
+            let kinds = [Kind::Vmi, Kind::Pod];
+            let kind = kinds.into_iter().find(|kind| kind.endpoint().kind == owner.kind)?;
+            Some(consumer(kind, &owner.name, &owner.uid))
+        });
+        let attached = status.attached_to.and_then(|to| {
+            let kind = if to.vmi.is_some() { Kind::Vmi } else { Kind::Pod };
+            Some(consumer(kind, &to.vmi.or(to.pod)?, &to.uid.unwrap_or_default()))
+        });
+        let count = spec.count.unwrap_or(1);
+        let phase = match status.phase.unwrap_or_default() {
+            // Only an edit by hand does this. It keeps its budget and gets a node again.
+            phase if phase.is_held() && status.node_name.is_none() => ClaimPhase::Lost,
+            phase => phase,
+        };
+        let held = status.held_count.filter(|held| *held > 0).unwrap_or(count);
+        Self {
+            class: spec.class_name,
+            count: count.into(),
+            for_vm: spec.for_.map(|target| target.virtual_machine.into()),
+            asks_for_release: spec.expires_at.is_some() || spec.release_after_idle.is_some(),
+            is_template,
+            owner,
+            finalizers: metadata.finalizers,
+            status: ClaimStatus {
+                phase,
+                held: if phase.is_charged() { held.into() } else { 0 },
+                node: status.node_name,
+                bound_at: status.bound_at,
+                idle_since: status.idle_since,
+                attached,
+                rejected: status.rejected_nodes,
+                conditions: status.conditions,
+            },
+            meta,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn template_name(consumer: &str) -> Name {
+        let key = Key::new("team", consumer);
+        ConsumerRef { kind: Kind::Vmi, key, uid: "u".into() }.template_key(12).name
+    }
+
+    #[test]
+    fn a_long_name_is_cut_and_stays_distinct_and_valid() {
+        assert_eq!(template_name(&"a".repeat(246)), format!("{}-gpu-12", "a".repeat(246)));
+        let long = |last| template_name(&format!("{}{last}", "a.".repeat(125)));
+        assert_ne!(long('x'), long('y'));
+        assert!(long('x').len() <= MAX_NAME_BYTES && long('x').ends_with("-gpu-12"));
+        assert!(!long('x').contains(".-") && !template_name(&".a".repeat(126)).contains(".-"));
+    }
+}

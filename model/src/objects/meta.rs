@@ -1,0 +1,178 @@
+//! What all objects have: a name, an identity, labels and owners.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use gpuclaim_api::annotation::{self, Claims};
+use jiff::Timestamp;
+use serde::Deserialize;
+
+/// Short text that is cheap to clone.
+pub type Name = smol_str::SmolStr;
+
+/// The claims annotation, or why it cannot be read.
+pub type Annotation = Result<Claims, annotation::Error>;
+
+/// An object among those of its kind. The namespace is empty for a kind that has none.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    pub namespace: Name,
+    pub name: Name,
+}
+
+impl Key {
+    pub fn new(namespace: impl Into<Name>, name: impl Into<Name>) -> Self {
+        Self { namespace: namespace.into(), name: name.into() }
+    }
+
+    pub fn cluster(name: impl Into<Name>) -> Self {
+        Self::new("", name)
+    }
+
+    /// Another name in the same namespace.
+    pub fn sibling(&self, name: impl Into<Name>) -> Self {
+        Self::new(self.namespace.clone(), name)
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.namespace.as_str() {
+            "" => write!(out, "{}", self.name),
+            namespace => write!(out, "{namespace}/{}", self.name),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Meta {
+    pub key: Key,
+    pub uid: Name,
+    /// Empty for kinds that we never write, so that a change to nothing we read compares as equal.
+    pub version: Name,
+    pub generation: i64,
+    pub created: Timestamp,
+    pub is_deleting: bool,
+}
+
+impl Meta {
+    pub fn name(&self) -> &Name {
+        &self.key.name
+    }
+
+    pub fn namespace(&self) -> &Name {
+        &self.key.namespace
+    }
+}
+
+/// An entry of `ownerReferences`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub struct Owner {
+    pub kind: Name,
+    pub name: Name,
+    pub uid: Name,
+    controller: Option<bool>,
+}
+
+/// Labels, or a selector made of them, sorted by key.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(from = "Option<BTreeMap<Name, Name>>")]
+pub struct Labels(Box<[(Name, Name)]>);
+
+impl From<Option<BTreeMap<Name, Name>>> for Labels {
+    fn from(labels: Option<BTreeMap<Name, Name>>) -> Self {
+        Self(labels.into_iter().flatten().collect())
+    }
+}
+
+impl Labels {
+    pub fn get(&self, key: &str) -> Option<&Name> {
+        let index = self.0.binary_search_by(|(known, _)| known.as_str().cmp(key)).ok()?;
+        Some(&self.0[index].1)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &(Name, Name)> {
+        self.0.iter()
+    }
+
+    /// Whether every one of these is among `labels`.
+    pub fn selects(&self, labels: &Self) -> bool {
+        self.iter().all(|(key, value)| labels.get(key) == Some(value))
+    }
+}
+
+/// `metadata` as it is written.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct WireMeta {
+    pub name: Name,
+    pub namespace: Name,
+    uid: Name,
+    resource_version: Name,
+    generation: i64,
+    creation_timestamp: Option<Timestamp>,
+    deletion_timestamp: Option<Timestamp>,
+    pub labels: Labels,
+    pub annotations: WireAnnotations,
+    pub finalizers: Vec<Name>,
+    pub owner_references: Vec<Owner>,
+}
+
+/// Only ours: the others can be large.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct WireAnnotations {
+    #[serde(rename = "gpu.cozystack.io/claims")]
+    claims: Option<String>,
+    #[serde(rename = "gpu.cozystack.io/node")]
+    pub node: Option<Name>,
+}
+
+impl WireMeta {
+    /// For a kind that we write, which takes the version as a condition.
+    pub fn versioned(&self) -> Meta {
+        Meta {
+            version: self.resource_version.clone(),
+            generation: self.generation,
+            ..self.unversioned()
+        }
+    }
+
+    pub fn unversioned(&self) -> Meta {
+        Meta {
+            key: Key::new(self.namespace.clone(), self.name.clone()),
+            uid: self.uid.clone(),
+            created: self.creation_timestamp.unwrap_or_default(),
+            is_deleting: self.deletion_timestamp.is_some(),
+            ..Meta::default()
+        }
+    }
+
+    pub fn controller(&self) -> Option<&Owner> {
+        self.owner_references.iter().find(|owner| owner.controller == Some(true))
+    }
+
+    pub fn claims(&self, ordinal: Option<u32>) -> Option<Annotation> {
+        let text = self.annotations.claims.as_ref()?;
+        Some(text.parse::<Claims>().and_then(|claims| claims.with_ordinal(ordinal)))
+    }
+}
+
+/// The frame of every object.
+#[derive(Deserialize)]
+#[serde(bound = "Spec: Default + Deserialize<'de>, Status: Default + Deserialize<'de>")]
+#[serde(expecting = "an object with metadata")]
+pub(super) struct Wire<Spec, Status = serde::de::IgnoredAny> {
+    pub metadata: WireMeta,
+    #[serde(default, deserialize_with = "or_default")]
+    pub spec: Spec,
+    #[serde(default, deserialize_with = "or_default")]
+    pub status: Status,
+}
+
+fn or_default<'de, D: serde::Deserializer<'de>, T: Default + Deserialize<'de>>(
+    source: D,
+) -> Result<T, D::Error> {
+    Ok(Option::deserialize(source)?.unwrap_or_default())
+}

@@ -1,0 +1,135 @@
+//! API objects as slim values: each is parsed once, and keeps only what a decision reads.
+//!
+//! Parsing is lenient about what is absent or unknown, so that a newer API server, or a tenant's odd
+//! value, does not hide an object from the ledger.
+
+mod budget;
+mod claim;
+mod class;
+mod condition;
+mod kubevirt;
+mod meta;
+mod needs;
+mod node;
+mod pod;
+mod resources;
+mod surroundings;
+
+use gpuclaim_api::names::{GROUP, VERSION};
+use serde::{Deserialize, Deserializer};
+
+pub use self::budget::{Budget, Quotas, Selector, Tenant};
+pub use self::claim::{Claim, ClaimStatus, ConsumerId, ConsumerRef, RejectedNode};
+pub use self::class::{Class, ClassSpec};
+pub use self::condition::{Condition, Conditions};
+pub(crate) use self::kubevirt::named_claims;
+pub use self::kubevirt::{KubeVirt, Permitted, Vm, Vmi};
+pub use self::meta::{Annotation, Key, Labels, Meta, Name, Owner};
+pub use self::needs::{Needs, Requirement, Term, Toleration};
+pub use self::node::{Inventory, Node, Taint};
+pub use self::pod::{CREATED_BY_LABEL, Pending, Pod};
+pub use self::resources::{CPU, MEMORY, PODS, Resources};
+pub use self::surroundings::{Namespace, Volume, VolumeClaim};
+
+/// Where the API server keeps a kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Endpoint {
+    /// Empty for the core group.
+    pub group: &'static str,
+    pub version: &'static str,
+    pub kind: &'static str,
+    pub plural: &'static str,
+}
+
+impl Endpoint {
+    pub fn api_version(&self) -> String {
+        match self.group {
+            "" => self.version.into(),
+            group => format!("{group}/{}", self.version),
+        }
+    }
+}
+
+macro_rules! kinds {
+    ($($name:ident: $group:expr, $version:expr, $kind:literal, $plural:literal;)*) => {
+        /// A kind that the ledger is built from.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum Kind { $($name),* }
+
+        /// One object of any [`Kind`].
+        #[derive(Clone, Debug, PartialEq)]
+        pub enum Object { $($name(Box<$name>)),* }
+
+        impl Kind {
+            pub const ALL: &[Self] = &[$(Self::$name),*];
+
+            pub const fn endpoint(self) -> Endpoint {
+                match self {
+                    $(Self::$name => Endpoint { group: $group, version: $version, kind: $kind, plural: $plural }),*
+                }
+            }
+
+            fn read<'de, D: Deserializer<'de>>(self, source: D) -> Result<Object, D::Error> {
+                Ok(match self { $(Self::$name => Object::$name($name::deserialize(source)?.into())),* })
+            }
+        }
+
+        impl Object {
+            pub fn kind(&self) -> Kind {
+                match self { $(Self::$name(_) => Kind::$name),* }
+            }
+
+            pub fn key(&self) -> &Key {
+                match self { $(Self::$name(object) => &object.meta.key),* }
+            }
+        }
+
+        $(impl<'a> TryFrom<&'a Object> for &'a $name {
+            type Error = Kind;
+
+            fn try_from(object: &'a Object) -> Result<Self, Kind> {
+                if let Object::$name(inner) = object { Ok(inner) } else { Err(object.kind()) }
+            }
+        })*
+    };
+}
+
+kinds! {
+    Class: GROUP, VERSION, "GPUClass", "gpuclasses";
+    Claim: GROUP, VERSION, "GPUClaim", "gpuclaims";
+    Inventory: GROUP, VERSION, "GPUNode", "gpunodes";
+    Budget: GROUP, VERSION, "GPUBudget", "gpubudgets";
+    Node: "", "v1", "Node", "nodes";
+    Pod: "", "v1", "Pod", "pods";
+    Namespace: "", "v1", "Namespace", "namespaces";
+    VolumeClaim: "", "v1", "PersistentVolumeClaim", "persistentvolumeclaims";
+    Volume: "", "v1", "PersistentVolume", "persistentvolumes";
+    Vmi: "kubevirt.io", "v1", "VirtualMachineInstance", "virtualmachineinstances";
+    Vm: "kubevirt.io", "v1", "VirtualMachine", "virtualmachines";
+    KubeVirt: "kubevirt.io", "v1", "KubeVirt", "kubevirts";
+    Tenant: "helm.toolkit.fluxcd.io", "v2", "HelmRelease", "helmreleases";
+}
+
+impl Kind {
+    /// Whether a cluster may lack it.
+    pub fn is_optional(self) -> bool {
+        matches!(self, Self::Vmi | Self::Vm | Self::KubeVirt | Self::Tenant)
+    }
+
+    /// Which objects of the kind concern us, if not all.
+    pub fn label_selector(self) -> Option<&'static str> {
+        (self == Self::Tenant).then_some("apps.cozystack.io/application.kind=Tenant")
+    }
+
+    pub fn parse(self, json: &str) -> Result<Object, serde_json::Error> {
+        self.read(&mut serde_json::Deserializer::from_str(json))
+    }
+}
+
+/// The objects of one type among `objects`.
+pub fn of_type<'a, T: 'a>(objects: &'a [Object]) -> impl Iterator<Item = &'a T>
+where
+    &'a T: TryFrom<&'a Object>,
+{
+    objects.iter().filter_map(|object| object.try_into().ok())
+}

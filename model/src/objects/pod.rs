@@ -1,0 +1,202 @@
+//! Pods: every one, since all use CPU and memory, but in detail only those with devices.
+
+use gpuclaim_api::conditions::POD_CLAIMS_READY;
+use gpuclaim_api::names::SCHEDULING_GATE;
+use serde::Deserialize;
+
+use super::meta::Wire;
+use super::needs::{WireAffinity, WireVolume};
+use super::resources::WireResources;
+use super::{
+    Annotation, Condition, Conditions, ConsumerId, Kind, Labels, Meta, Name, Needs, Owner, PODS,
+    Resources, Toleration,
+};
+
+/// On a launcher: the UID of its VMI.
+pub const CREATED_BY_LABEL: &str = "kubevirt.io/created-by";
+const MIGRATION_LABEL: &str = "kubevirt.io/migrationJobUID";
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(from = "Wire<WireSpec, WireStatus>")]
+pub struct Pod {
+    pub meta: Meta,
+    pub controller: Option<Box<Owner>>,
+    /// The UID of the VMI that it runs. The label stands in for the owner, which a deletion that orphans
+    /// takes away: such a pod must stay on its VMI's claims.
+    pub vmi: Option<Name>,
+    /// Whether it has any mark of a launcher, true or forged.
+    pub looks_like_launcher: bool,
+    pub is_migration_target: bool,
+    /// `None` for a migration target, which is a raw pod.
+    pub annotation: Option<Annotation>,
+    /// What the scheduler counts for it.
+    pub requests: Resources,
+    pub node: Option<Name>,
+    pub has_ended: bool,
+    pub claims_ready: Option<Box<Condition>>,
+    /// While a pod with devices has no node.
+    pub pending: Option<Box<Pending>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Pending {
+    pub needs: Needs,
+    pub gates: Vec<Name>,
+    /// The node in our annotation, whether or not the terms agree.
+    pub noted_pin: Option<Name>,
+    pub is_unschedulable: bool,
+    pub is_nominated: bool,
+}
+
+impl Pod {
+    /// The consumer that it is or belongs to. A pod without devices has none.
+    pub fn consumer(&self) -> Option<ConsumerId> {
+        let has_devices = self.annotation.is_some()
+            || self.is_gated()
+            || self.requests.iter().any(|(name, _)| name.contains('/'));
+        let uid = self.vmi.as_ref().filter(|_| !self.is_plain()).unwrap_or(&self.meta.uid);
+        has_devices.then(|| ConsumerId { namespace: self.meta.namespace().clone(), uid: uid.clone() })
+    }
+
+    /// Whether it is a consumer of its own.
+    pub fn is_plain(&self) -> bool {
+        self.vmi.is_none() || self.is_migration_target
+    }
+
+    pub fn is_gated(&self) -> bool {
+        self.pending.iter().flat_map(|pending| &pending.gates).any(|gate| gate == SCHEDULING_GATE)
+    }
+
+    /// The node that it is bound or pinned to.
+    pub fn place(&self) -> Option<&Name> {
+        self.node.as_ref().or_else(|| self.our_pin()).or_else(|| self.pending.as_ref()?.needs.pin())
+    }
+
+    /// The node that we pinned it to, while it waits for the scheduler.
+    pub fn our_pin(&self) -> Option<&Name> {
+        let pending = self.pending.as_ref()?;
+        pending.noted_pin.as_ref().filter(|node| pending.needs.is_pinned_to(node))
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WireSpec {
+    containers: Vec<Container>,
+    init_containers: Vec<Container>,
+    overhead: Resources,
+    resources: WireResources,
+    node_name: Option<Name>,
+    node_selector: Labels,
+    affinity: WireAffinity,
+    tolerations: Vec<Toleration>,
+    volumes: Vec<WireVolume>,
+    scheduling_gates: Vec<Gate>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Container {
+    resources: WireResources,
+    restart_policy: Name,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Gate {
+    name: Name,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WireStatus {
+    phase: Name,
+    conditions: Conditions,
+    nominated_node_name: Name,
+}
+
+impl WireSpec {
+    /// The most that it needs at any time: sidecars run beside all that starts after them.
+    fn requests(&self) -> Resources {
+        let (mut running, mut peak) = (Resources::default(), Resources::default());
+        for container in &self.init_containers {
+            let mut during = running.clone();
+            during.merge(&container.resources.effective(), u64::saturating_add);
+            peak.merge(&during, u64::max);
+            if container.restart_policy == "Always" {
+                running = during;
+            }
+        }
+        for container in &self.containers {
+            running.merge(&container.resources.effective(), u64::saturating_add);
+        }
+        peak.merge(&running, u64::max);
+        peak.merge(&self.resources.effective(), u64::max);
+        peak.merge(&self.overhead, u64::saturating_add);
+        peak.add(&PODS, 1);
+        peak.only(|_| true)
+    }
+}
+
+impl From<Wire<WireSpec, WireStatus>> for Pod {
+    fn from(Wire { metadata, spec, status }: Wire<WireSpec, WireStatus>) -> Self {
+        let is_vmi = |owner: &&Owner| owner.kind == Kind::Vmi.endpoint().kind;
+        let controller = metadata.controller();
+        let created_by = metadata.labels.get(CREATED_BY_LABEL);
+        let vmi = controller.filter(is_vmi).map(|owner| &owner.uid).or(created_by).cloned();
+        let is_migration_target = vmi.is_some() && metadata.labels.get(MIGRATION_LABEL).is_some();
+        let ordinal = controller
+            .filter(|owner| owner.kind == "StatefulSet")
+            .and_then(|_| metadata.name.rsplit_once('-')?.1.parse().ok());
+        let scheduled = status.conditions.get("PodScheduled");
+        let requests = spec.requests();
+        let node = spec.node_name.filter(|name| !name.is_empty());
+        let pending = node.is_none().then(|| Pending {
+            needs: Needs::new(spec.node_selector, spec.affinity, spec.tolerations, spec.volumes),
+            gates: spec.scheduling_gates.into_iter().map(|gate| gate.name).collect(),
+            noted_pin: metadata.annotations.node.clone(),
+            is_unschedulable: scheduled.is_some_and(|it| it.reason == "Unschedulable"),
+            is_nominated: !status.nominated_node_name.is_empty(),
+        });
+        let mut pod = Self {
+            meta: metadata.versioned(),
+            controller: controller.cloned().map(Box::new),
+            looks_like_launcher: vmi.is_some()
+                || metadata.owner_references.iter().any(|owner| is_vmi(&owner))
+                || metadata.labels.get("kubevirt.io").is_some_and(|role| role == "virt-launcher"),
+            vmi,
+            is_migration_target,
+            annotation: metadata.claims(ordinal).filter(|_| !is_migration_target),
+            requests,
+            node,
+            has_ended: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
+            claims_ready: status.conditions.get(POD_CLAIMS_READY).cloned().map(Box::new),
+            pending: pending.map(Box::new),
+        };
+        if pod.consumer().is_none() {
+            (pod.meta, pod.controller, pod.pending) = (metadata.unversioned(), None, None);
+        }
+        pod
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn requests_are_the_peak_of_init_containers_sidecars_and_containers() {
+        let asks = |units: u32| json!({"resources": {"limits": {"a.io/gpu": units}}});
+        let sidecar = json!({"restartPolicy": "Always", "resources": {"requests": {"a.io/gpu": "1"}}});
+        let units = |init: serde_json::Value| {
+            let spec = json!({"initContainers": init, "containers": [asks(1), asks(1)], "overhead": {"a.io/gpu": 10}});
+            Pod::deserialize(json!({"metadata": {}, "spec": spec})).unwrap().requests.get("a.io/gpu")
+        };
+        assert_eq!(units(json!([])), 12);
+        assert_eq!(units(json!([sidecar])), 13);
+        assert_eq!(units(json!([asks(5), sidecar])), 15);
+        assert_eq!(units(json!([sidecar, asks(5)])), 16);
+    }
+}
