@@ -50,6 +50,13 @@ impl Endpoint {
     }
 }
 
+/// The type of one [`Kind`].
+pub trait Typed: 'static {
+    const KIND: Kind;
+
+    fn within(object: &Object) -> Option<&Self>;
+}
+
 macro_rules! kinds {
     ($($name:ident: $group:expr, $version:expr, $kind:literal, $plural:literal;)*) => {
         /// A kind that the ledger is built from.
@@ -79,16 +86,16 @@ macro_rules! kinds {
                 match self { $(Self::$name(_) => Kind::$name),* }
             }
 
-            pub fn key(&self) -> &Key {
-                match self { $(Self::$name(object) => &object.meta.key),* }
+            pub fn meta(&self) -> &Meta {
+                match self { $(Self::$name(object) => &object.meta),* }
             }
         }
 
-        $(impl<'a> TryFrom<&'a Object> for &'a $name {
-            type Error = Kind;
+        $(impl Typed for $name {
+            const KIND: Kind = Kind::$name;
 
-            fn try_from(object: &'a Object) -> Result<Self, Kind> {
-                if let Object::$name(inner) = object { Ok(inner) } else { Err(object.kind()) }
+            fn within(object: &Object) -> Option<&Self> {
+                if let Object::$name(inner) = object { Some(inner) } else { None }
             }
         })*
     };
@@ -127,9 +134,6 @@ impl Kind {
 }
 
 /// The objects of one type among `objects`.
-pub fn of_type<'a, T: 'a>(objects: &'a [Object]) -> impl Iterator<Item = &'a T>
-where
-    &'a T: TryFrom<&'a Object>,
-{
-    objects.iter().filter_map(|object| object.try_into().ok())
+pub fn of_type<T: Typed>(objects: &[Object]) -> impl Iterator<Item = &T> {
+    objects.iter().filter_map(T::within)
 }

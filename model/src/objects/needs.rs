@@ -46,6 +46,19 @@ impl Needs {
         terms
     }
 
+    /// What these were before [`Self::terms_pinned_to`].
+    pub(crate) fn without_pin(&self, node: &Name) -> Self {
+        let pin = Requirement::pin(node);
+        let mut terms = self.terms.clone().unwrap_or_default();
+        let was_only_pin = matches!(&*terms, [only] if only.match_expressions.is_empty() && only.match_fields == [pin.clone()]);
+        for term in &mut terms {
+            if let Some(last) = term.match_fields.iter().rposition(|rule| *rule == pin) {
+                term.match_fields.remove(last);
+            }
+        }
+        Self { terms: Some(terms).filter(|terms| !terms.is_empty() && !was_only_pin), ..self.clone() }
+    }
+
     /// Those of `wanted` that the workload does not have yet.
     pub(crate) fn missing<'a>(
         &self,

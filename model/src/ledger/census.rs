@@ -1,0 +1,60 @@
+//! Counts for metrics. This alone scans the ledger, so it is taken on a timer and never per event.
+
+use std::collections::BTreeMap;
+
+use gpuclaim_api::ClaimPhase;
+
+use super::{BudgetId, Ledger, Limit};
+use crate::objects::{Claim, Class, Name, Pod};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Census {
+    pub classes: BTreeMap<Name, ClassCensus>,
+    /// Units by namespace, class and phase.
+    pub charged: BTreeMap<(Name, Name, &'static str), u64>,
+    /// Use and limit.
+    pub budgets: BTreeMap<(BudgetId, Limit), (u64, u64)>,
+    pub gated_pods: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ClassCensus {
+    pub capacity: u64,
+    pub bound: u64,
+    pub lost: u64,
+    pub waiting: u64,
+}
+
+impl Ledger {
+    pub fn census(&self) -> Census {
+        let mut census = Census::default();
+        for class in self.facts.all::<Class>() {
+            let nodes = self.standings(class.name()).into_iter().flat_map(|standings| standings.iter());
+            let capacity = nodes.fold(0, |sum: u64, (_, standing)| sum.saturating_add(standing.served));
+            census.classes.insert(class.name().clone(), ClassCensus { capacity, ..ClassCensus::default() });
+        }
+        for claim in self.facts.all::<Claim>() {
+            // Tenants choose the names of classes that do not exist, and must not choose our labels.
+            let Some(class) = census.classes.get_mut(&claim.class) else { continue };
+            let (count, phase) = match claim.status.phase {
+                ClaimPhase::Pending => (&mut class.waiting, None),
+                ClaimPhase::Bound => (&mut class.bound, Some("Bound")),
+                ClaimPhase::Attached => (&mut class.bound, Some("Attached")),
+                ClaimPhase::Lost => (&mut class.lost, Some("Lost")),
+                _ => continue,
+            };
+            *count += claim.units();
+            if let Some(phase) = phase {
+                let key = (claim.meta.namespace().clone(), claim.class.clone(), phase);
+                *census.charged.entry(key).or_default() += claim.units();
+            }
+        }
+        for (id, terms) in self.budgets() {
+            for (limit, most) in &terms.limits {
+                census.budgets.insert((id.clone(), limit.clone()), (self.used(id, limit), *most));
+            }
+        }
+        census.gated_pods = self.facts.all::<Pod>().filter(|pod| pod.is_gated()).count() as u64;
+        census
+    }
+}

@@ -1,0 +1,293 @@
+//! What each claim, consumer and pod is charged, and the totals of those charges.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{BudgetId, Ledger, Limit, Line, Link, Signal, Subject};
+use crate::objects::{Claim, ConsumerId, Key, Kind, Name, Pod, Resources, Vmi};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Account {
+    /// Units that claims hold, by node and resource name.
+    Held(Name, Name),
+    /// The part of [`Self::Held`] that has a consumer.
+    Attached(Name, Name),
+    /// What pods use and no claim covers, by node and resource name. CPU and memory are among it.
+    Loose(Name, Name),
+    Namespace(Name, Limit),
+    /// The sum over the budget's namespaces.
+    Budget(BudgetId, Limit),
+    /// How many claims of a class are charged.
+    Charged(Name),
+    /// How many pods wait for a resource name at the scheduler, neither gated nor pinned by us.
+    Ungated(Name),
+}
+
+/// Wide enough that sums of the largest quantities neither overflow nor saturate.
+pub(crate) type Charge = BTreeMap<Account, i128>;
+
+fn add(charge: &mut Charge, account: Account, amount: impl Into<i128>) {
+    *charge.entry(account).or_default() += amount.into();
+}
+
+fn raise(charge: &mut Charge, other: Charge) {
+    for (account, amount) in other {
+        let entry = charge.entry(account).or_default();
+        *entry = amount.max(*entry);
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Payer {
+    Claim(Key),
+    /// For what its pods use beyond its claims.
+    Consumer(ConsumerId),
+    /// A pod without devices.
+    Pod(Key),
+    /// Passes its totals on to the budgets that contain it.
+    Namespace(Name),
+}
+
+/// Units of one class on one node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Booking {
+    pub class: Name,
+    /// `None` for a Lost claim.
+    pub node: Option<Name>,
+    pub units: u64,
+    pub is_attached: bool,
+}
+
+/// What is booked ahead of the writes that make it so.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Intent {
+    pub claims: Vec<(Key, Booking)>,
+    /// What a consumer will use on a node with no claim to cover it.
+    pub load: Option<(ConsumerId, Name, Resources)>,
+    /// A class whose finalizer is being removed, and which therefore takes no booking.
+    pub unprotects: Option<Name>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Intents {
+    claims: BTreeMap<Key, Booking>,
+    loads: BTreeMap<ConsumerId, (Name, Resources)>,
+    pub unprotected: BTreeSet<Name>,
+}
+
+impl Intent {
+    pub(super) fn payers(&self) -> BTreeSet<Payer> {
+        let claims = self.claims.iter().map(|(key, _)| Payer::Claim(key.clone()));
+        claims.chain(self.load.iter().map(|(id, ..)| Payer::Consumer(id.clone()))).collect()
+    }
+}
+
+impl Intents {
+    pub fn insert(&mut self, intent: &Intent) {
+        self.claims.extend(intent.claims.iter().cloned());
+        self.loads.extend(intent.load.clone().map(|(id, node, load)| (id, (node, load))));
+        self.unprotected.extend(intent.unprotects.clone());
+    }
+
+    pub fn remove(&mut self, intent: &Intent) {
+        intent.claims.iter().for_each(|(key, _)| drop(self.claims.remove(key)));
+        intent.load.iter().for_each(|(id, ..)| drop(self.loads.remove(id)));
+        intent.unprotects.iter().for_each(|class| _ = self.unprotected.remove(class));
+    }
+
+    pub fn payers(&self) -> impl Iterator<Item = Payer> {
+        let claims = self.claims.keys().cloned().map(Payer::Claim);
+        claims.chain(self.loads.keys().cloned().map(Payer::Consumer))
+    }
+}
+
+impl Ledger {
+    pub(crate) fn total(&self, account: &Account) -> u64 {
+        self.totals.get(account).map_or(0, |total| u64::try_from(*total).unwrap_or(u64::MAX))
+    }
+
+    /// What a consumer is charged on one account, beside its claims.
+    pub(crate) fn share(&self, id: &ConsumerId, account: &Account) -> u64 {
+        let share = self.consumer_charge(id).get(account).copied().unwrap_or(0);
+        u64::try_from(share).unwrap_or(u64::MAX)
+    }
+
+    /// Makes a change that can alter only these payers' charges, and moves the totals by the difference.
+    pub(super) fn recharge<T>(
+        &mut self,
+        payers: &BTreeSet<Payer>,
+        change: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        let mut difference = Charge::new();
+        for (account, amount) in payers.iter().flat_map(|payer| self.charge(payer)) {
+            add(&mut difference, account, -amount);
+        }
+        let result = change(self);
+        for (account, amount) in payers.iter().flat_map(|payer| self.charge(payer)) {
+            add(&mut difference, account, amount);
+        }
+        difference.into_iter().for_each(|(account, amount)| self.post(account, amount));
+        result
+    }
+
+    pub(super) fn charge(&self, payer: &Payer) -> Charge {
+        match payer {
+            Payer::Claim(key) => self.claim_charge(key),
+            Payer::Consumer(id) => self.consumer_charge(id),
+            Payer::Pod(key) => {
+                let pod = self.facts.get::<Pod>(key).filter(|pod| !pod.has_ended);
+                let bound = pod.filter(|pod| pod.consumer().is_none()).and_then(|pod| Some((pod, pod.node.as_ref()?)));
+                bound.map_or_else(Charge::new, |(pod, node)| loose(node, &pod.requests))
+            }
+            Payer::Namespace(name) => {
+                let first = Account::Namespace(name.clone(), Limit::Total);
+                let own = self.totals.range(first..).map_while(|(account, amount)| match account {
+                    Account::Namespace(owner, limit) if owner == name => Some((limit, *amount)),
+                    _ => None,
+                });
+                let budgets = self.budgets_containing(name);
+                own.flat_map(|(limit, amount)| {
+                    budgets.iter().map(move |id| (Account::Budget(id.clone(), limit.clone()), amount))
+                })
+                .collect()
+            }
+        }
+    }
+
+    /// The larger of what is observed and what is intended, so that a move holds both nodes.
+    fn claim_charge(&self, key: &Key) -> Charge {
+        let observed = self.facts.get::<Claim>(key).filter(|claim| claim.is_charged());
+        let observed = observed.map(|claim| Booking {
+            class: claim.class.clone(),
+            node: claim.home().cloned(),
+            units: claim.status.held,
+            is_attached: claim.status.attached.is_some(),
+        });
+        let mut charge = Charge::new();
+        for booking in observed.iter().chain(self.intents.claims.get(key)) {
+            raise(&mut charge, self.booking_charge(&key.namespace, booking));
+        }
+        charge
+    }
+
+    fn booking_charge(&self, namespace: &Name, booking: &Booking) -> Charge {
+        let mut charge = Charge::from([(Account::Charged(booking.class.clone()), 1)]);
+        for limit in self.limits_on(&booking.class) {
+            add(&mut charge, Account::Namespace(namespace.clone(), limit), booking.units);
+        }
+        if let (Some(node), Some(resource)) = (&booking.node, self.resource_of(&booking.class)) {
+            add(&mut charge, Account::Held(node.clone(), resource.clone()), booking.units);
+            if booking.is_attached {
+                add(&mut charge, Account::Attached(node.clone(), resource.clone()), booking.units);
+            }
+        }
+        charge
+    }
+
+    fn consumer_charge(&self, id: &ConsumerId) -> Charge {
+        let (gated, ungated): (Vec<_>, Vec<_>) = self.live_pods(id).partition(|pod| pod.is_gated());
+        let mut charge = Charge::new();
+        for pod in &ungated {
+            let gpus = pod.requests.only(|name| self.is_class_resource(name));
+            // Others' pins are not believed for pods that we would not have to keep a place for.
+            let place = if gpus.is_empty() { pod.node.as_ref() } else { pod.place() };
+            for (account, amount) in place.iter().flat_map(|node| loose(node, &pod.requests)) {
+                add(&mut charge, account, amount);
+            }
+            for (resource, units) in gpus.iter() {
+                add(&mut charge, raw(id, resource), units);
+                if pod.node.is_none() && pod.our_pin().is_none() {
+                    add(&mut charge, Account::Ungated(resource.clone()), 1);
+                }
+            }
+        }
+        for claim in self.attached_claims(id).filter(|claim| claim.is_charged()) {
+            let Some(resource) = self.resource_of(&claim.class) else { continue };
+            let mut cover = |account, most: i128| {
+                charge.get_mut(&account).map_or(0, |used| {
+                    let covered = most.min(*used);
+                    *used -= covered;
+                    covered
+                })
+            };
+            let held = claim.status.held.into();
+            let on_node = claim.home().map(|node| cover(Account::Loose(node.clone(), resource.clone()), held));
+            cover(raw(id, resource), on_node.unwrap_or(held));
+        }
+        if ungated.is_empty() {
+            charge = self.expected_load(id, gated.first().copied());
+        }
+        if let Some((node, load)) = self.intents.loads.get(id) {
+            let mut intended = loose(node, load);
+            for (resource, units) in load.iter().filter(|(name, _)| self.is_class_resource(name)) {
+                add(&mut intended, raw(id, resource), units);
+            }
+            raise(&mut charge, intended);
+        }
+        charge
+    }
+
+    /// Keeps CPU and memory in view between attaching a set and its pod's arrival, so that a burst of
+    /// starts is not sent to one node that has the GPUs for all and the memory for one.
+    fn expected_load(&self, id: &ConsumerId, gated: Option<&Pod>) -> Charge {
+        let Some(node) = self.attached_claims(id).find_map(Claim::home) else {
+            return Charge::new();
+        };
+        let vmi = || self.facts.linked::<Vmi>(Link::Consumer(id.clone())).find(|vmi| !vmi.has_ended);
+        let load = match gated {
+            Some(pod) => Some(pod.requests.only(|name| !self.is_class_resource(name))),
+            None => vmi().map(Vmi::generous_load),
+        };
+        load.map_or_else(Charge::new, |load| loose(node, &load))
+    }
+
+    pub(super) fn post(&mut self, account: Account, amount: i128) {
+        if amount == 0 {
+            return;
+        }
+        match &account {
+            Account::Namespace(namespace, limit) => {
+                for id in self.budgets_containing(namespace) {
+                    self.post(Account::Budget(id, limit.clone()), amount);
+                }
+            }
+            Account::Budget(id, limit) => {
+                if amount < 0 {
+                    self.touched.lines.insert(Line::Budget(id.clone(), limit.clone()));
+                }
+                if let BudgetId::Selector(name) = id {
+                    self.touched.subjects.insert(Subject::Budget(Kind::Budget, Key::cluster(name.clone())));
+                }
+            }
+            Account::Loose(node, resource) if !self.is_class_resource(resource) => {
+                if amount < 0 {
+                    let classes = self.standings.iter().filter(|(_, standings)| standings.has(node));
+                    self.touched.signals.extend(classes.map(|(class, _)| Signal::Room(class.clone())));
+                    self.touched.signals.insert(Signal::AnyNode);
+                }
+            }
+            Account::Held(node, _) | Account::Attached(node, _) | Account::Loose(node, _) => {
+                self.stale_nodes.insert(node.clone());
+            }
+            Account::Charged(class) => _ = self.touched.subjects.insert(Subject::Class(class.clone())),
+            Account::Ungated(resource) => {
+                let classes = self.classes_by_resource.get(resource).into_iter().flatten();
+                self.touched.subjects.extend(classes.cloned().map(Subject::Class));
+            }
+        }
+        let total = self.totals.get(&account).unwrap_or(&0) + amount;
+        if total == 0 {
+            self.totals.remove(&account);
+        } else {
+            self.totals.insert(account, total);
+        }
+    }
+}
+
+fn loose(node: &Name, requests: &Resources) -> Charge {
+    let account = |resource: &Name| Account::Loose(node.clone(), resource.clone());
+    requests.iter().map(|(resource, amount)| (account(resource), amount.into())).collect()
+}
+
+fn raw(consumer: &ConsumerId, resource: &Name) -> Account {
+    Account::Namespace(consumer.namespace.clone(), Limit::Raw(resource.clone()))
+}

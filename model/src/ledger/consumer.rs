@@ -1,0 +1,154 @@
+//! A consumer, put together from its VMI, pods and claims.
+
+use jiff::Timestamp;
+
+use super::{Ledger, Link, Source};
+use crate::objects::{Annotation, Claim, ConsumerId, ConsumerRef, Key, Kind, Name, Needs, Pod, Resources, Vm, Vmi};
+
+/// A VMI or plain pod that has not ended.
+pub(crate) struct Consumer<'a> {
+    pub reference: ConsumerRef,
+    pub created: Timestamp,
+    pub annotation: Option<&'a Annotation>,
+    pub vmi: Option<&'a Vmi>,
+    /// A live pod at our gate.
+    pub gated: Option<&'a Pod>,
+    /// The live pods past it.
+    pub released: Vec<&'a Pod>,
+}
+
+impl<'a> Consumer<'a> {
+    pub fn id(&self) -> ConsumerId {
+        self.reference.id()
+    }
+
+    pub fn vm(&self) -> Option<Key> {
+        Some(self.reference.key.sibling(self.vmi?.vm.clone()?))
+    }
+
+    /// Its pod, if ours is the only gate left.
+    pub fn pod_to_release(&self) -> Option<&'a Pod> {
+        let is_last = |pod: &&Pod| pod.pending.as_ref().is_some_and(|pending| pending.gates.len() == 1);
+        self.gated.filter(is_last).filter(|pod| !pod.meta.is_deleting)
+    }
+
+    /// From its pod if there is one, which knows best.
+    pub fn requests(&self) -> Resources {
+        let pod = self.gated.or(self.released.first().copied());
+        let devices = || self.vmi.map(|vmi| vmi.devices.clone()).unwrap_or_default();
+        pod.map_or_else(devices, |pod| pod.requests.clone())
+    }
+
+    pub fn needs(&self) -> Option<&'a Needs> {
+        let pending = self.gated.and_then(|pod| pod.pending.as_ref());
+        pending.map(|pending| &pending.needs).or(self.vmi.map(|vmi| &vmi.needs))
+    }
+
+    /// What its successors have in common with it.
+    pub fn workload(&self) -> Option<Key> {
+        let owner = || self.gated.or(self.released.first().copied())?.controller.as_ref();
+        match self.vmi {
+            Some(_) => self.vm(),
+            None => owner().map(|owner| self.reference.key.sibling(format!("/{}", owner.uid))),
+        }
+    }
+}
+
+impl Ledger {
+    pub(crate) fn consumer(&self, id: &ConsumerId) -> Option<Consumer<'_>> {
+        let (gated, released): (Vec<_>, Vec<_>) = self.live_pods(id).partition(|pod| pod.is_gated());
+        let gated = gated.into_iter().min_by_key(|pod| pod.meta.is_deleting);
+        let vmi = self.facts.linked::<Vmi>(Link::Consumer(id.clone())).find(|vmi| !vmi.has_ended);
+        let (kind, meta, annotation) = match vmi {
+            Some(vmi) => (Kind::Vmi, &vmi.meta, &vmi.annotation),
+            None => {
+                let pod = gated.iter().chain(&released).find(|pod| pod.is_plain())?;
+                (Kind::Pod, &pod.meta, &pod.annotation)
+            }
+        };
+        let (reference, annotation) = (ConsumerRef::new(kind, meta), annotation.as_ref());
+        Some(Consumer { reference, created: meta.created, annotation, vmi, gated, released })
+    }
+
+    pub(crate) fn live_pods(&self, id: &ConsumerId) -> impl Iterator<Item = &Pod> + use<'_> {
+        self.facts.linked::<Pod>(Link::Consumer(id.clone())).filter(|pod| !pod.has_ended)
+    }
+
+    /// The claims attached to the consumer, or made for it.
+    pub(crate) fn claims_of(&self, id: &ConsumerId) -> impl Iterator<Item = &Claim> + use<'_> {
+        self.facts.linked::<Claim>(Link::Consumer(id.clone()))
+    }
+
+    pub(crate) fn attached_claims<'a>(&'a self, id: &ConsumerId) -> impl Iterator<Item = &'a Claim> {
+        self.claims_of(id).filter(|claim| claim.is_attached_to(id))
+    }
+
+    /// Whether it has ended and has no live pod, as far as the caches tell.
+    pub(crate) fn is_over(&self, consumer: &ConsumerRef) -> bool {
+        let id = consumer.id();
+        self.source(consumer.kind) == Source::Listed
+            && self.consumer(&id).is_none()
+            && self.live_pods(&id).next().is_none()
+    }
+
+    /// Whether the consumer's set is to be settled now.
+    pub(crate) fn is_starting(&self, consumer: &Consumer<'_>) -> bool {
+        let is_ahead_of_its_pod = |vmi: &Vmi| {
+            !vmi.is_scheduled
+                && !vmi.meta.is_deleting
+                && !self.rules.exempts(vmi.meta.namespace())
+                && (vmi.annotation.is_some() || self.claims_for(consumer).next().is_some())
+        };
+        consumer.released.is_empty()
+            && match consumer.gated {
+                Some(_) => consumer.pod_to_release().is_some(),
+                None => consumer.vmi.is_some_and(is_ahead_of_its_pod),
+            }
+    }
+
+    /// The claims that are `for` its VM and of a resource name that it asks for.
+    pub(crate) fn claims_for<'a>(&'a self, consumer: &Consumer<'_>) -> impl Iterator<Item = &'a Claim> + use<'a> {
+        let (id, requests) = (consumer.id(), consumer.requests());
+        let vm = consumer.vm().filter(|_| consumer.annotation.is_none());
+        vm.into_iter().flat_map(|vm| self.facts.linked::<Claim>(Link::For(vm))).filter(move |claim| {
+            (!claim.meta.is_deleting || claim.is_attached_to(&id))
+                && self.resource_of(&claim.class).is_some_and(|resource| requests.get(resource) > 0)
+        })
+    }
+
+    /// The consumers whose set may have this claim in it.
+    pub(crate) fn suitors(&self, claim: &Claim) -> Vec<ConsumerId> {
+        let link = || Link::Names(claim.meta.key.clone());
+        let of_vm = claim.for_vm.clone().and_then(|vm| self.facts.get::<Vmi>(&claim.meta.key.sibling(vm)));
+        let vmis = self.facts.linked::<Vmi>(link()).chain(of_vm).map(Vmi::id);
+        vmis.chain(self.facts.linked::<Pod>(link()).filter_map(Pod::consumer)).collect()
+    }
+
+    /// The one consumer whose reason for waiting is shown on the claim.
+    pub(crate) fn speaker(&self, claim: &Claim) -> Option<ConsumerId> {
+        if let Some(consumer) = claim.consumer() {
+            return Some(consumer.id());
+        }
+        let suitors = self.suitors(claim);
+        (suitors.iter().filter_map(|id| self.consumer(id)))
+            .filter(|consumer| self.is_starting(consumer) && self.may_use(consumer, claim))
+            .min_by_key(|consumer| (consumer.created, consumer.reference.key.clone()))
+            .map(|consumer| consumer.id())
+    }
+
+    fn may_use(&self, consumer: &Consumer<'_>, claim: &Claim) -> bool {
+        let vm = consumer.vm().map(|vm| vm.name);
+        let is_named = crate::objects::named_claims(consumer.annotation).any(|name| name == claim.name());
+        (is_named && (claim.for_vm.is_none() || claim.for_vm == vm))
+            || self.claims_for(consumer).any(|known| known.name() == claim.name())
+    }
+
+    /// The VirtualMachine that an idle claim is kept for.
+    pub(crate) fn keeper(&self, claim: &Claim) -> Option<&Vm> {
+        let named = |vm: &Name| self.facts.get::<Vm>(&claim.meta.key.sibling(vm.clone()));
+        match &claim.for_vm {
+            Some(vm) => named(vm),
+            None => self.facts.linked::<Vm>(Link::Names(claim.meta.key.clone())).next(),
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! The last seen value of every object, and the indexes over them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::objects::{ConsumerId, Key, Kind, Name, Object, Typed, named_claims};
+
+/// What a group of objects of one kind has in common.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Link {
+    /// Is, belongs to, is attached to or was made for this consumer.
+    Consumer(ConsumerId),
+    /// Names this claim in its annotation.
+    Names(Key),
+    /// Is a claim `for` this VirtualMachine.
+    For(Key),
+    /// Is a claim that holds units on this node.
+    HeldOn(Name),
+}
+
+fn links(object: &Object) -> Vec<Link> {
+    let key = &object.meta().key;
+    let names = |annotation| named_claims(annotation).map(|name| Link::Names(key.sibling(name)));
+    match object {
+        Object::Pod(pod) => {
+            let own = pod.annotation.as_ref().filter(|_| pod.is_plain() && !pod.has_ended);
+            names(own).chain(pod.consumer().map(Link::Consumer)).collect()
+        }
+        Object::Vmi(vmi) => names(vmi.annotation.as_ref()).chain([Link::Consumer(vmi.id())]).collect(),
+        Object::Vm(vm) => names(vm.annotation.as_ref()).collect(),
+        Object::Claim(claim) => (claim.status.attached.iter().chain(&claim.owner))
+            .map(|consumer| Link::Consumer(consumer.id()))
+            .chain(claim.for_vm.clone().map(|vm| Link::For(key.sibling(vm))))
+            .chain(claim.home().cloned().map(Link::HeldOn))
+            .collect(),
+        _ => Vec::new(),
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Facts {
+    objects: BTreeMap<Kind, BTreeMap<Key, Object>>,
+    linked: BTreeMap<(Kind, Link), BTreeSet<Key>>,
+}
+
+impl Facts {
+    pub fn object(&self, kind: Kind, key: &Key) -> Option<&Object> {
+        self.objects.get(&kind)?.get(key)
+    }
+
+    pub fn get<T: Typed>(&self, key: &Key) -> Option<&T> {
+        self.object(T::KIND, key).and_then(T::within)
+    }
+
+    /// An object of a kind that has no namespace.
+    pub fn named<T: Typed>(&self, name: &Name) -> Option<&T> {
+        self.get(&Key::cluster(name.clone()))
+    }
+
+    pub fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &Object> {
+        self.objects.get(&kind).into_iter().flat_map(BTreeMap::values)
+    }
+
+    /// In the order of their keys.
+    pub fn all<T: Typed>(&self) -> impl Iterator<Item = &T> {
+        self.of_kind(T::KIND).filter_map(T::within)
+    }
+
+    pub fn linked<T: Typed>(&self, link: Link) -> impl Iterator<Item = &T> {
+        let keys = self.linked.get(&(T::KIND, link));
+        keys.into_iter().flatten().filter_map(|key| self.get(key))
+    }
+
+    /// Stores or removes an object, and returns the one that was there.
+    pub fn replace(&mut self, kind: Kind, key: &Key, new: Option<Object>) -> Option<Object> {
+        let store = self.objects.entry(kind).or_default();
+        let old = store.remove(key);
+        for link in old.iter().flat_map(links) {
+            let link = (kind, link);
+            if self.linked.get_mut(&link).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
+                self.linked.remove(&link);
+            }
+        }
+        if let Some(new) = new {
+            for link in links(&new) {
+                self.linked.entry((kind, link)).or_default().insert(key.clone());
+            }
+            store.insert(key.clone(), new);
+        }
+        old
+    }
+}

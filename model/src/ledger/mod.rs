@@ -1,0 +1,139 @@
+//! Who holds and uses what. Totals change only by taking off a payer's old charge and adding its new
+//! one; only a change to a class or a budget rebuilds them.
+
+mod budgets;
+mod census;
+mod charges;
+mod consumer;
+mod facts;
+mod observe;
+mod rejections;
+mod standing;
+mod touched;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+
+pub(crate) use self::budgets::Shortfall;
+pub use self::budgets::{BudgetId, Limit, Terms};
+pub use self::census::{Census, ClassCensus};
+pub(crate) use self::charges::{Account, Booking, Intent};
+use self::charges::{Charge, Intents};
+pub(crate) use self::consumer::Consumer;
+pub(crate) use self::facts::{Facts, Link};
+pub use self::observe::Change;
+pub(crate) use self::rejections::{REJECTION_SPAN, Rejection};
+use self::standing::NodeHistory;
+pub use self::standing::{Standing, Standings};
+pub(crate) use self::touched::{Line, Signal, Subject, Touched};
+use crate::Rules;
+use crate::objects::{Class, Key, Kind, KubeVirt, Name, Permitted, Typed};
+
+/// How well a kind is known.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    Unknown,
+    /// It has never been listed, and attempts fail.
+    Unreachable,
+    Listed,
+    /// It was listed, but its watch fails now.
+    Stale,
+    Unserved,
+}
+
+#[derive(Debug, Default)]
+pub struct Ledger {
+    pub(crate) rules: Rules,
+    pub(crate) facts: Facts,
+    sources: BTreeMap<Kind, Source>,
+    intents: Intents,
+    totals: Charge,
+    classes_by_resource: BTreeMap<Name, Vec<Name>>,
+    /// How many GPUNodes report each resource name.
+    reported_names: BTreeMap<Name, usize>,
+    budgets: BTreeMap<BudgetId, Terms>,
+    standings: BTreeMap<Name, Standings>,
+    histories: BTreeMap<Name, NodeHistory>,
+    /// By the pod's key.
+    unschedulable_since: BTreeMap<Key, Timestamp>,
+    rejections: Vec<Rejection>,
+    stale_nodes: BTreeSet<Name>,
+    needs_rebuild: bool,
+    touched: Touched,
+}
+
+impl Ledger {
+    pub fn new(rules: Rules) -> Self {
+        Self { rules, ..Self::default() }
+    }
+
+    pub fn source(&self, kind: Kind) -> Source {
+        self.sources.get(&kind).copied().unwrap_or(Source::Unknown)
+    }
+
+    /// Whether enough has been listed to decide anything.
+    pub fn knows(&self, kinds: &[Kind]) -> bool {
+        kinds.iter().all(|kind| match self.source(*kind) {
+            Source::Unknown => false,
+            Source::Unreachable | Source::Unserved => kind.is_optional(),
+            Source::Listed | Source::Stale => true,
+        })
+    }
+
+    pub fn get<T: Typed>(&self, key: &Key) -> Option<&T> {
+        self.facts.get(key)
+    }
+
+    pub fn all<T: Typed>(&self) -> impl Iterator<Item = &T> {
+        self.facts.all()
+    }
+
+    pub fn class(&self, name: &Name) -> Option<&Class> {
+        self.facts.named(name)
+    }
+
+    pub(crate) fn resource_of(&self, class: &Name) -> Option<&Name> {
+        self.class(class).map(|class| &class.spec.resource)
+    }
+
+    /// By name.
+    pub(crate) fn classes_with(&self, resource: &Name) -> impl Iterator<Item = &Class> + use<'_> {
+        self.classes_by_resource.get(resource).into_iter().flatten().filter_map(|name| self.class(name))
+    }
+
+    pub(crate) fn is_class_resource(&self, name: &str) -> bool {
+        self.classes_by_resource.contains_key(name)
+    }
+
+    /// Whether a booking may rely on the class staying as it is.
+    pub(crate) fn is_protected(&self, class: &Class) -> bool {
+        class.is_protected() && !self.intents.unprotected.contains(class.name())
+    }
+
+    /// KubeVirt's table of devices. With none, it permits all.
+    pub(crate) fn permitted(&self) -> Option<&Permitted> {
+        let is_ours = |it: &&KubeVirt| *it.meta.namespace() == self.rules.kubevirt_namespace;
+        self.facts.all::<KubeVirt>().find(is_ours)?.permitted.as_ref()
+    }
+
+    /// Whether anything says that this resource name is a GPU's.
+    pub fn is_gpu(&self, name: &str) -> bool {
+        let is_told = self.rules.resource_names.contains(name)
+            || self.reported_names.contains_key(name)
+            || self.permitted().is_some_and(|table| table.gpu_names.contains(name));
+        self.is_class_resource(name) || (is_told && !self.rules.ignored_resource_names.contains(name))
+    }
+
+    pub(crate) fn unschedulable_since(&self, pod: &Key) -> Option<Timestamp> {
+        self.unschedulable_since.get(pod).copied()
+    }
+
+    /// How much of it a single waiter could have.
+    pub(crate) fn room(&self, line: &Line) -> u64 {
+        match line {
+            Line::Units(class) => self.standings(class).map_or(0, Standings::most_free),
+            Line::Budget(budget, limit) => self.left(budget, limit),
+        }
+    }
+}

@@ -1,0 +1,226 @@
+//! Takes changes into the ledger.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+
+use super::charges::Payer;
+use super::{Intent, Ledger, Signal, Source, Subject, Touched};
+use crate::objects::{Class, Key, Kind, Node, Object, Typed};
+
+/// What a watch reports.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Change {
+    Applied(Object),
+    Deleted(Kind, Key),
+    /// All objects of the kind. Those that could not be parsed keep their last value.
+    Listed { kind: Kind, objects: Vec<Object>, unreadable: Vec<Key> },
+    Unserved(Kind),
+    Failing(Kind),
+    Recovered(Kind),
+}
+
+impl Ledger {
+    pub fn observe(&mut self, change: Change, now: Timestamp) {
+        self.take_in(change, now);
+    }
+
+    pub(crate) fn take_in(&mut self, change: Change, now: Timestamp) -> Touched {
+        match change {
+            Change::Applied(object) => self.put(object.kind(), &object.meta().key.clone(), Some(object), now),
+            Change::Deleted(kind, key) => self.put(kind, &key, None, now),
+            Change::Listed { kind, objects, unreadable } => {
+                self.replace_all(kind, objects, unreadable, now);
+                self.set_source(kind, Source::Listed);
+            }
+            Change::Unserved(kind) => {
+                self.replace_all(kind, Vec::new(), Vec::new(), now);
+                self.set_source(kind, Source::Unserved);
+            }
+            Change::Failing(kind) => match self.source(kind) {
+                Source::Listed | Source::Stale => self.set_source(kind, Source::Stale),
+                _ => self.set_source(kind, Source::Unreachable),
+            },
+            Change::Recovered(kind) if self.source(kind) == Source::Stale => self.set_source(kind, Source::Listed),
+            Change::Recovered(_) => {}
+        }
+        self.catch_up(now)
+    }
+
+    /// Books what is about to be written.
+    pub(crate) fn intend(&mut self, intent: &Intent, now: Timestamp) -> Touched {
+        self.recharge(&intent.payers(), |ledger| ledger.intents.insert(intent));
+        self.catch_up(now)
+    }
+
+    pub(crate) fn forget(&mut self, intent: &Intent, now: Timestamp) -> Touched {
+        self.recharge(&intent.payers(), |ledger| ledger.intents.remove(intent));
+        self.catch_up(now)
+    }
+
+    /// Everything that can be planned.
+    pub(crate) fn subjects(&self) -> BTreeSet<Subject> {
+        let objects = Kind::ALL.iter().flat_map(|kind| self.facts.of_kind(*kind));
+        objects.filter_map(subject_of).collect()
+    }
+
+    fn set_source(&mut self, kind: Kind, source: Source) {
+        self.touched.everything |= self.sources.insert(kind, source) != Some(source);
+    }
+
+    fn replace_all(&mut self, kind: Kind, objects: Vec<Object>, unreadable: Vec<Key>, now: Timestamp) {
+        let kept: BTreeSet<_> = objects.iter().map(|object| &object.meta().key).chain(&unreadable).collect();
+        let known = self.facts.of_kind(kind).map(|object| &object.meta().key);
+        let gone: Vec<_> = known.filter(|key| !kept.contains(key)).cloned().collect();
+        gone.iter().for_each(|key| self.put(kind, key, None, now));
+        for object in objects {
+            self.put(kind, &object.meta().key.clone(), Some(object), now);
+        }
+    }
+
+    fn put(&mut self, kind: Kind, key: &Key, new: Option<Object>, now: Timestamp) {
+        let old = self.facts.object(kind, key);
+        if old == new.as_ref() {
+            return;
+        }
+        let payers = old.into_iter().chain(&new).flat_map(payers_of).collect();
+        self.needs_rebuild |= alters_the_rules(old, new.as_ref());
+        let old = self.recharge(&payers, |ledger| ledger.facts.replace(kind, key, new));
+        self.note(kind, key, old.as_ref(), now);
+
+        let mut touched = std::mem::take(&mut self.touched);
+        touched.signals.insert(Signal::Object(kind, key.clone()));
+        for object in old.iter().chain(self.facts.object(kind, key)) {
+            self.touch(object, &mut touched);
+        }
+        self.touched = touched;
+    }
+
+    /// Keeps what is derived from single objects in step.
+    fn note(&mut self, kind: Kind, key: &Key, old: Option<&Object>, now: Timestamp) {
+        let new = self.facts.object(kind, key);
+        match (old, new) {
+            _ if kind == Kind::Node => self.note_node(&key.name, old.and_then(Node::within), now),
+            _ if kind == Kind::Inventory => {
+                for (object, step) in [(old, -1), (new, 1)] {
+                    let Some(Object::Inventory(inventory)) = object else { continue };
+                    for name in &inventory.resource_names {
+                        let count = self.reported_names.remove(name).unwrap_or(0).saturating_add_signed(step);
+                        self.reported_names.extend((count > 0).then(|| (name.clone(), count)));
+                    }
+                }
+                self.stale_nodes.insert(key.name.clone());
+            }
+            (_, Some(Object::Pod(pod))) => {
+                let is_same = old.is_some_and(|old| old.meta().uid == pod.meta.uid);
+                let since = self.unschedulable_since.remove(key).filter(|_| is_same).unwrap_or(now);
+                if pod.pending.as_ref().is_some_and(|pending| pending.is_unschedulable) {
+                    self.unschedulable_since.insert(key.clone(), since);
+                }
+                if pod.node.is_some() {
+                    // The scheduler found room after all.
+                    self.rejections.retain(|rejection| rejection.pod != pod.meta.uid);
+                }
+            }
+            (Some(Object::Pod(_)), None) => _ = self.unschedulable_since.remove(key),
+            _ => {}
+        }
+    }
+
+    fn touch(&self, object: &Object, touched: &mut Touched) {
+        let subject = subject_of(object);
+        if let Some(Subject::Consumer(id)) = &subject {
+            touched.signals.insert(Signal::Consumer(id.clone()));
+        }
+        touched.subjects.extend(subject);
+        match object {
+            Object::Claim(claim) => {
+                touched.subjects.extend(claim.consumer().map(|it| Subject::Consumer(it.id())));
+                // Those that name it wait for it by name. This one cannot know its name.
+                if claim.for_vm.is_some() {
+                    touched.subjects.extend(self.suitors(claim).into_iter().map(Subject::Consumer));
+                }
+                // Which claims are a short node's excess depends on all that are there.
+                touched.signals.extend(claim.home().cloned().map(Signal::Node));
+            }
+            Object::Vm(vm) => {
+                let key = &vm.meta.key;
+                let tied = self.facts.linked::<crate::objects::Claim>(super::Link::For(key.clone()));
+                let claims = vm.named_claims().map(|name| key.sibling(name));
+                touched.subjects.extend(claims.chain(tied.map(|it| it.meta.key.clone())).map(Subject::Claim));
+            }
+            Object::KubeVirt(_) => {
+                touched.subjects.extend(self.all::<Class>().map(|it| Subject::Class(it.name().clone())));
+            }
+            _ => {}
+        }
+    }
+
+    fn catch_up(&mut self, now: Timestamp) -> Touched {
+        if std::mem::take(&mut self.needs_rebuild) {
+            self.rebuild();
+        }
+        for node in std::mem::take(&mut self.stale_nodes) {
+            self.refresh_node(&node, now);
+        }
+        std::mem::take(&mut self.touched)
+    }
+
+    fn rebuild(&mut self) {
+        self.classes_by_resource.clear();
+        for class in self.facts.all::<Class>() {
+            let names = self.classes_by_resource.entry(class.spec.resource.clone()).or_default();
+            names.push(class.name().clone());
+        }
+        self.budgets = self.read_budgets();
+        self.totals.clear();
+        self.standings.clear();
+        let objects = [Kind::Claim, Kind::Pod].into_iter().flat_map(|kind| self.facts.of_kind(kind));
+        let payers: BTreeSet<_> = objects.flat_map(payers_of).chain(self.intents.payers()).collect();
+        for payer in &payers {
+            self.charge(payer).into_iter().for_each(|(account, amount)| self.post(account, amount));
+        }
+        self.stale_nodes.extend(self.facts.all::<Node>().map(|node| node.meta.name().clone()));
+        self.touched.everything = true;
+    }
+}
+
+/// Whether totals that the old value went into no longer mean the same.
+fn alters_the_rules(old: Option<&Object>, new: Option<&Object>) -> bool {
+    match (old, new) {
+        (Some(Object::Class(old)), Some(Object::Class(new))) => {
+            old.spec != new.spec || old.meta.is_deleting != new.meta.is_deleting
+        }
+        (Some(Object::Budget(old)), Some(Object::Budget(new))) => {
+            old.selector != new.selector || old.quotas != new.quotas
+        }
+        _ => matches!(old.or(new), Some(Object::Class(_) | Object::Budget(_) | Object::Tenant(_))),
+    }
+}
+
+fn payers_of(object: &Object) -> Vec<Payer> {
+    let key = object.meta().key.clone();
+    match object {
+        Object::Claim(claim) => {
+            let consumer = claim.status.attached.as_ref().map(|it| Payer::Consumer(it.id()));
+            consumer.into_iter().chain([Payer::Claim(key)]).collect()
+        }
+        Object::Pod(pod) => vec![pod.consumer().map_or(Payer::Pod(key), Payer::Consumer)],
+        Object::Vmi(vmi) => vec![Payer::Consumer(vmi.id())],
+        Object::Namespace(_) => vec![Payer::Namespace(key.name)],
+        _ => Vec::new(),
+    }
+}
+
+fn subject_of(object: &Object) -> Option<Subject> {
+    let key = || object.meta().key.clone();
+    match object {
+        Object::Claim(_) => Some(Subject::Claim(key())),
+        Object::Pod(pod) => pod.consumer().map(Subject::Consumer),
+        Object::Vmi(vmi) => Some(Subject::Consumer(vmi.id())),
+        Object::Class(_) => Some(Subject::Class(key().name)),
+        Object::Inventory(_) => Some(Subject::Node(key().name)),
+        Object::Budget(_) | Object::Tenant(_) => Some(Subject::Budget(object.kind(), key())),
+        _ => None,
+    }
+}

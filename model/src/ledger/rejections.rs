@@ -1,0 +1,36 @@
+//! Nodes on which the scheduler would not place a workload's pod.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::Ledger;
+use crate::objects::{Key, Name, RejectedNode};
+
+pub(crate) const REJECTION_SPAN: SignedDuration = SignedDuration::from_mins(10);
+
+/// Remembered here as well as on claims, because template claims die with their consumer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Rejection {
+    pub workload: Key,
+    /// The UID of the pod that was refused.
+    pub pod: Name,
+    pub claims: Vec<Key>,
+    pub node: RejectedNode,
+}
+
+impl Ledger {
+    pub(crate) fn reject(&mut self, rejection: Rejection, now: Timestamp) {
+        self.rejections.retain(|known| known.node.until > now && known.pod != rejection.pod);
+        self.rejections.push(rejection);
+    }
+
+    /// Those of the last ten minutes, whether or not their nodes have changed since.
+    pub(crate) fn rejections(&self, now: Timestamp) -> impl Iterator<Item = &Rejection> {
+        self.rejections.iter().filter(move |known| known.node.until > now)
+    }
+
+    pub(crate) fn is_in_force(&self, rejected: &RejectedNode, now: Timestamp) -> bool {
+        let changed_at = self.history(&rejected.node_name).and_then(|history| history.changed_at);
+        let has_changed = changed_at.is_some_and(|at| rejected.until.duration_since(at) < REJECTION_SPAN);
+        rejected.until > now && !has_changed
+    }
+}

@@ -1,0 +1,227 @@
+//! Where each node stands with each class, and since when it has been in trouble.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+
+use super::{Account, Ledger, Line, Link, Signal, Subject};
+use crate::objects::{Claim, Class, Inventory, Name, Node};
+
+/// A node that a class selects and that offers its resource name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Standing {
+    pub served: u64,
+    pub free: u64,
+    pub is_eligible: bool,
+    /// Whether a second class with the same resource name selects the node.
+    pub is_conflicted: bool,
+    /// Since when it has been down, or has served fewer units than are held.
+    pub troubled_since: Option<Timestamp>,
+}
+
+/// All nodes of one class.
+#[derive(Debug, Default)]
+pub struct Standings {
+    nodes: BTreeMap<Name, Standing>,
+    eligible: BTreeSet<(u64, Name)>,
+    troubled: BTreeSet<(Timestamp, Name)>,
+    conflicts: usize,
+    free: u128,
+}
+
+impl Standings {
+    pub fn get(&self, node: &Name) -> Option<&Standing> {
+        self.nodes.get(node)
+    }
+
+    pub fn has(&self, node: &Name) -> bool {
+        self.nodes.contains_key(node)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&Name, &Standing)> {
+        self.nodes.iter()
+    }
+
+    /// The eligible nodes with at least so many units free, the fullest first.
+    pub fn with_room(&self, units: u64) -> impl Iterator<Item = &Name> {
+        self.eligible.range((units, Name::default())..).map(|(_, node)| node)
+    }
+
+    /// Over the eligible nodes.
+    pub fn free(&self) -> u64 {
+        u64::try_from(self.free).unwrap_or(u64::MAX)
+    }
+
+    pub fn most_free(&self) -> u64 {
+        self.eligible.last().map_or(0, |(free, _)| *free)
+    }
+
+    pub fn has_conflict(&self) -> bool {
+        self.conflicts > 0
+    }
+
+    /// When the oldest trouble among them began.
+    pub fn troubled_since(&self) -> Option<Timestamp> {
+        self.troubled.first().map(|(since, _)| *since)
+    }
+
+    fn replace(&mut self, node: &Name, new: Option<Standing>) -> Option<Standing> {
+        let old = self.nodes.remove(node);
+        if let Some(old) = old {
+            if self.eligible.remove(&(old.free, node.clone())) {
+                self.free -= u128::from(old.free);
+            }
+            old.troubled_since.map(|since| self.troubled.remove(&(since, node.clone())));
+            self.conflicts -= usize::from(old.is_conflicted);
+        }
+        if let Some(new) = new {
+            if new.is_eligible {
+                self.eligible.insert((new.free, node.clone()));
+                self.free += u128::from(new.free);
+            }
+            self.troubled.extend(new.troubled_since.map(|since| (since, node.clone())));
+            self.conflicts += usize::from(new.is_conflicted);
+            self.nodes.insert(node.clone(), new);
+        }
+        old
+    }
+}
+
+/// The times that no object records. A restart starts them again, which can only lengthen a grace.
+#[derive(Debug, Default)]
+pub(crate) struct NodeHistory {
+    /// `None` if it is as it was first seen.
+    pub changed_at: Option<Timestamp>,
+    /// When it was last seen to lose its cordon, or else was first seen.
+    pub uncordoned_at: Timestamp,
+    /// By resource name.
+    pub short_since: BTreeMap<Name, Timestamp>,
+    /// By class, for those that hold units here.
+    pub unselected_since: BTreeMap<Name, Timestamp>,
+}
+
+/// `old` with exactly the keys `current`: those that are new begin now.
+fn continued(
+    old: &BTreeMap<Name, Timestamp>,
+    current: impl Iterator<Item = Name>,
+    now: Timestamp,
+) -> BTreeMap<Name, Timestamp> {
+    current.map(|key| (key.clone(), old.get(&key).copied().unwrap_or(now))).collect()
+}
+
+impl Ledger {
+    pub fn standings(&self, class: &Name) -> Option<&Standings> {
+        self.standings.get(class)
+    }
+
+    pub(crate) fn standing(&self, class: &Name, node: &Name) -> Option<&Standing> {
+        self.standings.get(class)?.get(node)
+    }
+
+    pub(crate) fn history(&self, node: &Name) -> Option<&NodeHistory> {
+        self.histories.get(node)
+    }
+
+    pub fn served(&self, node: &Node, resource: &Name) -> u64 {
+        let allocatable = node.allocatable.get(resource);
+        let inventory = self.facts.named::<Inventory>(node.meta.name());
+        inventory.and_then(|it| it.units.listed(resource)).map_or(allocatable, |units| units.min(allocatable))
+    }
+
+    pub fn held(&self, node: &Name, resource: &Name) -> u64 {
+        self.total(&Account::Held(node.clone(), resource.clone()))
+    }
+
+    /// What pods use there that no claim covers.
+    pub fn loose(&self, node: &Name, resource: &Name) -> u64 {
+        self.total(&Account::Loose(node.clone(), resource.clone()))
+    }
+
+    pub fn free(&self, node: &Node, resource: &Name) -> u64 {
+        let name = node.meta.name();
+        let used = self.held(name, resource).saturating_add(self.loose(name, resource));
+        self.served(node, resource).saturating_sub(used)
+    }
+
+    /// The classes with this resource name that select the node.
+    pub(crate) fn classes_on(&self, node: &Node, resource: &Name) -> impl Iterator<Item = &Class> {
+        self.classes_with(resource).filter(|class| class.spec.selector.selects(&node.labels))
+    }
+
+    pub(super) fn note_node(&mut self, name: &Name, old: Option<&Node>, now: Timestamp) {
+        self.stale_nodes.insert(name.clone());
+        let classes = self.standings.iter().filter(|(_, standings)| standings.has(name));
+        for (class, _) in classes {
+            // New labels can let in a waiter that the same free units did not suit before.
+            self.touched.signals.insert(Signal::Nodes(class.clone()));
+            self.touched.lines.insert(Line::Units(class.clone()));
+        }
+        if self.facts.named::<Node>(name).is_none() {
+            self.histories.remove(name);
+            return;
+        }
+        let history = self.histories.entry(name.clone()).or_default();
+        history.changed_at = old.map(|_| now);
+        if old.is_none_or(|old| old.is_cordoned) {
+            history.uncordoned_at = now;
+        }
+    }
+
+    pub(super) fn refresh_node(&mut self, name: &Name, now: Timestamp) {
+        self.refresh_history(name, now);
+        let node = self.facts.named::<Node>(name);
+        let standings: Vec<_> = (self.facts.all::<Class>())
+            .map(|class| (class.name().clone(), node.and_then(|node| self.stand(class, node))))
+            .collect();
+        for (class, new) in standings {
+            let old = self.standings.entry(class.clone()).or_default().replace(name, new);
+            let offered = |standing: Option<Standing>| standing.filter(|it| it.is_eligible).map(|it| it.free);
+            if offered(new) > offered(old) {
+                self.touched.lines.insert(Line::Units(class.clone()));
+            }
+            if new.map(|it| it.is_eligible) != old.map(|it| it.is_eligible) {
+                self.touched.signals.insert(Signal::Nodes(class.clone()));
+            }
+            if new != old {
+                self.touched.subjects.insert(Subject::Class(class));
+            }
+        }
+        self.touched.signals.extend([Signal::Node(name.clone()), Signal::AnyNode]);
+        self.touched.subjects.insert(Subject::Node(name.clone()));
+    }
+
+    fn refresh_history(&mut self, name: &Name, now: Timestamp) {
+        let (Some(node), Some(old)) = (self.facts.named::<Node>(name), self.histories.get(name)) else {
+            return;
+        };
+        let is_short = |resource: &&Name| self.served(node, resource) < self.held(name, resource);
+        let short = self.classes_by_resource.keys().filter(is_short).cloned();
+        let unselected = (self.facts.linked::<Claim>(Link::HeldOn(name.clone())))
+            .filter_map(|claim| self.class(&claim.class))
+            .filter(|class| !class.spec.selector.selects(&node.labels))
+            .map(|class| class.name().clone());
+        let new = NodeHistory {
+            short_since: continued(&old.short_since, short, now),
+            unselected_since: continued(&old.unselected_since, unselected, now),
+            ..*old
+        };
+        self.histories.insert(name.clone(), new);
+    }
+
+    fn stand(&self, class: &Class, node: &Node) -> Option<Standing> {
+        let (name, resource) = (node.meta.name(), &class.spec.resource);
+        let offers = node.allocatable.listed(resource).is_some() || self.held(name, resource) > 0;
+        if !offers || !class.spec.selector.selects(&node.labels) {
+            return None;
+        }
+        let is_conflicted = self.classes_on(node, resource).nth(1).is_some();
+        let short_since = self.history(name).and_then(|history| history.short_since.get(resource));
+        Some(Standing {
+            served: self.served(node, resource),
+            free: self.free(node, resource),
+            is_eligible: !is_conflicted && node.admits(class.spec.tolerations.iter()),
+            is_conflicted,
+            troubled_since: node.down_since.iter().chain(short_since).min().copied(),
+        })
+    }
+}

@@ -1,0 +1,51 @@
+//! What a change to the ledger may matter to.
+
+use std::collections::BTreeSet;
+
+use super::{BudgetId, Limit};
+use crate::objects::{ConsumerId, Key, Kind, Name};
+
+/// Something that is planned on its own.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Subject {
+    Consumer(ConsumerId),
+    Claim(Key),
+    Class(Name),
+    Node(Name),
+    /// A GPUBudget, or a tenant's release.
+    Budget(Kind, Key),
+}
+
+/// A change that wakes all who wait for it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Signal {
+    Object(Kind, Key),
+    /// The consumer or one of its pods changed.
+    Consumer(ConsumerId),
+    /// The node, or the use of its GPUs, changed.
+    Node(Name),
+    /// One of the class's nodes changed, joined or left.
+    Nodes(Name),
+    /// CPU, memory or the like came free on one of the class's nodes.
+    Room(Name),
+    /// Any node changed, or got room for more.
+    AnyNode,
+    /// No write to the object is under way any more.
+    Writable(Kind, Key),
+}
+
+/// Something countable. When more of it comes free, only waiters whose need it meets are woken.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Line {
+    /// Free units on one node of a class.
+    Units(Name),
+    Budget(BudgetId, Limit),
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Touched {
+    pub subjects: BTreeSet<Subject>,
+    pub signals: BTreeSet<Signal>,
+    pub lines: BTreeSet<Line>,
+    pub everything: bool,
+}
