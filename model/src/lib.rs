@@ -1,9 +1,18 @@
 //! The ledger and every decision of gpuclaim. Nothing here does I/O, is async or reads a clock.
 
+mod engine;
 pub mod ledger;
 pub mod objects;
+mod placement;
+mod plan;
 mod quantity;
+mod read;
 mod rules;
 pub mod sticky;
+mod words;
+mod write;
 
+pub use engine::{Engine, Step};
+pub use read::{Guard, Read};
 pub use rules::{RawResourceNames, Rules, WhenNotReady};
+pub use write::{Action, Event, Outcome, Regarding, Waited, Write};

@@ -83,6 +83,30 @@ impl Terms {
     }
 }
 
+/// Units to be charged to a namespace, and those that it gives back for them.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Purchase {
+    asked: BTreeMap<Limit, u64>,
+    returned: BTreeMap<Limit, u64>,
+}
+
+impl Purchase {
+    pub fn ask(&mut self, limits: impl IntoIterator<Item = Limit>, units: u64) {
+        for limit in limits {
+            let asked = self.asked.entry(limit).or_default();
+            *asked = asked.saturating_add(units);
+        }
+    }
+
+    pub fn give_back(&mut self, limits: impl IntoIterator<Item = Limit>, units: u64) {
+        limits.into_iter().for_each(|limit| *self.returned.entry(limit).or_default() += units);
+    }
+
+    pub fn returned(&self, limit: &Limit) -> u64 {
+        self.returned.get(limit).copied().unwrap_or(0)
+    }
+}
+
 /// Why units cannot be charged to a namespace now.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Shortfall {
@@ -125,15 +149,16 @@ impl Ledger {
         tenants.filter(|id| self.budgets.contains_key(id)).chain(selecting).collect()
     }
 
-    /// Whether every budget over the namespace has room for so many more units of each limit.
-    pub(crate) fn afford(&self, namespace: &Name, asked: &BTreeMap<Limit, u64>) -> Result<(), Shortfall> {
+    /// Whether every budget over the namespace has room for a purchase.
+    pub(crate) fn afford(&self, namespace: &Name, purchase: &Purchase) -> Result<(), Shortfall> {
         let budgets = self.budgets_containing(namespace);
         let budgets = budgets.iter().filter_map(|id| Some((id, self.terms(id)?)));
         for (id, terms) in budgets.clone() {
-            for (limit, asked) in asked.iter().filter(|(limit, asked)| **asked > self.left(id, limit)) {
-                if let Some(most) = terms.limits.get(limit) {
-                    let (budget, used) = (id.clone(), self.used(id, limit));
-                    return Err(Shortfall::Exceeded { budget, limit: limit.clone(), most: *most, used, asked: *asked });
+            for (limit, &asked) in purchase.asked.iter().filter(|(_, asked)| **asked > 0) {
+                let Some(&most) = terms.limits.get(limit) else { continue };
+                let used = self.used(id, limit).saturating_sub(purchase.returned(limit));
+                if used.saturating_add(asked) > most {
+                    return Err(Shortfall::Exceeded { budget: id.clone(), limit: limit.clone(), most, used, asked });
                 }
             }
         }

@@ -9,13 +9,14 @@ mod facts;
 mod observe;
 mod rejections;
 mod standing;
+mod takeover;
 mod touched;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-pub(crate) use self::budgets::Shortfall;
+pub(crate) use self::budgets::{Purchase, Shortfall};
 pub use self::budgets::{BudgetId, Limit, Terms};
 pub use self::census::{Census, ClassCensus};
 pub(crate) use self::charges::{Account, Booking, Intent};
@@ -26,6 +27,7 @@ pub use self::observe::Change;
 pub(crate) use self::rejections::{REJECTION_SPAN, Rejection};
 use self::standing::NodeHistory;
 pub use self::standing::{Standing, Standings};
+pub(crate) use self::takeover::Takeover;
 pub(crate) use self::touched::{Line, Signal, Subject, Touched};
 use crate::Rules;
 use crate::objects::{Class, Key, Kind, KubeVirt, Name, Permitted, Typed};

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 
 use super::charges::Payer;
-use super::{Intent, Ledger, Signal, Source, Subject, Touched};
-use crate::objects::{Class, Key, Kind, Node, Object, Typed};
+use super::{Intent, Ledger, Link, Signal, Source, Subject, Touched};
+use crate::objects::{Annotation, Claim, Class, Key, Kind, Node, Object, Typed, Vmi, named_claims};
 
 /// What a watch reports.
 #[derive(Clone, Debug, PartialEq)]
@@ -143,17 +143,26 @@ impl Ledger {
                 // Which claims are a short node's excess depends on all that are there.
                 touched.signals.extend(claim.home().cloned().map(Signal::Node));
             }
-            Object::Vm(vm) => {
-                let key = &vm.meta.key;
-                let tied = self.facts.linked::<crate::objects::Claim>(super::Link::For(key.clone()));
-                let claims = vm.named_claims().map(|name| key.sibling(name));
-                touched.subjects.extend(claims.chain(tied.map(|it| it.meta.key.clone())).map(Subject::Claim));
+            // A starting consumer speaks for the idle claims of its set, which must learn of that.
+            Object::Pod(pod) if pod.is_plain() => touch_named(pod.annotation.as_ref(), &pod.meta.key, touched),
+            Object::Pod(pod) => {
+                let vmis = pod.consumer().into_iter().flat_map(|id| self.facts.linked::<Vmi>(Link::Consumer(id)));
+                vmis.for_each(|vmi| self.touch_set(vmi.annotation.as_ref(), &vmi.meta.key, touched));
             }
+            Object::Vmi(vmi) => self.touch_set(vmi.annotation.as_ref(), &vmi.meta.key, touched),
+            Object::Vm(vm) => self.touch_set(vm.annotation.as_ref(), &vm.meta.key, touched),
             Object::KubeVirt(_) => {
                 touched.subjects.extend(self.all::<Class>().map(|it| Subject::Class(it.name().clone())));
             }
             _ => {}
         }
+    }
+
+    /// The claims that a VM or its VMI names, and those that are `for` it.
+    fn touch_set(&self, annotation: Option<&Annotation>, vm: &Key, touched: &mut Touched) {
+        touch_named(annotation, vm, touched);
+        let tied = self.facts.linked::<Claim>(Link::For(vm.clone()));
+        touched.subjects.extend(tied.map(|claim| Subject::Claim(claim.meta.key.clone())));
     }
 
     fn catch_up(&mut self, now: Timestamp) -> Touched {
@@ -183,6 +192,10 @@ impl Ledger {
         self.stale_nodes.extend(self.facts.all::<Node>().map(|node| node.meta.name().clone()));
         self.touched.everything = true;
     }
+}
+
+fn touch_named(annotation: Option<&Annotation>, holder: &Key, touched: &mut Touched) {
+    touched.subjects.extend(named_claims(annotation).map(|name| Subject::Claim(holder.sibling(name))));
 }
 
 /// Whether totals that the old value went into no longer mean the same.

@@ -1,0 +1,157 @@
+//! Who is planned next, and who waits for what.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
+
+use jiff::Timestamp;
+
+use crate::ledger::{Ledger, Line, Signal, Subject, Touched};
+use crate::objects::{Claim, Key};
+use crate::plan::Wake;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Tier {
+    /// Half-written or running: finished before anything newer begins.
+    UnderWay,
+    Lost,
+    Held,
+    Order,
+    Bookkeeping,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    tier: Tier,
+    created: Timestamp,
+    key: Key,
+    subject: Subject,
+}
+
+fn rank(ledger: &Ledger, subject: Subject) -> Rank {
+    let known = match &subject {
+        Subject::Consumer(id) => ledger.consumer(id).map(|consumer| {
+            let is_under_way = !consumer.released.is_empty() || ledger.attached_claims(id).next().is_some();
+            (if is_under_way { Tier::UnderWay } else { Tier::Order }, consumer.created, consumer.reference.key)
+        }),
+        Subject::Claim(key) => ledger.get::<Claim>(key).map(|claim| {
+            let held = if claim.is_charged() { Tier::Held } else { Tier::Order };
+            (if claim.is_lost() { Tier::Lost } else { held }, claim.meta.created, key.clone())
+        }),
+        _ => None,
+    };
+    let (tier, created, key) = known.unwrap_or((Tier::Bookkeeping, Timestamp::MIN, Key::default()));
+    Rank { tier, created, key, subject }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Queue {
+    /// Ranked only when the next is asked for, since one event follows another.
+    woken: BTreeSet<Subject>,
+    ranked: BTreeSet<Rank>,
+    ranks: BTreeMap<Subject, Rank>,
+    waiting: BTreeMap<Subject, (Rank, Vec<Wake>)>,
+    by_signal: BTreeMap<Signal, BTreeSet<Subject>>,
+    by_time: BTreeSet<(Timestamp, Subject)>,
+    /// By line, then by the units needed.
+    by_line: BTreeMap<Line, BTreeMap<u64, BTreeSet<Rank>>>,
+    /// Lines that have gained room, each with the last waiter that was offered it.
+    offers: BTreeMap<Line, Option<Rank>>,
+}
+
+impl Queue {
+    pub fn wake(&mut self, subject: Subject) {
+        self.woken.insert(subject);
+    }
+
+    pub fn signal(&mut self, signal: &Signal) {
+        self.woken.extend(self.by_signal.remove(signal).into_iter().flatten());
+    }
+
+    pub fn absorb(&mut self, touched: Touched) {
+        self.woken.extend(touched.subjects);
+        touched.signals.iter().for_each(|signal| self.signal(signal));
+        self.offers.extend(touched.lines.into_iter().map(|line| (line, None)));
+    }
+
+    pub fn wake_due(&mut self, now: Timestamp) {
+        while self.next_time().is_some_and(|time| time <= now) {
+            self.woken.extend(self.by_time.pop_first().map(|(_, subject)| subject));
+        }
+    }
+
+    pub fn next_time(&self) -> Option<Timestamp> {
+        self.by_time.first().map(|(time, _)| *time)
+    }
+
+    /// The first in rank among those woken and those whose need an open line meets.
+    pub fn pop(&mut self, ledger: &Ledger) -> Option<Subject> {
+        for subject in std::mem::take(&mut self.woken) {
+            let new = rank(ledger, subject.clone());
+            self.ranks.insert(subject, new.clone()).map(|old| self.ranked.remove(&old));
+            self.ranked.insert(new);
+        }
+        let mut next = self.ranked.first().cloned();
+        self.offers.retain(|line, last| {
+            let after = (last.as_ref().map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
+            let needs = self.by_line.get(line).into_iter().flat_map(|needs| needs.range(..=ledger.room(line)));
+            let first = needs.filter_map(|(_, waiters)| waiters.range::<Rank, _>(after).next()).min();
+            next = next.iter().chain(first).min().cloned();
+            first.is_some()
+        });
+        let subject = next?.subject;
+        self.ranks.remove(&subject).map(|rank| self.ranked.remove(&rank));
+        self.stop_waiting(&subject, ledger);
+        Some(subject)
+    }
+
+    pub fn wait(&mut self, subject: Subject, mut wakes: Vec<Wake>, ledger: &Ledger) {
+        if wakes.is_empty() {
+            return;
+        }
+        wakes.sort();
+        wakes.dedup();
+        let rank = rank(ledger, subject.clone());
+        for wake in wakes.iter().cloned() {
+            match wake {
+                Wake::Signal(signal) => self.by_signal.entry(signal).or_default().insert(subject.clone()),
+                Wake::At(time) => self.by_time.insert((time, subject.clone())),
+                Wake::Line(line, need) => self.by_line.entry(line).or_default().entry(need).or_default().insert(rank.clone()),
+            };
+        }
+        self.waiting.insert(subject, (rank, wakes));
+    }
+
+    fn stop_waiting(&mut self, subject: &Subject, ledger: &Ledger) {
+        let Some((rank, wakes)) = self.waiting.remove(subject) else { return };
+        for wake in wakes {
+            match wake {
+                Wake::Signal(signal) => remove(&mut self.by_signal, &signal, subject),
+                Wake::At(time) => _ = self.by_time.remove(&(time, subject.clone())),
+                Wake::Line(line, need) => {
+                    self.pass_offer(&line, &rank, ledger);
+                    let Some(needs) = self.by_line.get_mut(&line) else { continue };
+                    remove(needs, &need, &rank);
+                    if needs.is_empty() {
+                        self.by_line.remove(&line);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Notes that the waiter has had its turn, if nobody before it is still owed one.
+    fn pass_offer(&mut self, line: &Line, rank: &Rank, ledger: &Ledger) {
+        let (Some(last), Some(needs)) = (self.offers.get_mut(line), self.by_line.get(line)) else { return };
+        let after = (last.as_ref().map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
+        let owed = needs.range(..=ledger.room(line)).filter_map(|(_, waiters)| waiters.range::<Rank, _>(after).next());
+        if owed.min() == Some(rank) {
+            *last = Some(rank.clone());
+        }
+    }
+}
+
+fn remove<K: Ord, V: Ord>(index: &mut BTreeMap<K, BTreeSet<V>>, key: &K, value: &V) {
+    if index.get_mut(key).is_some_and(|values| values.remove(value) && values.is_empty()) {
+        index.remove(key);
+    }
+}

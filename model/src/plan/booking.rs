@@ -1,0 +1,80 @@
+//! Turns a chosen node into writes, in stages: finalizers and new claims first, then statuses.
+
+use gpuclaim_api::names::{CLAIM_FINALIZER, CLASS_FINALIZER, EXCLUDE_FROM_BACKUP_LABEL, TEMPLATE_CLAIM_LABEL};
+use serde_json::json;
+
+use super::Planner;
+use crate::ledger::Booking;
+use crate::objects::{Claim, ConsumerRef, Key, Kind, Name};
+use crate::{Regarding, Write};
+
+/// One claim of a set, which may not exist yet.
+#[derive(Clone)]
+pub(super) struct Member<'a> {
+    pub key: Key,
+    pub class: Name,
+    pub units: u64,
+    pub claim: Option<&'a Claim>,
+}
+
+impl<'a> Member<'a> {
+    pub fn of(claim: &'a Claim) -> Self {
+        Self { key: claim.meta.key.clone(), class: claim.class.clone(), units: claim.units(), claim: Some(claim) }
+    }
+}
+
+impl Planner<'_> {
+    /// Books the members in the ledger. True once nothing stands in the way of their statuses.
+    pub(super) fn prepare(&mut self, members: &[Member<'_>], node: &Name, consumer: Option<&ConsumerRef>) -> bool {
+        let before = self.plan.writes.len();
+        for member in members {
+            let booking = Booking { class: member.class.clone(), node: Some(node.clone()), units: member.units, is_attached: consumer.is_some() };
+            self.plan.intent.claims.push((member.key.clone(), booking));
+            self.protect_class(&member.class);
+            match (member.claim, consumer) {
+                (None, Some(consumer)) => self.write(create_template(member, consumer)),
+                (Some(claim), Some(_)) if !claim.is_protected() && !claim.meta.is_deleting => self.write(protect(claim, true)),
+                _ => {}
+            }
+        }
+        self.plan.writes.len() == before
+    }
+
+    pub(super) fn protect_class(&mut self, name: &Name) {
+        let is_planned = self.plan.writes.iter().any(|write| write.kind == Kind::Class && write.key.name == *name);
+        let class = self.ledger.class(name).filter(|class| !self.ledger.is_protected(class));
+        if let Some(class) = class.filter(|class| !is_planned && !class.meta.is_deleting) {
+            self.write(Write::finalizer(Kind::Class, &class.meta, &class.finalizers, CLASS_FINALIZER, true));
+        }
+    }
+}
+
+pub(super) fn protect(claim: &Claim, is_wanted: bool) -> Write {
+    Write::finalizer(Kind::Claim, &claim.meta, &claim.finalizers, CLAIM_FINALIZER, is_wanted)
+}
+
+/// It has its finalizer from the start: its owner's deletion must not free units that a pod still uses.
+pub(super) fn create_template(member: &Member<'_>, consumer: &ConsumerRef) -> Write {
+    let (endpoint, owner) = (Kind::Claim.endpoint(), consumer.kind.endpoint());
+    let claim = json!({
+        "apiVersion": endpoint.api_version(),
+        "kind": endpoint.kind,
+        "metadata": {
+            "namespace": member.key.namespace,
+            "name": member.key.name,
+            "labels": {TEMPLATE_CLAIM_LABEL: "true", EXCLUDE_FROM_BACKUP_LABEL: "true"},
+            "finalizers": [CLAIM_FINALIZER],
+            "ownerReferences": [{"apiVersion": owner.api_version(), "kind": owner.kind, "name": consumer.key.name, "uid": consumer.uid, "controller": true}],
+        },
+        "spec": {"className": member.class, "count": member.units},
+    });
+    Write::create(Kind::Claim, &member.key, "create-template", claim, regarding(consumer))
+}
+
+pub(super) fn delete_template(claim: &Claim) -> Option<Write> {
+    (!claim.meta.is_deleting).then(|| Write::delete(Kind::Claim, &claim.meta, "delete-template"))
+}
+
+pub(super) fn regarding(consumer: &ConsumerRef) -> Regarding {
+    Regarding { kind: consumer.kind, key: consumer.key.clone(), uid: consumer.uid.clone() }
+}

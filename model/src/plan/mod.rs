@@ -1,0 +1,121 @@
+//! Planners. Each looks at one subject and the ledger, keeps no state, and says what to write and what
+//! would make it decide otherwise.
+
+mod booking;
+mod claim;
+mod claim_status;
+mod conditions;
+mod order;
+mod pod;
+mod raw;
+mod refused;
+mod repair;
+mod running;
+mod seat;
+mod set;
+mod start;
+
+use gpuclaim_api::conditions::WaitReason;
+use jiff::Timestamp;
+
+use crate::ledger::{Intent, Ledger, Line, Rejection, Signal, Subject};
+use crate::objects::{Key, Kind, Name};
+use crate::{Event, Write};
+
+/// What a subject waits for.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Wake {
+    /// Room for so many units.
+    Line(Line, u64),
+    Signal(Signal),
+    At(Timestamp),
+}
+
+/// A warning that is sent once for as long as its topic stands.
+#[derive(Clone, Debug)]
+pub(crate) struct Warning {
+    pub topic: Name,
+    pub event: Event,
+    /// Whether an object shows that it has been sent, perhaps by an earlier leader.
+    pub is_known: bool,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Plan {
+    pub writes: Vec<Write>,
+    pub intent: Intent,
+    pub wakes: Vec<Wake>,
+    /// `None` leaves the standing warnings as they are.
+    pub warnings: Option<Vec<Warning>>,
+    pub rejection: Option<Rejection>,
+    /// Whether its writes only bring numbers up to date, and can wait.
+    pub is_bookkeeping: bool,
+}
+
+/// Why something waits. The message names the cause and what would end it, and no number that changes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Wait {
+    pub reason: WaitReason,
+    pub message: String,
+}
+
+impl Wait {
+    fn new(reason: WaitReason, message: impl Into<String>) -> Self {
+        Self { reason, message: message.into() }
+    }
+}
+
+/// A plan in the making.
+struct Planner<'a> {
+    ledger: &'a Ledger,
+    now: Timestamp,
+    plan: Plan,
+}
+
+impl Planner<'_> {
+    fn wake_on(&mut self, signal: Signal) {
+        self.plan.wakes.push(Wake::Signal(signal));
+    }
+
+    fn wake_on_object(&mut self, kind: Kind, key: &Key) {
+        self.wake_on(Signal::Object(kind, key.clone()));
+    }
+
+    /// Whether the span has passed. If not, the subject is woken when it has.
+    fn has_passed(&mut self, since: Timestamp, span: std::time::Duration) -> bool {
+        let due = since.checked_add(span).unwrap_or(Timestamp::MAX);
+        if due > self.now {
+            self.plan.wakes.push(Wake::At(due));
+        }
+        due <= self.now
+    }
+
+    /// Now, as precisely as Kubernetes stores times.
+    fn stamp(&self) -> Timestamp {
+        Timestamp::from_second(self.now.as_second()).unwrap_or(self.now)
+    }
+
+    fn since(&self, then: Timestamp) -> std::time::Duration {
+        self.now.duration_since(then).try_into().unwrap_or_default()
+    }
+
+    fn write(&mut self, write: impl Into<Option<Write>>) {
+        self.plan.writes.extend(write.into());
+    }
+
+    fn has_writes(&self) -> bool {
+        !self.plan.writes.is_empty()
+    }
+}
+
+pub(crate) fn plan(ledger: &Ledger, subject: &Subject, now: Timestamp) -> Plan {
+    let mut planner = Planner { ledger, now, plan: Plan::default() };
+    match subject {
+        Subject::Consumer(id) => planner.consumer(id),
+        Subject::Claim(key) => planner.claim(key),
+        Subject::Class(name) => planner.class(name),
+        Subject::Node(name) => planner.inventory(name),
+        Subject::Budget(kind, key) => planner.budget(*kind, key),
+    }
+    planner.plan
+}

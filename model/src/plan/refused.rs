@@ -1,0 +1,100 @@
+//! Pods that we pinned and the scheduler has not placed.
+
+use std::time::Duration;
+
+use gpuclaim_api::conditions::WaitReason;
+
+use super::booking::{Member, regarding};
+use super::start::short_of;
+use super::{Planner, Wait, Wake};
+use crate::ledger::{Account, Consumer, REJECTION_SPAN, Rejection, Signal};
+use crate::objects::{ConsumerId, Kind, Name, Node, Pod, RejectedNode, Vm};
+use crate::placement::Demand;
+use crate::{Guard, Regarding, Write};
+
+const PATIENCE: Duration = Duration::from_secs(30);
+const MOST_REJECTIONS: usize = 3;
+
+impl<'a> Planner<'a> {
+    /// A pin that no held claim backs would let the pod onto units that are, or will be, another's.
+    pub(super) fn delete_stale_pins(&mut self, id: &ConsumerId) {
+        let ledger = self.ledger;
+        let pods = ledger.live_pods(id).filter(|pod| !pod.is_gated() && !pod.meta.is_deleting);
+        for (pod, name) in pods.filter_map(|pod| Some((pod, pod.our_pin()?))) {
+            self.wake_on(Signal::Node(name.clone()));
+            let node = ledger.facts.named::<Node>(name);
+            let claims: Vec<_> = ledger.attached_claims(id).filter(|claim| claim.home() == Some(name)).collect();
+            let is_unbacked = |(resource, asked): (&Name, u64)| {
+                let backing = claims.iter().filter(|claim| ledger.resource_of(&claim.class) == Some(resource));
+                let is_ours = pod.annotation.is_some() || node.is_none_or(|node| ledger.classes_on(node, resource).next().is_some());
+                ledger.is_class_resource(resource) && is_ours && backing.map(|claim| claim.status.held).sum::<u64>() < asked
+            };
+            if !ledger.rules.exempts(&id.namespace) && pod.requests.iter().any(is_unbacked) {
+                let message = format!("The pod is pinned to {name}, where no claim holds its GPUs any more, so it is deleted");
+                let event = Some(Regarding::new(Kind::Pod, &pod.meta).warning("StalePin", message));
+                let guard = Guard::Uncovered { consumer: id.clone(), node: name.clone(), claims: claims.len() };
+                self.write(Write { event, ..Write::delete(Kind::Pod, &pod.meta, "delete-pod") }.guarded(guard));
+            }
+        }
+    }
+
+    /// Why the pod is not on its node yet. It may be deleted instead, for its successor to go elsewhere.
+    pub(super) fn unscheduled(&mut self, consumer: &Consumer<'a>, pod: &'a Pod) -> Option<Wait> {
+        let (ledger, id) = (self.ledger, consumer.id());
+        let node = ledger.facts.named::<Node>(pod.our_pin().filter(|_| !pod.meta.is_deleting)?)?;
+        let name = node.meta.name();
+        let load = pod.requests.only(|resource| !ledger.is_class_resource(resource));
+        let is_overdue = ledger.unschedulable_since(&pod.meta.key).is_some_and(|since| self.has_passed(since, PATIENCE));
+        if is_overdue && consumer.gated.is_none() {
+            self.try_elsewhere(consumer, pod, name);
+        }
+        let is_short = |(resource, _): &(&Name, u64)| ledger.total(&Account::Loose(name.clone(), (*resource).clone())) > node.allocatable.get(resource);
+        match load.iter().find(is_short) {
+            Some((resource, _)) if ledger.attached_claims(&id).next().is_some() => Some(short_of(name, resource)),
+            _ => is_overdue.then(|| {
+                Wait::new(WaitReason::NodeRejected, format!("The scheduler does not place pod {} on {name}, where its GPUs are; the pod's events say why. Mend that, or stop and start the workload to try another node", pod.meta.name()))
+            }),
+        }
+    }
+
+    fn try_elsewhere(&mut self, consumer: &Consumer<'a>, pod: &'a Pod, node: &Name) -> Option<()> {
+        let ledger = self.ledger;
+        let pending = pod.pending.as_ref().filter(|pending| !pending.is_nominated)?;
+        let workload = consumer.workload().filter(|_| self.is_recreated(consumer, pod))?;
+        let earlier = ledger.rejections(self.now).filter(|it| it.workload == workload && it.pod != pod.meta.uid);
+        let expiries: Vec<_> = earlier.map(|it| Wake::At(it.node.until)).collect();
+        if expiries.len() >= MOST_REJECTIONS {
+            self.plan.wakes.extend(expiries);
+            return None;
+        }
+        let members: Vec<_> = ledger.claims_of(&consumer.id()).filter(|claim| claim.home().is_some()).map(Member::of).collect();
+        let needs = pending.needs.without_pin(node);
+        let mut demand = Demand { needs: Some(&needs), ..self.demand(consumer, &members).ok()? };
+        demand.load = pod.requests.only(|resource| !ledger.is_class_resource(resource));
+        demand.rejected.push(node.clone());
+        let other = self.place(&demand).ok()?;
+
+        let until = self.stamp().checked_add(REJECTION_SPAN).ok()?;
+        self.plan.rejection = Some(Rejection {
+            workload,
+            pod: pod.meta.uid.clone(),
+            claims: members.into_iter().map(|member| member.key).collect(),
+            node: RejectedNode { node_name: node.clone(), reason: "Unschedulable".into(), until },
+        });
+        let message = format!("The scheduler did not place pod {} on {node}, so it is deleted. Its successor can go to {other}", pod.meta.name());
+        let event = Some(regarding(&consumer.reference).warning(WaitReason::NodeRejected.as_str(), message));
+        self.write(Write { event, ..Write::delete(Kind::Pod, &pod.meta, "delete-pod") });
+        Some(())
+    }
+
+    /// Whether something will replace the pod, at no cost to its owner.
+    fn is_recreated(&mut self, consumer: &Consumer<'_>, pod: &Pod) -> bool {
+        match consumer.vm() {
+            Some(vm) => {
+                self.wake_on_object(Kind::Vm, &vm);
+                self.ledger.get::<Vm>(&vm).is_some_and(|vm| vm.restarts)
+            }
+            None => pod.controller.as_ref().is_some_and(|owner| ["ReplicaSet", "StatefulSet"].contains(&owner.kind.as_str())),
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! Held claims on nodes that are cordoned, failing or gone.
+
+use std::cmp::Reverse;
+
+use gpuclaim_api::conditions::WaitReason;
+use jiff::Timestamp;
+
+use super::claim_status::Waiting;
+use super::{Planner, Wait};
+use crate::Guard;
+use crate::ledger::{Link, Signal};
+use crate::objects::{Claim, Name, Node};
+
+impl<'a> Planner<'a> {
+    /// An attached claim is never moved from here: it can only be Lost with its node.
+    pub(super) fn watch_over(&mut self, claim: &Claim) {
+        let Some(home) = claim.home() else { return };
+        let (has_failed, guard) = self.has_failed(claim, home);
+        if has_failed {
+            let write = self.set_status(claim, self.lost(claim), Waiting::AsItIs);
+            self.write(write.map(|write| write.guarded(guard)));
+        }
+    }
+
+    /// For an idle claim that is held.
+    pub(super) fn repair(&mut self, claim: &'a Claim) {
+        let Some(home) = claim.home() else { return };
+        let (has_failed, guard) = self.has_failed(claim, home);
+        let node = self.ledger.facts.named::<Node>(home);
+        if has_failed || node.is_some_and(|node| self.is_displaced(claim, node)) {
+            if let Err(wait) = self.rehouse(claim, guard.clone()) {
+                let write = self.set_idle(claim, self.lost(claim), Some(&wait));
+                self.write(write.map(|write| write.guarded(guard)));
+            }
+            return;
+        }
+        let wait = match self.class_of(&claim.class) {
+            Ok(class) if !class.spec.stays_on_cordon && node.is_some_and(|node| node.is_cordoned) => {
+                let Err(wait) = self.rehouse(claim, None) else { return };
+                Some(Wait { reason: WaitReason::Cordoned, ..wait })
+            }
+            class => class.err(),
+        };
+        let write = self.set_idle(claim, self.held(claim, home, claim.status.held, None), wait.as_ref());
+        self.write(write);
+    }
+
+    /// Whether its node is gone or has been down for the grace, and what must confirm that.
+    fn has_failed(&mut self, claim: &Claim, home: &Name) -> (bool, Option<Guard>) {
+        self.wake_on(Signal::Node(home.clone()));
+        match self.ledger.facts.named::<Node>(home) {
+            None => (true, Some(Guard::NodeGone(home.clone()))),
+            Some(node) => (self.is_past_grace(claim, node, node.down_since), None),
+        }
+    }
+
+    fn is_displaced(&mut self, claim: &Claim, node: &Node) -> bool {
+        let ledger = self.ledger;
+        let (Some(history), Some(resource)) = (ledger.history(node.meta.name()), ledger.resource_of(&claim.class)) else {
+            return false;
+        };
+        self.is_past_grace(claim, node, history.unselected_since.get(&claim.class).copied())
+            || (self.is_past_grace(claim, node, history.short_since.get(resource).copied())
+                && self.excess(node, resource).iter().any(|it| it.meta.key == claim.meta.key))
+    }
+
+    fn is_past_grace(&mut self, claim: &Claim, node: &Node, since: Option<Timestamp>) -> bool {
+        let Some(mut since) = since else { return false };
+        if self.ledger.class(&claim.class).is_some_and(|class| class.spec.stays_on_cordon) {
+            if node.is_cordoned {
+                return false;
+            }
+            since = self.ledger.history(node.meta.name()).map_or(since, |it| since.max(it.uncordoned_at));
+        }
+        self.has_passed(since, self.ledger.rules.lost_capacity_grace)
+    }
+
+    /// The idle claims that must leave for the rest to be served: the newest, and no more than it takes.
+    fn excess(&self, node: &Node, resource: &Name) -> Vec<&'a Claim> {
+        let ledger = self.ledger;
+        let held = ledger.facts.linked::<Claim>(Link::HeldOn(node.meta.name().clone()));
+        let mut held: Vec<_> = held.filter(|claim| ledger.resource_of(&claim.class) == Some(resource)).collect();
+        held.sort_by_key(|claim| Reverse((claim.status.bound_at, claim.meta.created, &claim.meta.key)));
+        let served = ledger.served(node, resource);
+        let mut staying: u64 = held.iter().map(|claim| claim.status.held).sum();
+        let mut leaving = Vec::new();
+        for claim in held.into_iter().filter(|claim| claim.status.attached.is_none()) {
+            if staying > served {
+                staying -= claim.status.held;
+                leaving.push(claim);
+            }
+        }
+        // A large claim that leaves can make room for smaller, newer ones to stay after all.
+        leaving.reverse();
+        leaving.retain(|claim| {
+            let can_stay = staying + claim.status.held <= served;
+            staying += if can_stay { claim.status.held } else { 0 };
+            !can_stay
+        });
+        leaving
+    }
+}

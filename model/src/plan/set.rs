@@ -1,0 +1,170 @@
+//! Works out which claims make up a consumer's set.
+
+use gpuclaim_api::ClaimPhase;
+use gpuclaim_api::annotation::{Claims, Entry};
+use gpuclaim_api::conditions::WaitReason;
+
+use super::booking::Member;
+use super::{Planner, Wait};
+use crate::ledger::{Consumer, Signal};
+use crate::objects::{Claim, ConsumerRef, Key, Kind, Name, Resources};
+use crate::words::capital;
+
+/// A raw pod's choices of class multiply with its resource names.
+const MOST_CHOICES: usize = 64;
+
+/// Why a set cannot be placed at all.
+pub(super) enum Obstacle {
+    /// A predecessor's claim is about to be freed. That takes a moment, and needs no message.
+    Passing,
+    Lasting(Wait),
+}
+
+#[derive(Default)]
+pub(super) struct Set<'a> {
+    /// The ways to make it up, the preferred first. Only a raw consumer has more than one.
+    pub choices: Vec<Vec<Member<'a>>>,
+    pub obstacle: Option<Obstacle>,
+}
+
+impl Set<'_> {
+    fn hinder(&mut self, obstacle: Obstacle) {
+        if !matches!(self.obstacle, Some(Obstacle::Lasting(_))) {
+            self.obstacle = Some(obstacle);
+        }
+    }
+}
+
+fn lasting(reason: WaitReason, message: String) -> Obstacle {
+    Obstacle::Lasting(Wait::new(reason, message))
+}
+
+impl<'a> Planner<'a> {
+    pub(super) fn set_of(&mut self, consumer: &Consumer<'a>) -> Set<'a> {
+        match consumer.annotation {
+            None => self.raw_set(consumer),
+            Some(Ok(claims)) => self.annotated_set(consumer, claims),
+            Some(Err(error)) => Set { choices: vec![Vec::new()], obstacle: Some(lasting(WaitReason::ClaimMissing, capital(error))) },
+        }
+    }
+
+    fn annotated_set(&mut self, consumer: &Consumer<'a>, claims: &Claims) -> Set<'a> {
+        let (mut set, mut members) = (Set::default(), Vec::new());
+        for (index, entry) in claims.entries().iter().enumerate() {
+            let member = match entry {
+                Entry::Claim(name) => self.named_member(consumer, &consumer.reference.key.sibling(name)),
+                Entry::Template { class_name, count } => {
+                    let key = consumer.reference.template_key(index);
+                    self.template_member(&consumer.reference, key, class_name.into(), (*count).into())
+                }
+            };
+            match member {
+                Ok(member) => members.push(member),
+                Err(obstacle) => set.hinder(obstacle),
+            }
+        }
+        Set { choices: vec![members], ..set }
+    }
+
+    fn raw_set(&mut self, consumer: &Consumer<'a>) -> Set<'a> {
+        let ledger = self.ledger;
+        let (mut set, mut tied, mut covered) = (Set::default(), Vec::new(), Resources::default());
+        for claim in ledger.claims_for(consumer) {
+            ledger.resource_of(&claim.class).into_iter().for_each(|resource| covered.add(resource, claim.units()));
+            match self.named_member(consumer, &claim.meta.key) {
+                Ok(member) => tied.push(member),
+                Err(obstacle) => set.hinder(obstacle),
+            }
+        }
+        set.choices.push(tied);
+        for (resource, asked) in consumer.requests().only(|name| ledger.is_class_resource(name)).iter() {
+            let units = asked.saturating_sub(covered.get(resource));
+            if units > 0 {
+                let classes = self.classes_for(consumer, resource);
+                let extended = set.choices.iter().flat_map(|members| classes.iter().map(move |class| (members, class)));
+                let extend = |(members, class): (&Vec<Member<'a>>, &Name)| {
+                    members.iter().cloned().chain([self.raw_template(consumer, members, class, units)]).collect()
+                };
+                set.choices = extended.take(MOST_CHOICES).map(extend).collect();
+            }
+        }
+        set
+    }
+
+    /// All classes with the resource name, unless a template claim of one is booked already.
+    fn classes_for(&self, consumer: &Consumer<'_>, resource: &Name) -> Vec<Name> {
+        let is_booked = |claim: &&Claim| claim.is_template && claim.is_charged() && self.ledger.resource_of(&claim.class) == Some(resource);
+        match self.ledger.claims_of(&consumer.id()).find(is_booked) {
+            Some(claim) => vec![claim.class.clone()],
+            None => self.ledger.classes_with(resource).map(|class| class.name().clone()).collect(),
+        }
+    }
+
+    /// Nobody was promised its name, so it takes the first that is free.
+    fn raw_template(&self, consumer: &Consumer<'_>, others: &[Member<'_>], class: &Name, units: u64) -> Member<'a> {
+        let is_usable = |claim: &&Claim| claim.is_template && claim.class == *class && (claim.is_charged() || !claim.meta.is_deleting);
+        let claim = self.ledger.claims_of(&consumer.id()).find(is_usable);
+        let is_free = |key: &Key| self.ledger.get::<Claim>(key).is_none() && others.iter().all(|other| other.key != *key);
+        let free = || (0..).map(|index| consumer.reference.template_key(index)).find(is_free).unwrap_or_default();
+        Member { key: claim.map_or_else(free, |claim| claim.meta.key.clone()), class: class.clone(), units, claim }
+    }
+
+    fn named_member(&mut self, consumer: &Consumer<'_>, key: &Key) -> Result<Member<'a>, Obstacle> {
+        self.wake_on_object(Kind::Claim, key);
+        let name = &key.name;
+        let missing = |message| Err(lasting(WaitReason::ClaimMissing, message));
+        let Some(claim) = self.ledger.get::<Claim>(key) else {
+            return missing(format!("There is no GPUClaim {name} in this namespace. Create it"));
+        };
+        if claim.is_template {
+            return missing(format!("GPUClaim {name} was made for another workload, and cannot be named. Name a claim of your own"));
+        }
+        if claim.is_attached_to(&consumer.id()) {
+            return Ok(Member::of(claim));
+        }
+        if claim.meta.is_deleting || claim.status.phase == ClaimPhase::Released {
+            return missing(format!("GPUClaim {name} is deleted or released. Create it anew"));
+        }
+        if let Some(vm) = claim.for_vm.as_ref().filter(|vm| consumer.vm().is_none_or(|own| own.name != **vm)) {
+            return Err(lasting(WaitReason::InUse, format!("GPUClaim {name} is for VirtualMachine {vm} alone. Name another claim")));
+        }
+        match claim.status.attached.as_deref() {
+            None => Ok(Member::of(claim)),
+            Some(other) => Err(self.held_up_by(other, || in_use(consumer, name, other))),
+        }
+    }
+
+    fn template_member(&mut self, consumer: &ConsumerRef, key: Key, class: Name, units: u64) -> Result<Member<'a>, Obstacle> {
+        self.wake_on_object(Kind::Claim, &key);
+        let Some(claim) = self.ledger.get::<Claim>(&key) else {
+            return Ok(Member { key, class, units, claim: None });
+        };
+        let name = &key.name;
+        let taken = |by: String| Wait::new(WaitReason::NameTaken, format!("The template claim must be called {name}, but {by}. This ends when that claim is gone; or rename the workload"));
+        let is_stuck = claim.meta.is_deleting && !claim.is_protected();
+        match claim.owner.as_deref() {
+            _ if !claim.is_template => Err(Obstacle::Lasting(taken("a claim of your own has that name".into()))),
+            Some(owner) if owner.uid == consumer.uid && claim.class == class && (claim.is_charged() || !claim.meta.is_deleting) => {
+                Ok(Member { key, class, units, claim: Some(claim) })
+            }
+            _ if is_stuck => Err(Obstacle::Lasting(taken("a finalizer keeps an earlier one".into()))),
+            Some(owner) if owner.uid != consumer.uid => Err(self.held_up_by(owner, || taken(format!("that of {owner} is still in use")))),
+            _ => Err(Obstacle::Passing),
+        }
+    }
+
+    fn held_up_by(&mut self, other: &ConsumerRef, wait: impl FnOnce() -> Wait) -> Obstacle {
+        self.wake_on(Signal::Consumer(other.id()));
+        if self.ledger.is_over(other) { Obstacle::Passing } else { Obstacle::Lasting(wait()) }
+    }
+}
+
+fn in_use(consumer: &Consumer<'_>, claim: &Name, other: &ConsumerRef) -> Wait {
+    let owner = consumer.gated.and_then(|pod| pod.controller.as_ref());
+    let advice = if owner.is_some_and(|owner| owner.kind == "ReplicaSet") {
+        ". A claim serves one pod at a time, so a Deployment needs one replica, and the strategy Recreate or maxSurge: 0"
+    } else {
+        ""
+    };
+    Wait::new(WaitReason::InUse, format!("GPUClaim {claim} is in use by {other}. This ends when that has stopped{advice}"))
+}

@@ -1,0 +1,40 @@
+//! Phrases that several messages share.
+
+use std::fmt::Display;
+
+pub(crate) fn units(count: u64, class: &str) -> String {
+    format!("{count} {} of {class}", if count == 1 { "unit" } else { "units" })
+}
+
+/// "a, b and c". A long list is cut, so that a message stays within what the API server takes.
+pub(crate) fn listed<T: Display>(items: impl IntoIterator<Item = T>) -> String {
+    const MOST: usize = 12;
+    let mut items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+    if items.len() > MOST {
+        let more = items.drain(MOST - 1..).count();
+        items.push(format!("{more} more"));
+    }
+    match items.pop() {
+        Some(last) if !items.is_empty() => format!("{} and {last}", items.join(", ")),
+        last => last.unwrap_or_default(),
+    }
+}
+
+/// For the start of a sentence.
+pub(crate) fn capital(text: impl Display) -> String {
+    let mut text = text.to_string();
+    text.get_mut(..1).map(str::make_ascii_uppercase);
+    text
+}
+
+pub(crate) fn not_entitled(namespace: &str, class: &str) -> String {
+    format!(
+        "Class {class} is a vGPU class, and namespace {namespace} is not entitled to those. Ask an administrator to label the namespace {}=true",
+        gpuclaim_api::names::VGPU_ENTITLEMENT_LABEL
+    )
+}
+
+pub(crate) fn above_max_count(class: &crate::objects::Class, asked: u64) -> String {
+    let most = units(class.spec.max_count, class.name());
+    format!("One VM or pod may have at most {most} (the class's maxCount), not {asked}. Ask for fewer")
+}

@@ -1,0 +1,140 @@
+//! What the engine asks the controller to do.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::Guard;
+use crate::objects::{Key, Kind, Meta, Name};
+
+/// One conditional change to one object.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Write {
+    /// By which its outcome is reported. The engine sets it.
+    pub id: u64,
+    pub kind: Kind,
+    pub key: Key,
+    /// The `resourceVersion` that it is conditional on. `None` for a creation.
+    pub base: Option<Name>,
+    pub action: Action,
+    /// One of a few fixed words, for logs and metrics.
+    pub purpose: &'static str,
+    pub guards: Vec<Guard>,
+    /// To be sent once the write is applied.
+    pub event: Option<Event>,
+    pub waited: Option<Waited>,
+    /// Who is told if the write is refused.
+    pub(crate) regarding: Regarding,
+}
+
+/// A patch is a JSON merge patch and carries the `resourceVersion`. That of a pod's status is a strategic
+/// one, since we keep only our own condition of a pod.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    Create(Value),
+    Patch(Value),
+    PatchStatus(Value),
+    Delete { uid: Name },
+}
+
+/// A wait that a write ends.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Waited {
+    ToBind { class: Name, time: Duration },
+    AtGate(Duration),
+}
+
+/// What became of a [`Write`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Applied,
+    /// It was accepted, but left the object as it was.
+    Unchanged,
+    /// The object has changed, is gone or exists already.
+    Conflict,
+    /// The API server certainly did not store it, for this reason.
+    Refused(String),
+    /// It was not sent: a guard did not hold, or could not be read.
+    Withheld,
+    /// It may have been stored, or be stored yet. The server may have asked for a pause.
+    Unknown { retry_after: Option<Duration> },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Regarding {
+    pub kind: Kind,
+    pub key: Key,
+    pub uid: Name,
+}
+
+impl Regarding {
+    pub(crate) fn new(kind: Kind, meta: &Meta) -> Self {
+        Self { kind, key: meta.key.clone(), uid: meta.uid.clone() }
+    }
+
+    pub(crate) fn warning(self, reason: &'static str, message: impl Into<String>) -> Event {
+        Event { regarding: self, is_warning: true, reason, message: message.into() }
+    }
+
+    pub(crate) fn notice(self, reason: &'static str, message: impl Into<String>) -> Event {
+        Event { is_warning: false, ..self.warning(reason, message) }
+    }
+}
+
+/// A Kubernetes event.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Event {
+    pub regarding: Regarding,
+    pub is_warning: bool,
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl Write {
+    pub(crate) fn patch(kind: Kind, meta: &Meta, purpose: &'static str, mut patch: Value) -> Self {
+        patch["metadata"]["resourceVersion"] = json!(meta.version);
+        Self::new(kind, meta, purpose, Action::Patch(patch))
+    }
+
+    pub(crate) fn status(kind: Kind, meta: &Meta, purpose: &'static str, status: Value) -> Self {
+        let patch = json!({"metadata": {"resourceVersion": meta.version}, "status": status});
+        Self::new(kind, meta, purpose, Action::PatchStatus(patch))
+    }
+
+    pub(crate) fn delete(kind: Kind, meta: &Meta, purpose: &'static str) -> Self {
+        Self::new(kind, meta, purpose, Action::Delete { uid: meta.uid.clone() })
+    }
+
+    pub(crate) fn create(kind: Kind, key: &Key, purpose: &'static str, object: Value, regarding: Regarding) -> Self {
+        let meta = Meta { key: key.clone(), ..Meta::default() };
+        Self { base: None, regarding, ..Self::new(kind, &meta, purpose, Action::Create(object)) }
+    }
+
+    /// Adds or removes one finalizer, and keeps the others.
+    pub(crate) fn finalizer(kind: Kind, meta: &Meta, present: &[Name], ours: &str, is_wanted: bool) -> Self {
+        let others = present.iter().map(Name::as_str).filter(|finalizer| *finalizer != ours);
+        let finalizers: Vec<_> = others.chain(is_wanted.then_some(ours)).collect();
+        let purpose = if is_wanted { "protect" } else { "unprotect" };
+        Self::patch(kind, meta, purpose, json!({"metadata": {"finalizers": finalizers}}))
+    }
+
+    pub(crate) fn guarded(mut self, guard: impl Into<Option<Guard>>) -> Self {
+        self.guards.extend(guard.into());
+        self
+    }
+
+    fn new(kind: Kind, meta: &Meta, purpose: &'static str, action: Action) -> Self {
+        Self {
+            id: 0,
+            kind,
+            key: meta.key.clone(),
+            base: Some(meta.version.clone()),
+            action,
+            purpose,
+            guards: Vec::new(),
+            event: None,
+            waited: None,
+            regarding: Regarding::new(kind, meta),
+        }
+    }
+}
