@@ -1,5 +1,6 @@
 //! The ledger and every decision of gpuclaim. Nothing here does I/O, is async or reads a clock.
 
+pub mod admit;
 mod engine;
 pub mod ledger;
 pub mod objects;

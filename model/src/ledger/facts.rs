@@ -65,6 +65,12 @@ impl Facts {
         self.of_kind(T::KIND).filter_map(T::within)
     }
 
+    pub fn in_namespace<'a, T: Typed>(&'a self, namespace: &'a Name) -> impl Iterator<Item = &'a T> {
+        let from = self.objects.get(&T::KIND).map(|all| all.range(Key::new(namespace.clone(), "")..));
+        let within = from.into_iter().flatten().take_while(move |(key, _)| key.namespace == *namespace);
+        within.filter_map(|(_, object)| T::within(object))
+    }
+
     pub fn linked<T: Typed>(&self, link: Link) -> impl Iterator<Item = &T> {
         let keys = self.linked.get(&(T::KIND, link));
         keys.into_iter().flatten().filter_map(|key| self.get(key))

@@ -1,0 +1,88 @@
+//! Early answers to an order. The controller checks all of it again.
+
+use std::collections::BTreeSet;
+
+use super::set::{deleting_class, unknown_class};
+use super::view::View;
+use super::{Halt, Request, Verdict, parse};
+use crate::ledger::{Purchase, Shortfall, Standings};
+use crate::objects::{Claim, Class, Vmi};
+use crate::words::{above_max_count, capital, not_entitled, units};
+
+pub(super) fn validate(view: &View<'_>, request: &Request<'_>) -> Result<Verdict, Halt> {
+    let claim: Claim = parse(request.object)?;
+    let old = (!request.old_object.is_null()).then(|| parse::<Claim>(request.old_object)).transpose()?;
+    if claim.is_template {
+        return Ok(Verdict::default());
+    }
+    let held = old.as_ref().map_or(0, |old| old.status.held);
+    let mut verdict = if old.as_ref().is_none_or(|old| claim.count > old.count.max(held)) {
+        order(view, &claim, held)?
+    } else {
+        Verdict::default()
+    };
+    if held > 0 && claim.count != held {
+        let what = units(held, &claim.class);
+        verdict = verdict.warning(format!("The claim keeps its {what}: a new count has no effect on a claim that is bound. Create another claim"));
+    }
+    let unheeded = "expiresAt and releaseAfterIdle are stored, but have no effect in this version. Delete the claim to give its units back";
+    Ok(verdict.warning(claim.asks_for_release.then(|| unheeded.to_owned())))
+}
+
+fn order(view: &View<'_>, claim: &Claim, held: u64) -> Result<Verdict, Halt> {
+    let Some(class) = view.class(&claim.class)? else {
+        return Ok(Verdict::default().warning(format!("The claim will wait. {}", unknown_class(view, &claim.class))));
+    };
+    let mut faults = Vec::from_iter(deleting_class(class));
+    faults.extend((claim.count > class.spec.max_count).then(|| above_max_count(class, claim.count)));
+    faults.extend((class.spec.is_vgpu && !view.is_entitled()).then(|| not_entitled(&view.namespace, class.name())));
+
+    let (mut purchase, in_use) = purchase(view, claim, held);
+    let mut afforded = view.ledger.afford(&view.namespace, &purchase);
+    if matches!(afforded, Err(Shortfall::Exceeded { .. })) {
+        credit_deleted(view, &mut purchase)?;
+        afforded = view.ledger.afford(&view.namespace, &purchase);
+    }
+    let mut verdict = Verdict::default();
+    match afforded {
+        Err(Shortfall::Exceeded { budget, limit, most, used, asked }) => faults.push(format!(
+            "{} allows {most} of {limit} and has {used} in use, which leaves no room for {asked} more. Delete a claim under it, or ask for a higher limit",
+            capital(budget)
+        )),
+        Err(Shortfall::Unreadable(why)) => verdict = verdict.warning(format!("The claim will wait: {why}")),
+        Ok(()) => {}
+    }
+    if !faults.is_empty() {
+        view.fetch_surroundings()?;
+        return Ok(Verdict::refuse_all(faults));
+    }
+    Ok(verdict.warning(no_room(view, class, claim.count).filter(|_| held == 0 && in_use == 0)))
+}
+
+/// What the claim adds to budgets, and how many of its units its VM is running on already.
+fn purchase(view: &View<'_>, claim: &Claim, held: u64) -> (Purchase, u64) {
+    let ledger = view.ledger;
+    let vmi = claim.for_vm.as_ref().filter(|_| held == 0).and_then(|vm| ledger.get::<Vmi>(&view.key(vm)));
+    let consumer = vmi.and_then(|vmi| ledger.consumer(&vmi.id()));
+    if let Some(takeover) = consumer.and_then(|consumer| ledger.takeover(&consumer, claim)) {
+        return (takeover.purchase, takeover.in_use);
+    }
+    let mut purchase = Purchase::default();
+    purchase.ask(ledger.limits_on(&claim.class), claim.count - held);
+    (purchase, 0)
+}
+
+/// Whoever deletes a claim and orders the next at once must not be refused for the first.
+fn credit_deleted(view: &View<'_>, purchase: &mut Purchase) -> Result<(), Halt> {
+    let present: BTreeSet<_> = view.claims_in_namespace()?.into_iter().map(|claim| &claim.meta.uid).collect();
+    for gone in view.ledger.facts.in_namespace::<Claim>(&view.namespace).filter(|it| !present.contains(&it.meta.uid)) {
+        purchase.give_back(view.ledger.limits_on(&gone.class), gone.status.held);
+    }
+    Ok(())
+}
+
+fn no_room(view: &View<'_>, class: &Class, count: u64) -> Option<String> {
+    // A class that the ledger has not seen yet may well have room.
+    let most = view.ledger.class(class.name()).map(|_| view.ledger.standings(class.name()).map_or(0, Standings::most_free))?;
+    (most < count).then(|| format!("The claim will wait: no node has {} free now. The most on one node is {most}", units(count, class.name())))
+}

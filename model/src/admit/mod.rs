@@ -1,0 +1,121 @@
+//! Admission rules.
+//!
+//! A rule that needs a live read stops with [`Halt::Read`]. The caller makes the reads, adds them to
+//! [`Live`], and asks again.
+
+mod claim;
+mod edit;
+mod launcher;
+mod pod;
+mod raw;
+mod set;
+mod view;
+mod vmi;
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+pub use self::view::Live;
+use self::view::View;
+use crate::Read;
+use crate::ledger::Ledger;
+use crate::objects::{Kind, Typed};
+
+/// The kinds that admission reads from its ledger.
+pub fn kinds() -> Vec<Kind> {
+    Kind::ALL.iter().copied().filter(|kind| *kind != Kind::Vm).collect()
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hook {
+    /// Adds the `gpus` entries.
+    MutateVmi,
+    /// Pins or gates.
+    MutatePod,
+    /// Judges the pod as all mutators have left it.
+    ValidatePod,
+    ValidateClaim,
+    /// Only warns.
+    ValidateVm,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Request<'a> {
+    pub namespace: &'a str,
+    pub username: &'a str,
+    pub object: &'a Value,
+    /// Null on create.
+    pub old_object: &'a Value,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Verdict {
+    pub decision: Decision,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Decision {
+    #[default]
+    Allow,
+    /// Allow it in this form.
+    Change(Value),
+    Refuse(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Halt {
+    Read(Vec<Read>),
+    /// The object is not of the hook's kind.
+    Malformed(String),
+}
+
+impl Verdict {
+    fn refuse(message: impl Into<String>) -> Self {
+        Self { decision: Decision::Refuse(message.into()), warnings: Vec::new() }
+    }
+
+    /// All faults in one message, so that they can be mended in one go.
+    fn refuse_all(mut faults: Vec<String>) -> Self {
+        let mut seen = std::collections::BTreeSet::new();
+        faults.retain(|fault| seen.insert(fault.clone()));
+        Self::refuse(match &*faults {
+            [only] => only.clone(),
+            _ => (faults.iter().zip(1..).map(|(fault, n)| format!("({n}) {fault}."))).collect::<Vec<_>>().join(" "),
+        })
+    }
+
+    fn change(old: &Value, new: Value) -> Self {
+        let decision = if new == *old { Decision::Allow } else { Decision::Change(new) };
+        Self { decision, warnings: Vec::new() }
+    }
+
+    fn warning(mut self, warning: impl Into<Option<String>>) -> Self {
+        self.warnings.extend(warning.into());
+        self
+    }
+}
+
+pub fn admit(hook: Hook, ledger: &Ledger, live: &Live, request: &Request<'_>) -> Result<Verdict, Halt> {
+    let view = View { ledger, live, namespace: request.namespace.into() };
+    match hook {
+        Hook::ValidateClaim => claim::validate(&view, request),
+        _ if ledger.rules.exempts(request.namespace) => Ok(Verdict::default()),
+        Hook::MutateVmi => vmi::mutate(&view, request),
+        Hook::MutatePod => pod::mutate(&view, request),
+        Hook::ValidatePod => pod::validate(&view, request),
+        Hook::ValidateVm => vmi::validate_vm(request),
+    }
+}
+
+fn parse<T: Typed + DeserializeOwned>(object: &Value) -> Result<T, Halt> {
+    let kind = T::KIND.endpoint().kind;
+    let malformed = |why: String| Halt::Malformed(format!("the review's object is not a {kind}: {why:.300}"));
+    if object["kind"].as_str().is_some_and(|other| other != kind) {
+        return Err(malformed(format!("its kind is {}", object["kind"])));
+    }
+    if !object["spec"].is_object() || !object["metadata"].is_object() {
+        return Err(malformed("it needs metadata and a spec".into()));
+    }
+    T::deserialize(object).map_err(|error| malformed(error.to_string()))
+}

@@ -1,0 +1,78 @@
+//! The pin webhook, and the pass that checks its work after all other mutators.
+
+use gpuclaim_api::annotation::Claims;
+use serde_json::Value;
+
+use super::set::Set;
+use super::view::View;
+use super::{Decision, Halt, Request, Verdict, edit, launcher, parse, raw};
+use crate::objects::Pod;
+use crate::words::capital;
+
+pub(super) fn mutate(view: &View<'_>, request: &Request<'_>) -> Result<Verdict, Halt> {
+    let mut object = request.object.clone();
+    parse::<Pod>(&object)?;
+    edit::unpin(&mut object);
+    let pod: Pod = parse(&object)?;
+    let vmi = match launcher::identify(view, request.username, &pod) {
+        Ok(vmi) => vmi,
+        Err(forgery) => return Ok(Verdict::refuse(forgery)),
+    };
+    let verdict = match (&pod.annotation, &vmi) {
+        (None, _) => raw::pod(view, &pod, vmi.as_ref(), &mut object)?,
+        (Some(Err(error)), _) => Verdict::refuse(capital(error)),
+        (Some(Ok(_)), _) if pod.node.is_some() => Verdict::refuse(NODE_NAME),
+        (Some(Ok(claims)), Some(vmi)) => launcher::admit(view, &pod, claims, vmi, &mut object)?,
+        (Some(Ok(claims)), None) => plain(view, &pod, claims, &mut object)?,
+    };
+    Ok(match verdict.decision {
+        Decision::Allow => Verdict { warnings: verdict.warnings, ..Verdict::change(request.object, object) },
+        _ => verdict,
+    })
+}
+
+pub(super) const NODE_NAME: &str = "A pod that uses GPUs cannot set nodeName, which would take it past their booking. Use a nodeSelector on kubernetes.io/hostname";
+
+fn plain(view: &View<'_>, pod: &Pod, claims: &Claims, object: &mut Value) -> Result<Verdict, Halt> {
+    let set = Set::look_up(view, claims, None)?;
+    let (mut faults, gaps) = (set.misuses(None), set.gaps(view));
+    if gaps.is_empty() {
+        faults.extend(set.excess(view, &pod.requests)?);
+    } else if raw::gpus(view, &pod.requests)?.is_empty() {
+        // Its requests cannot be changed later, so it could only ever start without GPUs.
+        faults.extend(gaps);
+    }
+    if !faults.is_empty() {
+        return Ok(Verdict::refuse_all(faults));
+    }
+    for (resource, units) in set.units().iter().filter(|(resource, _)| pod.requests.get(resource) == 0) {
+        edit::give(object, resource, units);
+    }
+    dress(pod, &set, object);
+    edit::gate(object);
+    Ok(Verdict::default())
+}
+
+/// What a pod with the annotation gets whether it is pinned or gated.
+pub(super) fn dress(pod: &Pod, set: &Set<'_>, object: &mut Value) {
+    edit::mark(object);
+    if let Some(pending) = &pod.pending {
+        edit::tolerate(object, &pending.needs, set.classes().flat_map(|class| &class.spec.tolerations));
+    }
+}
+
+/// The final pod must be at the gate, or be where the pin webhook would put it now.
+pub(super) fn validate(view: &View<'_>, request: &Request<'_>) -> Result<Verdict, Halt> {
+    let pod: Pod = parse(request.object)?;
+    let expected: Pod = match mutate(view, request)?.decision {
+        Decision::Allow => return Ok(Verdict::default()),
+        Decision::Refuse(message) => return Ok(Verdict::refuse(message)),
+        Decision::Change(object) => parse(&object)?,
+    };
+    if pod.is_gated() || (!expected.is_gated() && expected.our_pin() == pod.our_pin()) {
+        return Ok(Verdict::default());
+    }
+    Ok(Verdict::refuse(
+        "The pod uses GPUs, but has neither gpuclaim's scheduling gate nor a pin to the node of its claims. Try again. If this repeats, a mutating webhook that runs after gpuclaim's adds the GPUs or undoes the pin: ask for the GPUs in the manifest itself",
+    ))
+}

@@ -1,0 +1,83 @@
+//! Pods and VMIs that ask for GPUs by resource name, with no annotation.
+
+use gpuclaim_api::annotation::{Claims, Entry};
+use gpuclaim_api::names::{CLAIMS_ANNOTATION, MAX_UNITS};
+use serde_json::Value;
+
+use super::pod::NODE_NAME;
+use super::view::View;
+use super::{Halt, Verdict, edit};
+use crate::RawResourceNames;
+use crate::objects::{ConsumerRef, Name, Pod, Resources};
+use crate::words::listed;
+
+/// The GPUs among the requests.
+pub(super) fn gpus(view: &View<'_>, requests: &Resources) -> Result<Resources, Halt> {
+    let mut gpus = Resources::default();
+    for (name, units) in requests.iter() {
+        if view.is_gpu(name)? {
+            gpus.add(name, units);
+        }
+    }
+    Ok(gpus)
+}
+
+pub(super) fn pod(view: &View<'_>, pod: &Pod, vmi: Option<&ConsumerRef>, object: &mut Value) -> Result<Verdict, Halt> {
+    let rules = &view.ledger.rules;
+    let gpus = gpus(view, &pod.requests)?;
+    let vm = vmi.filter(|_| !pod.is_migration_target).map(|vmi| &vmi.key.name);
+    let is_booked = rules.raw_resource_names == RawResourceNames::Booked || has_claim_for(view, vm, &gpus)?;
+    let has_class = view.classes().iter().any(|class| gpus.get(&class.spec.resource) > 0);
+    // What could not be read is left to the controller, which lets go a pod that no class serves.
+    let is_in_doubt = view.live.has_failure() && (is_booked || vm.is_some());
+    if !(is_booked && has_class) && !is_in_doubt {
+        return Ok(if is_booked { Verdict::default() } else { unbooked(view, "pod", &gpus) });
+    }
+    if pod.node.is_some() {
+        return Ok(Verdict::refuse(NODE_NAME));
+    }
+    edit::gate(object);
+    Ok(Verdict::default())
+}
+
+pub(super) fn vmi(view: &View<'_>, devices: &Resources, vm: Option<&Name>) -> Result<Verdict, Halt> {
+    let gpus = gpus(view, devices)?;
+    let is_booked = view.ledger.rules.raw_resource_names == RawResourceNames::Booked || has_claim_for(view, vm, &gpus)?;
+    Ok(if is_booked { Verdict::default() } else { unbooked(view, "VM", &gpus) })
+}
+
+fn has_claim_for(view: &View<'_>, vm: Option<&Name>, gpus: &Resources) -> Result<bool, Halt> {
+    if vm.is_none() || gpus.is_empty() {
+        return Ok(false);
+    }
+    for claim in view.claims_in_namespace()?.into_iter().filter(|claim| claim.for_vm.as_ref() == vm) {
+        let is_usable = !claim.meta.is_deleting || claim.status.attached.is_some();
+        if is_usable && view.class(&claim.class)?.is_some_and(|class| gpus.get(&class.spec.resource) > 0) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// The answer under `forbidden` and `allowed`.
+fn unbooked(view: &View<'_>, what: &str, gpus: &Resources) -> Verdict {
+    if gpus.is_empty() {
+        return Verdict::default();
+    }
+    let classes = view.classes();
+    let entry = |(resource, units): (&Name, u64)| {
+        let class = classes.iter().find(|class| class.spec.resource == *resource)?;
+        let count = u32::try_from(units).unwrap_or(MAX_UNITS).min(MAX_UNITS);
+        Some(Entry::Template { class_name: class.name().to_string(), count })
+    };
+    let annotation = gpus.iter().map(entry).collect::<Option<_>>().and_then(|entries| Claims::new(entries).ok());
+    let advice = match annotation {
+        Some(claims) => format!("Use the annotation {CLAIMS_ANNOTATION}: '{claims}' instead"),
+        None => format!("Ask an administrator for a GPUClass with that name, and use the annotation {CLAIMS_ANNOTATION}"),
+    };
+    let asked = format!("The {what} asks for {} with no claim", listed(gpus.iter().map(|(name, _)| name)));
+    match view.ledger.rules.raw_resource_names {
+        RawResourceNames::Forbidden => Verdict::refuse(format!("{asked}, which this cluster forbids. {advice}")),
+        _ => Verdict::default().warning(format!("{asked}, so nothing is reserved for it. {advice}")),
+    }
+}

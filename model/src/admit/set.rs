@@ -1,0 +1,110 @@
+//! The claims annotation, looked up.
+
+use gpuclaim_api::ClaimPhase;
+use gpuclaim_api::annotation::{Claims, Entry};
+
+use super::Halt;
+use super::view::View;
+use crate::objects::{Claim, Class, ConsumerRef, Key, Name, Resources};
+use crate::words::listed;
+
+/// One entry of the annotation.
+pub(super) struct Item<'a> {
+    pub entry: &'a Entry,
+    /// For a template, only if it has been made for this very consumer.
+    pub claim: Option<&'a Claim>,
+    pub class_name: Option<Name>,
+    pub class: Option<&'a Class>,
+    pub units: u64,
+}
+
+pub(super) struct Set<'a>(pub Vec<Item<'a>>);
+
+impl<'a> Set<'a> {
+    /// Reads the claims live. A consumer that is not stored yet has no template claims to read.
+    pub fn look_up(view: &View<'a>, claims: &'a Claims, consumer: Option<&ConsumerRef>) -> Result<Self, Halt> {
+        let key = |(index, entry): (usize, &Entry)| match entry {
+            Entry::Claim(name) => Some(view.key(name)),
+            Entry::Template { .. } => consumer.map(|consumer| consumer.template_key(index)),
+        };
+        let keys: Vec<Option<Key>> = claims.entries().iter().enumerate().map(key).collect();
+        view.fetch_claims(&keys.iter().flatten().cloned().collect::<Vec<_>>())?;
+
+        let item = |(entry, key): (&'a Entry, Option<Key>)| {
+            let claim = key.and_then(|key| view.get::<Claim>(&key));
+            let (claim, class_name, units) = match entry {
+                Entry::Claim(_) => (claim, claim.map(|it| it.class.clone()), claim.map_or(0, Claim::units)),
+                Entry::Template { class_name, count } => {
+                    let is_own = |claim: &&Claim| claim.owner.as_deref().zip(consumer).is_some_and(|(a, b)| a.uid == b.uid);
+                    (claim.filter(is_own), Some(class_name.into()), (*count).into())
+                }
+            };
+            let class = class_name.as_ref().map(|name| view.class(name)).transpose()?.flatten();
+            Ok(Item { entry, claim, class_name, class, units })
+        };
+        claims.entries().iter().zip(keys).map(item).collect::<Result<_, _>>().map(Self)
+    }
+
+    pub fn classes(&self) -> impl Iterator<Item = &'a Class> {
+        self.0.iter().filter_map(|item| item.class)
+    }
+
+    /// By resource name, as far as the classes are known.
+    pub fn units(&self) -> Resources {
+        self.0.iter().filter_map(|item| Some((item.class?.spec.resource.clone(), item.units))).collect()
+    }
+
+    /// A sentence for each claim or class that does not exist.
+    pub fn gaps(&self, view: &View<'_>) -> Vec<String> {
+        let gap = |item: &Item<'_>| match (&item.class_name, item.entry) {
+            (Some(class), _) => unknown_class(view, class),
+            (None, Entry::Claim(name)) => format!("There is no GPUClaim {name} in namespace {}. Create it first", view.namespace),
+            (None, Entry::Template { .. }) => String::new(),
+        };
+        self.0.iter().filter(|item| item.class.is_none()).map(gap).collect()
+    }
+
+    /// The claims that it names, as opposed to those made for it.
+    pub fn named(&self) -> impl Iterator<Item = &'a Claim> {
+        self.0.iter().filter(|item| matches!(item.entry, Entry::Claim(_))).filter_map(|item| item.claim)
+    }
+
+    /// A sentence for each named claim that this consumer can never have.
+    pub fn misuses(&self, vm: Option<&Name>) -> Vec<String> {
+        let misuse = |claim: &Claim| {
+            let name = claim.name();
+            if claim.is_template {
+                Some(format!("GPUClaim {name} is a template claim, made for one workload. Name a claim of your own, or use a claimTemplate"))
+            } else if claim.status.phase == ClaimPhase::Released {
+                Some(format!("GPUClaim {name} is Released. Create it anew"))
+            } else {
+                let other = claim.for_vm.as_ref().filter(|other| Some(*other) != vm)?;
+                Some(format!("GPUClaim {name} is for VirtualMachine {other} alone. Name another claim"))
+            }
+        };
+        self.named().filter_map(misuse).collect()
+    }
+
+    /// A sentence for each GPU of which a pod asks for more than the set has.
+    pub fn excess(&self, view: &View<'_>, requests: &Resources) -> Result<Vec<String>, Halt> {
+        let (units, mut faults) = (self.units(), Vec::new());
+        for (name, asked) in requests.iter().filter(|(name, asked)| *asked > units.get(name)) {
+            if view.is_gpu(name)? {
+                let held = units.get(name);
+                faults.push(format!("The pod asks for {asked} of {name}, but its claims have {held}. Ask for no more than that, or name more claims"));
+            }
+        }
+        Ok(faults)
+    }
+}
+
+pub(super) fn unknown_class(view: &View<'_>, name: &Name) -> String {
+    match listed(view.classes().into_iter().map(Class::name)) {
+        known if known.is_empty() => format!("There is no GPUClass {name}, nor any other. Ask an administrator to create it"),
+        known => format!("There is no GPUClass {name}. Choose from {known}"),
+    }
+}
+
+pub(super) fn deleting_class(class: &Class) -> Option<String> {
+    class.meta.is_deleting.then(|| format!("GPUClass {} is being deleted. Choose another class", class.name()))
+}

@@ -1,0 +1,112 @@
+//! The ledger, overlaid with what has been read live.
+
+use std::collections::BTreeMap;
+
+use super::Halt;
+use crate::Read;
+use crate::ledger::Ledger;
+use crate::objects::{Claim, Class, Key, Kind, Name, Namespace, Object, Typed, of_type};
+
+/// Above this many claims, one list of the namespace is cheaper than a read for each.
+const MOST_SINGLE_READS: usize = 4;
+
+/// The reads made for one request.
+#[derive(Clone, Debug, Default)]
+pub struct Live(BTreeMap<Read, Option<Vec<Object>>>);
+
+impl Live {
+    /// `None` if the read failed.
+    pub fn insert(&mut self, read: Read, found: Option<Vec<Object>>) {
+        self.0.insert(read, found);
+    }
+
+    pub(super) fn has_failure(&self) -> bool {
+        self.0.values().any(Option::is_none)
+    }
+}
+
+pub(super) struct View<'a> {
+    pub ledger: &'a Ledger,
+    pub live: &'a Live,
+    pub namespace: Name,
+}
+
+impl<'a> View<'a> {
+    pub fn key(&self, name: &str) -> Key {
+        Key::new(self.namespace.clone(), name)
+    }
+
+    /// Halts unless all of these have been tried.
+    pub fn fetch(&self, reads: impl IntoIterator<Item = Read>) -> Result<(), Halt> {
+        let missing: Vec<_> = reads.into_iter().filter(|read| !self.live.0.contains_key(read)).collect();
+        if missing.is_empty() { Ok(()) } else { Err(Halt::Read(missing)) }
+    }
+
+    pub fn fetch_claims(&self, keys: &[Key]) -> Result<(), Halt> {
+        if keys.len() > MOST_SINGLE_READS {
+            return self.fetch([self.all_claims()]);
+        }
+        self.fetch(keys.iter().map(|key| Read::one(Kind::Claim, key)))
+    }
+
+    /// Before a refusal: what was created a moment ago must not be called missing.
+    pub fn fetch_surroundings(&self) -> Result<(), Halt> {
+        self.fetch([Read::all(Kind::Class, ""), Read::one(Kind::Namespace, &Key::cluster(self.namespace.clone()))])
+    }
+
+    /// From a live read if one has succeeded, else from the ledger.
+    pub fn get<T: Typed>(&self, key: &Key) -> Option<&'a T> {
+        let found = self.found(&Read::one(T::KIND, key)).or_else(|| self.found(&Read::all(T::KIND, key.namespace.clone())));
+        match found {
+            Some(objects) => objects.iter().find(|object| object.meta().key == *key).and_then(T::within),
+            None => self.ledger.get(key),
+        }
+    }
+
+    pub fn class(&self, name: &Name) -> Result<Option<&'a Class>, Halt> {
+        if self.ledger.class(name).is_none() {
+            self.fetch([Read::all(Kind::Class, "")])?;
+        }
+        Ok(self.get(&Key::cluster(name.clone())))
+    }
+
+    /// By name.
+    pub fn classes(&self) -> Vec<&'a Class> {
+        match self.found(&Read::all(Kind::Class, "")) {
+            Some(objects) => of_type(objects).collect(),
+            None => self.ledger.all().collect(),
+        }
+    }
+
+    /// The first class with this resource name.
+    pub fn class_with(&self, resource: &Name) -> Result<Option<&'a Class>, Halt> {
+        if !self.ledger.is_class_resource(resource) && self.ledger.rules.guards(resource) {
+            self.fetch([Read::all(Kind::Class, "")])?;
+        }
+        Ok(self.classes().into_iter().find(|class| class.spec.resource == *resource))
+    }
+
+    pub fn is_gpu(&self, resource: &Name) -> Result<bool, Halt> {
+        Ok(self.ledger.is_gpu(resource) || (resource.contains('/') && self.class_with(resource)?.is_some()))
+    }
+
+    pub fn is_entitled(&self) -> bool {
+        self.get::<Namespace>(&Key::cluster(self.namespace.clone())).is_some_and(Namespace::is_entitled_to_vgpu)
+    }
+
+    pub fn claims_in_namespace(&self) -> Result<Vec<&Claim>, Halt> {
+        self.fetch([self.all_claims()])?;
+        Ok(match self.found(&self.all_claims()) {
+            Some(objects) => of_type(objects).collect(),
+            None => self.ledger.facts.in_namespace(&self.namespace).collect(),
+        })
+    }
+
+    fn all_claims(&self) -> Read {
+        Read::all(Kind::Claim, self.namespace.clone())
+    }
+
+    fn found(&self, read: &Read) -> Option<&'a [Object]> {
+        self.live.0.get(read)?.as_deref()
+    }
+}
