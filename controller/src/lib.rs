@@ -1,5 +1,6 @@
 //! gpuclaim's controller: feeds the model and carries out its writes.
 
+pub mod booking;
 pub mod leader;
 mod reconciler;
 pub mod sticky;

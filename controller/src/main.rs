@@ -2,7 +2,7 @@
 
 use clap::Parser;
 use gpuclaim_controller::leader::Elector;
-use gpuclaim_controller::{sticky, usage};
+use gpuclaim_controller::{booking, sticky, usage};
 use gpuclaim_service::Service;
 
 /// gpuclaim's controller
@@ -20,19 +20,26 @@ struct Args {
 async fn main() -> anyhow::Result<()> {
     let args = Args::parse();
     let service = Service::start("gpuclaim-controller", &args.service).await?;
-    // A standby is ready too, or a rolling update would wait for it for ever.
-    service.readiness.check("election").ready();
+    let (ledger, metrics) = (service.readiness.check("ledger"), booking::Metrics::register());
     let mut elector = Elector::new(service.client.clone(), &service.namespace, &args.identity);
-    while let Some(term) = service.shutdown.run_until_cancelled(elector.acquire()).await {
+    loop {
+        // A standby keeps no ledger. It is ready, or a rolling update would wait for it for ever.
+        ledger.ready();
+        let Some(term) = service.shutdown.run_until_cancelled(elector.acquire()).await else {
+            break;
+        };
         let (client, settings) = (&service.client, &service.settings);
-        tokio::select! {
-            () = usage::run(client.clone(), term.clone()) => {}
-            () = sticky::run(client.clone(), term.clone(), &settings.persistent_pod_state) => {}
-            () = term.lost() => {}
-            () = service.shutdown.cancelled() => {}
-        }
         // These jobs' writes are conditional and book nothing, so one that lands late does no harm.
-        term.release().await;
+        let mut jobs = tokio::task::JoinSet::new();
+        jobs.spawn(usage::run(client.clone(), term.clone()));
+        let (sticky_client, sticky_term, sticky_settings) =
+            (client.clone(), term.clone(), settings.persistent_pod_state.clone());
+        jobs.spawn(async move { sticky::run(sticky_client, sticky_term, &sticky_settings).await });
+        let is_all_answered = booking::run(&service, &term, &metrics, ledger.clone()).await;
+        jobs.shutdown().await;
+        if is_all_answered {
+            term.release().await;
+        }
     }
     service.stop().await;
     Ok(())

@@ -4,7 +4,9 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use crate::ledger::{Account, Ledger};
-use crate::objects::{Claim, Class, ConsumerId, Key, Name, Needs, Node, Resources, Volume, VolumeClaim};
+use crate::objects::{
+    Claim, Class, ConsumerId, Key, Name, Needs, Node, Resources, Volume, VolumeClaim,
+};
 
 /// One claim of a set.
 #[derive(Clone, Copy)]
@@ -106,12 +108,16 @@ impl Ledger {
         if !is_in_place && standings().any(|standing| standing.is_none()) {
             return Err(Fault::Unselected);
         }
-        if demand.avoided.contains(name) || demand.needs.is_some_and(|needs| !self.suits(needs, &demand.namespace, node)) {
+        if demand.avoided.contains(name)
+            || demand.needs.is_some_and(|needs| !self.suits(needs, &demand.namespace, node))
+        {
             return Err(Fault::Affinity);
         }
         let is_open = if is_in_place {
             let own = demand.needs.into_iter().flat_map(|needs| &needs.tolerations);
-            node.admits(own.chain(demand.parts.iter().flat_map(|part| &part.class.spec.tolerations)))
+            node.admits(
+                own.chain(demand.parts.iter().flat_map(|part| &part.class.spec.tolerations)),
+            )
         } else {
             standings().flatten().all(|standing| standing.is_eligible)
         };
@@ -124,30 +130,40 @@ impl Ledger {
         if demand.rejected.contains(name) {
             return Err(Fault::Rejected);
         }
-        self.lacking(node, &demand.load, demand.consumer.as_ref()).map_or(Ok(()), |it| Err(Fault::Resource(it)))
+        self.lacking(node, &demand.load, demand.consumer.as_ref())
+            .map_or(Ok(()), |it| Err(Fault::Resource(it)))
     }
 
     fn has_units(&self, demand: &Demand<'_>, node: &Node, is_in_place: bool) -> bool {
         let name = node.meta.name();
         let own = demand.units(|part| {
-            part.home() == Some(name) && (!is_in_place || part.claim.is_some_and(|it| it.status.attached.is_some()))
+            part.home() == Some(name)
+                && (!is_in_place || part.claim.is_some_and(|it| it.status.attached.is_some()))
         });
         demand.units(|_| true).iter().all(|(resource, units)| {
             // On a node that is short, the first owners to start get what still works.
             let account = if is_in_place { Account::Attached } else { Account::Held };
-            let others = self.total(&account(name.clone(), resource.clone())).saturating_sub(own.get(resource));
+            let others = self
+                .total(&account(name.clone(), resource.clone()))
+                .saturating_sub(own.get(resource));
             let used = others.saturating_add(self.loose(name, resource));
             used.saturating_add(units) <= self.served(node, resource)
         })
     }
 
     /// The first resource of which the node has too little left, not counting what the consumer has there.
-    pub(crate) fn lacking(&self, node: &Node, load: &Resources, consumer: Option<&ConsumerId>) -> Option<Name> {
+    pub(crate) fn lacking(
+        &self,
+        node: &Node,
+        load: &Resources,
+        consumer: Option<&ConsumerId>,
+    ) -> Option<Name> {
         let is_lacking = |(resource, amount): &(&Name, u64)| {
             let account = Account::Loose(node.meta.name().clone(), (*resource).clone());
             let (used, allocatable) = (self.total(&account), node.allocatable.get(resource));
             let own = || consumer.map_or(0, |id| self.share(id, &account));
-            used.saturating_add(*amount) > allocatable && used.saturating_sub(own()).saturating_add(*amount) > allocatable
+            used.saturating_add(*amount) > allocatable
+                && used.saturating_sub(own()).saturating_add(*amount) > allocatable
         };
         load.iter().find(is_lacking).map(|(resource, _)| resource.clone())
     }
@@ -155,9 +171,15 @@ impl Ledger {
     /// Whether the selectors, required affinity and bound volumes allow the node.
     pub(crate) fn suits(&self, needs: &Needs, namespace: &Name, node: &Node) -> bool {
         let terms = |claim: &Name| {
-            let claim = self.facts.get::<VolumeClaim>(&Key::new(namespace.clone(), claim.clone()))?;
+            let claim =
+                self.facts.get::<VolumeClaim>(&Key::new(namespace.clone(), claim.clone()))?;
             self.facts.named::<Volume>(claim.volume.as_ref()?)?.terms.as_ref()
         };
-        needs.selects(node) && needs.volumes.iter().filter_map(terms).all(|terms| terms.iter().any(|term| term.matches(node)))
+        needs.selects(node)
+            && needs
+                .volumes
+                .iter()
+                .filter_map(terms)
+                .all(|terms| terms.iter().any(|term| term.matches(node)))
     }
 }

@@ -78,7 +78,8 @@ impl FromStr for Quantity {
         } else if let Some(index) = position(&["n", "u", "m", "", "k", "M", "G", "T", "P", "E"]) {
             quantity.exponent += 3 * index as i64 - 9;
         } else {
-            let exponent = suffix.strip_prefix(['e', 'E']).and_then(|text| text.parse::<i32>().ok());
+            let exponent =
+                suffix.strip_prefix(['e', 'E']).and_then(|text| text.parse::<i32>().ok());
             quantity.exponent += i64::from(exponent.ok_or(NotAQuantity)?);
         }
         Ok(quantity)
@@ -131,7 +132,8 @@ mod tests {
 
     #[test]
     fn other_text_is_refused() {
-        for text in ["", "many", "Gi", ".", "1K", "1ki", "1.2.3", "1 Gi", "--1", "1e", "1e1.5", "٤"] {
+        for text in ["", "many", "Gi", ".", "1K", "1ki", "1.2.3", "1 Gi", "--1", "1e", "1e1.5", "٤"]
+        {
             assert_eq!(text.parse::<Quantity>(), Err(NotAQuantity), "{text}");
         }
         assert_eq!("1".repeat(MAX_BYTES + 1).parse::<Quantity>(), Err(NotAQuantity));

@@ -1,7 +1,8 @@
 //! Live reads, for when absent from a cache is not absent.
 
 use crate::objects::{
-    CREATED_BY_LABEL, Claim, Class, ConsumerId, ConsumerRef, Key, Kind, Name, Node, Object, Pod, Vmi, of_type,
+    CREATED_BY_LABEL, Claim, Class, ConsumerId, ConsumerRef, Key, Kind, Name, Node, Object, Pod,
+    Vmi, of_type,
 };
 
 /// A list of objects, to be fetched past every cache.
@@ -27,7 +28,9 @@ impl Read {
     fn pods_of(consumer: &ConsumerRef) -> Self {
         let launchers = Self::all(Kind::Pod, consumer.key.namespace.clone());
         match consumer.kind {
-            Kind::Vmi => Self { label: Some((CREATED_BY_LABEL, consumer.uid.clone())), ..launchers },
+            Kind::Vmi => {
+                Self { label: Some((CREATED_BY_LABEL, consumer.uid.clone())), ..launchers }
+            }
             _ => Self::one(Kind::Pod, &consumer.key),
         }
     }
@@ -44,7 +47,11 @@ pub enum Guard {
     /// No class has any of these resource names.
     Unclassed(Vec<Name>),
     /// No more than so many of its claims are held on the node.
-    Uncovered { consumer: ConsumerId, node: Name, claims: usize },
+    Uncovered {
+        consumer: ConsumerId,
+        node: Name,
+        claims: usize,
+    },
 }
 
 impl Guard {
@@ -57,7 +64,9 @@ impl Guard {
             Self::Ended(consumer) | Self::NotStarted(consumer) => vec![Read::pods_of(consumer)],
             Self::NodeGone(node) => vec![Read::one(Kind::Node, &Key::cluster(node.clone()))],
             Self::Unclassed(_) => vec![Read::all(Kind::Class, "")],
-            Self::Uncovered { consumer, .. } => vec![Read::all(Kind::Claim, consumer.namespace.clone())],
+            Self::Uncovered { consumer, .. } => {
+                vec![Read::all(Kind::Claim, consumer.namespace.clone())]
+            }
         }
     }
 
@@ -74,9 +83,12 @@ impl Guard {
             }
             Self::NotStarted(consumer) => live_pods(consumer).all(Pod::is_gated),
             Self::NodeGone(_) => of_type::<Node>(found).next().is_none(),
-            Self::Unclassed(names) => of_type::<Class>(found).all(|class| !names.contains(&class.spec.resource)),
+            Self::Unclassed(names) => {
+                of_type::<Class>(found).all(|class| !names.contains(&class.spec.resource))
+            }
             Self::Uncovered { consumer, node, claims } => {
-                let covers = |claim: &&Claim| claim.is_attached_to(consumer) && claim.home() == Some(node);
+                let covers =
+                    |claim: &&Claim| claim.is_attached_to(consumer) && claim.home() == Some(node);
                 of_type::<Claim>(found).filter(covers).count() <= *claims
             }
         }

@@ -36,5 +36,7 @@ pub(crate) fn not_entitled(namespace: &str, class: &str) -> String {
 
 pub(crate) fn above_max_count(class: &crate::objects::Class, asked: u64) -> String {
     let most = units(class.spec.max_count, class.name());
-    format!("One VM or pod may have at most {most} (the class's maxCount), not {asked}. Ask for fewer")
+    format!(
+        "One VM or pod may have at most {most} (the class's maxCount), not {asked}. Ask for fewer"
+    )
 }

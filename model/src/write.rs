@@ -57,7 +57,9 @@ pub enum Outcome {
     /// It was not sent: a guard did not hold, or could not be read.
     Withheld,
     /// It may have been stored, or be stored yet. The server may have asked for a pause.
-    Unknown { retry_after: Option<Duration> },
+    Unknown {
+        retry_after: Option<Duration>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -105,13 +107,25 @@ impl Write {
         Self::new(kind, meta, purpose, Action::Delete { uid: meta.uid.clone() })
     }
 
-    pub(crate) fn create(kind: Kind, key: &Key, purpose: &'static str, object: Value, regarding: Regarding) -> Self {
+    pub(crate) fn create(
+        kind: Kind,
+        key: &Key,
+        purpose: &'static str,
+        object: Value,
+        regarding: Regarding,
+    ) -> Self {
         let meta = Meta { key: key.clone(), ..Meta::default() };
         Self { base: None, regarding, ..Self::new(kind, &meta, purpose, Action::Create(object)) }
     }
 
     /// Adds or removes one finalizer, and keeps the others.
-    pub(crate) fn finalizer(kind: Kind, meta: &Meta, present: &[Name], ours: &str, is_wanted: bool) -> Self {
+    pub(crate) fn finalizer(
+        kind: Kind,
+        meta: &Meta,
+        present: &[Name],
+        ours: &str,
+        is_wanted: bool,
+    ) -> Self {
         let others = present.iter().map(Name::as_str).filter(|finalizer| *finalizer != ours);
         let finalizers: Vec<_> = others.chain(is_wanted.then_some(ours)).collect();
         let purpose = if is_wanted { "protect" } else { "unprotect" };

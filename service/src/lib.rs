@@ -3,6 +3,7 @@
 //! Nothing here decides anything about GPUs. A binary flattens [`Args`] into its own flags, calls
 //! [`Service::start`], works until [`Service::shutdown`] is cancelled, and calls [`Service::stop`].
 
+pub mod feed;
 pub mod flags;
 pub mod metrics;
 mod probes;

@@ -1,5 +1,6 @@
 //! gpuclaim's admission server: parse a review, ask the model, answer.
 
+pub mod gpu;
 pub mod review;
 pub mod server;
 pub mod sticky;

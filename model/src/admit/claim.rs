@@ -11,7 +11,8 @@ use crate::words::{above_max_count, capital, not_entitled, units};
 
 pub(super) fn validate(view: &View<'_>, request: &Request<'_>) -> Result<Verdict, Halt> {
     let claim: Claim = parse(request.object)?;
-    let old = (!request.old_object.is_null()).then(|| parse::<Claim>(request.old_object)).transpose()?;
+    let old =
+        (!request.old_object.is_null()).then(|| parse::<Claim>(request.old_object)).transpose()?;
     if claim.is_template {
         return Ok(Verdict::default());
     }
@@ -31,11 +32,16 @@ pub(super) fn validate(view: &View<'_>, request: &Request<'_>) -> Result<Verdict
 
 fn order(view: &View<'_>, claim: &Claim, held: u64) -> Result<Verdict, Halt> {
     let Some(class) = view.class(&claim.class)? else {
-        return Ok(Verdict::default().warning(format!("The claim will wait. {}", unknown_class(view, &claim.class))));
+        return Ok(Verdict::default()
+            .warning(format!("The claim will wait. {}", unknown_class(view, &claim.class))));
     };
     let mut faults = Vec::from_iter(deleting_class(class));
-    faults.extend((claim.count > class.spec.max_count).then(|| above_max_count(class, claim.count)));
-    faults.extend((class.spec.is_vgpu && !view.is_entitled()).then(|| not_entitled(&view.namespace, class.name())));
+    faults
+        .extend((claim.count > class.spec.max_count).then(|| above_max_count(class, claim.count)));
+    faults.extend(
+        (class.spec.is_vgpu && !view.is_entitled())
+            .then(|| not_entitled(&view.namespace, class.name())),
+    );
 
     let (mut purchase, in_use) = purchase(view, claim, held);
     let mut afforded = view.ledger.afford(&view.namespace, &purchase);
@@ -62,7 +68,8 @@ fn order(view: &View<'_>, claim: &Claim, held: u64) -> Result<Verdict, Halt> {
 /// What the claim adds to budgets, and how many of its units its VM is running on already.
 fn purchase(view: &View<'_>, claim: &Claim, held: u64) -> (Purchase, u64) {
     let ledger = view.ledger;
-    let vmi = claim.for_vm.as_ref().filter(|_| held == 0).and_then(|vm| ledger.get::<Vmi>(&view.key(vm)));
+    let vmi =
+        claim.for_vm.as_ref().filter(|_| held == 0).and_then(|vm| ledger.get::<Vmi>(&view.key(vm)));
     let consumer = vmi.and_then(|vmi| ledger.consumer(&vmi.id()));
     if let Some(takeover) = consumer.and_then(|consumer| ledger.takeover(&consumer, claim)) {
         return (takeover.purchase, takeover.in_use);
@@ -74,8 +81,14 @@ fn purchase(view: &View<'_>, claim: &Claim, held: u64) -> (Purchase, u64) {
 
 /// Whoever deletes a claim and orders the next at once must not be refused for the first.
 fn credit_deleted(view: &View<'_>, purchase: &mut Purchase) -> Result<(), Halt> {
-    let present: BTreeSet<_> = view.claims_in_namespace()?.into_iter().map(|claim| &claim.meta.uid).collect();
-    for gone in view.ledger.facts.in_namespace::<Claim>(&view.namespace).filter(|it| !present.contains(&it.meta.uid)) {
+    let present: BTreeSet<_> =
+        view.claims_in_namespace()?.into_iter().map(|claim| &claim.meta.uid).collect();
+    for gone in view
+        .ledger
+        .facts
+        .in_namespace::<Claim>(&view.namespace)
+        .filter(|it| !present.contains(&it.meta.uid))
+    {
         purchase.give_back(view.ledger.limits_on(&gone.class), gone.status.held);
     }
     Ok(())
@@ -83,6 +96,14 @@ fn credit_deleted(view: &View<'_>, purchase: &mut Purchase) -> Result<(), Halt> 
 
 fn no_room(view: &View<'_>, class: &Class, count: u64) -> Option<String> {
     // A class that the ledger has not seen yet may well have room.
-    let most = view.ledger.class(class.name()).map(|_| view.ledger.standings(class.name()).map_or(0, Standings::most_free))?;
-    (most < count).then(|| format!("The claim will wait: no node has {} free now. The most on one node is {most}", units(count, class.name())))
+    let most = view
+        .ledger
+        .class(class.name())
+        .map(|_| view.ledger.standings(class.name()).map_or(0, Standings::most_free))?;
+    (most < count).then(|| {
+        format!(
+            "The claim will wait: no node has {} free now. The most on one node is {most}",
+            units(count, class.name())
+        )
+    })
 }

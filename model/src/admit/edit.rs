@@ -5,8 +5,13 @@ use serde_json::{Map, Value, json};
 
 use crate::objects::{Name, Needs, Requirement, Toleration};
 
-const TERMS: [&str; 5] =
-    ["spec", "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution", "nodeSelectorTerms"];
+const TERMS: [&str; 5] = [
+    "spec",
+    "affinity",
+    "nodeAffinity",
+    "requiredDuringSchedulingIgnoredDuringExecution",
+    "nodeSelectorTerms",
+];
 
 /// The value at a path. What is missing or no object on the way becomes one.
 pub(super) fn at<'a>(value: &'a mut Value, path: &[&str]) -> &'a mut Value {
@@ -50,7 +55,11 @@ pub(super) fn gate(pod: &mut Value) {
     }
 }
 
-pub(super) fn tolerate<'a>(pod: &mut Value, needs: &Needs, wanted: impl IntoIterator<Item = &'a Toleration>) {
+pub(super) fn tolerate<'a>(
+    pod: &mut Value,
+    needs: &Needs,
+    wanted: impl IntoIterator<Item = &'a Toleration>,
+) {
     append(pod, &["spec", "tolerations"], needs.missing(wanted).into_iter().map(|it| json!(it)));
 }
 
@@ -61,7 +70,9 @@ pub(super) fn pin(pod: &mut Value, node: &Name) {
     match at(pod, &TERMS) {
         Value::Array(terms) if !terms.is_empty() => {
             // An empty term matches nothing, and a pin would widen it.
-            let usable = terms.iter_mut().filter(|term| has(term, "matchExpressions") || has(term, "matchFields"));
+            let usable = terms
+                .iter_mut()
+                .filter(|term| has(term, "matchExpressions") || has(term, "matchFields"));
             usable.for_each(|term| append(term, &["matchFields"], [pin.clone()]));
         }
         none => *none = json!([{"matchFields": [pin]}]),
@@ -73,7 +84,11 @@ pub(super) fn unpin(pod: &mut Value) {
     let Some(node) = pod["metadata"]["annotations"][NODE_ANNOTATION].as_str() else { return };
     let pin = json!(Requirement::pin(&node.into()));
     remove(pod, &["metadata", "annotations", NODE_ANNOTATION]);
-    let Some(Value::Array(terms)) = TERMS.iter().try_fold(&mut *pod, |value, key| value.get_mut(key)) else { return };
+    let Some(Value::Array(terms)) =
+        TERMS.iter().try_fold(&mut *pod, |value, key| value.get_mut(key))
+    else {
+        return;
+    };
     if *terms == [json!({"matchFields": [pin]})] {
         return remove(pod, &TERMS);
     }

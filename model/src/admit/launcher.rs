@@ -13,13 +13,19 @@ use crate::objects::{ConsumerRef, Kind, Name, Node, Pod};
 use crate::words::listed;
 
 /// The VMI that the pod runs, or why its marks are not believed.
-pub(super) fn identify(view: &View<'_>, username: &str, pod: &Pod) -> Result<Option<ConsumerRef>, String> {
+pub(super) fn identify(
+    view: &View<'_>,
+    username: &str,
+    pod: &Pod,
+) -> Result<Option<ConsumerRef>, String> {
     if !pod.looks_like_launcher {
         return Ok(None);
     }
     let controller = view.ledger.rules.kubevirt_controller();
     if username != controller {
-        return Err(format!("The pod has a KubeVirt launcher's owner or labels, but only {controller} may create such a pod with GPUs. Remove them; if KubeVirt runs in another namespace, set gpuclaim's kubevirt.namespace"));
+        return Err(format!(
+            "The pod has a KubeVirt launcher's owner or labels, but only {controller} may create such a pod with GPUs. Remove them; if KubeVirt runs in another namespace, set gpuclaim's kubevirt.namespace"
+        ));
     }
     match pod.controller.as_ref().filter(|owner| owner.kind == Kind::Vmi.endpoint().kind) {
         Some(owner) => Ok(Some(ConsumerRef { kind: Kind::Vmi, key: view.key(&owner.name), uid: owner.uid.clone() })),
@@ -27,7 +33,13 @@ pub(super) fn identify(view: &View<'_>, username: &str, pod: &Pod) -> Result<Opt
     }
 }
 
-pub(super) fn admit(view: &View<'_>, pod: &Pod, claims: &Claims, vmi: &ConsumerRef, object: &mut Value) -> Result<Verdict, Halt> {
+pub(super) fn admit(
+    view: &View<'_>,
+    pod: &Pod,
+    claims: &Claims,
+    vmi: &ConsumerRef,
+    object: &mut Value,
+) -> Result<Verdict, Halt> {
     let set = Set::look_up(view, claims, Some(vmi))?;
     let is_known = !view.live.has_failure();
     if set.gaps(view).is_empty() {
@@ -39,7 +51,9 @@ pub(super) fn admit(view: &View<'_>, pod: &Pod, claims: &Claims, vmi: &ConsumerR
     let node = common_node(&set, vmi);
     if node.is_none() && is_known && view.ledger.rules.when_not_ready == WhenNotReady::Deny {
         let states = listed(set.0.iter().enumerate().map(|(index, item)| state(item, index, vmi)));
-        return Ok(Verdict::refuse(format!("The claims of {vmi} are not all attached to it on one node: {states}. KubeVirt tries again by itself; `kubectl get gpuclaims` says what they wait for")));
+        return Ok(Verdict::refuse(format!(
+            "The claims of {vmi} are not all attached to it on one node: {states}. KubeVirt tries again by itself; `kubectl get gpuclaims` says what they wait for"
+        )));
     }
     pod::dress(pod, &set, object);
     match node.filter(|node| is_known && !pod.is_gated() && may_pin(view, pod, &set, vmi, node)) {
@@ -53,7 +67,9 @@ pub(super) fn admit(view: &View<'_>, pod: &Pod, claims: &Claims, vmi: &ConsumerR
 fn common_node<'a>(set: &Set<'a>, vmi: &ConsumerRef) -> Option<&'a Name> {
     let id = vmi.id();
     let home = |item: &Item<'a>| {
-        let is_ours = |claim: &&crate::objects::Claim| claim.is_attached_to(&id) && claim.status.held == item.units;
+        let is_ours = |claim: &&crate::objects::Claim| {
+            claim.is_attached_to(&id) && claim.status.held == item.units
+        };
         item.claim.filter(is_ours).filter(|_| item.class.is_some())?.home()
     };
     let homes: BTreeSet<_> = set.0.iter().map(home).collect();
@@ -65,7 +81,11 @@ fn may_pin(view: &View<'_>, pod: &Pod, set: &Set<'_>, vmi: &ConsumerRef, node: &
     let (Some(node), Some(pending)) = (view.ledger.facts.named::<Node>(node), &pod.pending) else {
         return false;
     };
-    let tolerations: Vec<_> = set.classes().flat_map(|class| &class.spec.tolerations).chain(&pending.needs.tolerations).collect();
+    let tolerations: Vec<_> = set
+        .classes()
+        .flat_map(|class| &class.spec.tolerations)
+        .chain(&pending.needs.tolerations)
+        .collect();
     node.admits(tolerations.into_iter())
         && view.ledger.suits(&pending.needs, &view.namespace, node)
         && view.ledger.live_pods(&vmi.id()).next().is_none()
@@ -75,7 +95,9 @@ fn state(item: &Item<'_>, index: usize, vmi: &ConsumerRef) -> String {
     let Some(claim) = item.claim else {
         return match item.entry {
             Entry::Claim(name) => format!("{name} does not exist"),
-            Entry::Template { .. } => format!("{} is not made for it yet", vmi.template_key(index).name),
+            Entry::Template { .. } => {
+                format!("{} is not made for it yet", vmi.template_key(index).name)
+            }
         };
     };
     let node = claim.status.node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();

@@ -81,7 +81,9 @@ impl Verdict {
         faults.retain(|fault| seen.insert(fault.clone()));
         Self::refuse(match &*faults {
             [only] => only.clone(),
-            _ => (faults.iter().zip(1..).map(|(fault, n)| format!("({n}) {fault}."))).collect::<Vec<_>>().join(" "),
+            _ => (faults.iter().zip(1..).map(|(fault, n)| format!("({n}) {fault}.")))
+                .collect::<Vec<_>>()
+                .join(" "),
         })
     }
 
@@ -96,7 +98,12 @@ impl Verdict {
     }
 }
 
-pub fn admit(hook: Hook, ledger: &Ledger, live: &Live, request: &Request<'_>) -> Result<Verdict, Halt> {
+pub fn admit(
+    hook: Hook,
+    ledger: &Ledger,
+    live: &Live,
+    request: &Request<'_>,
+) -> Result<Verdict, Halt> {
     let view = View { ledger, live, namespace: request.namespace.into() };
     match hook {
         Hook::ValidateClaim => claim::validate(&view, request),
@@ -110,7 +117,8 @@ pub fn admit(hook: Hook, ledger: &Ledger, live: &Live, request: &Request<'_>) ->
 
 fn parse<T: Typed + DeserializeOwned>(object: &Value) -> Result<T, Halt> {
     let kind = T::KIND.endpoint().kind;
-    let malformed = |why: String| Halt::Malformed(format!("the review's object is not a {kind}: {why:.300}"));
+    let malformed =
+        |why: String| Halt::Malformed(format!("the review's object is not a {kind}: {why:.300}"));
     if object["kind"].as_str().is_some_and(|other| other != kind) {
         return Err(malformed(format!("its kind is {}", object["kind"])));
     }

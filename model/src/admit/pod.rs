@@ -26,7 +26,9 @@ pub(super) fn mutate(view: &View<'_>, request: &Request<'_>) -> Result<Verdict, 
         (Some(Ok(claims)), None) => plain(view, &pod, claims, &mut object)?,
     };
     Ok(match verdict.decision {
-        Decision::Allow => Verdict { warnings: verdict.warnings, ..Verdict::change(request.object, object) },
+        Decision::Allow => {
+            Verdict { warnings: verdict.warnings, ..Verdict::change(request.object, object) }
+        }
         _ => verdict,
     })
 }
@@ -45,7 +47,9 @@ fn plain(view: &View<'_>, pod: &Pod, claims: &Claims, object: &mut Value) -> Res
     if !faults.is_empty() {
         return Ok(Verdict::refuse_all(faults));
     }
-    for (resource, units) in set.units().iter().filter(|(resource, _)| pod.requests.get(resource) == 0) {
+    for (resource, units) in
+        set.units().iter().filter(|(resource, _)| pod.requests.get(resource) == 0)
+    {
         edit::give(object, resource, units);
     }
     dress(pod, &set, object);
@@ -57,7 +61,11 @@ fn plain(view: &View<'_>, pod: &Pod, claims: &Claims, object: &mut Value) -> Res
 pub(super) fn dress(pod: &Pod, set: &Set<'_>, object: &mut Value) {
     edit::mark(object);
     if let Some(pending) = &pod.pending {
-        edit::tolerate(object, &pending.needs, set.classes().flat_map(|class| &class.spec.tolerations));
+        edit::tolerate(
+            object,
+            &pending.needs,
+            set.classes().flat_map(|class| &class.spec.tolerations),
+        );
     }
 }
 

@@ -22,15 +22,22 @@ pub(super) fn gpus(view: &View<'_>, requests: &Resources) -> Result<Resources, H
     Ok(gpus)
 }
 
-pub(super) fn pod(view: &View<'_>, pod: &Pod, vmi: Option<&ConsumerRef>, object: &mut Value) -> Result<Verdict, Halt> {
+pub(super) fn pod(
+    view: &View<'_>,
+    pod: &Pod,
+    vmi: Option<&ConsumerRef>,
+    object: &mut Value,
+) -> Result<Verdict, Halt> {
     let rules = &view.ledger.rules;
     let gpus = gpus(view, &pod.requests)?;
     let vm = vmi.filter(|_| !pod.is_migration_target).map(|vmi| &vmi.key.name);
-    let is_booked = rules.raw_resource_names == RawResourceNames::Booked || has_claim_for(view, vm, &gpus)?;
+    let is_booked =
+        rules.raw_resource_names == RawResourceNames::Booked || has_claim_for(view, vm, &gpus)?;
     let has_class = view.classes().iter().any(|class| gpus.get(&class.spec.resource) > 0);
     // What could not be read is left to the controller, which lets go a pod that no class serves.
     let is_in_doubt = view.live.has_failure() && (is_booked || vm.is_some());
-    if !(is_booked && has_class) && !is_in_doubt {
+    let needs_gate = (is_booked && has_class) || is_in_doubt;
+    if !needs_gate {
         return Ok(if is_booked { Verdict::default() } else { unbooked(view, "pod", &gpus) });
     }
     if pod.node.is_some() {
@@ -40,9 +47,14 @@ pub(super) fn pod(view: &View<'_>, pod: &Pod, vmi: Option<&ConsumerRef>, object:
     Ok(Verdict::default())
 }
 
-pub(super) fn vmi(view: &View<'_>, devices: &Resources, vm: Option<&Name>) -> Result<Verdict, Halt> {
+pub(super) fn vmi(
+    view: &View<'_>,
+    devices: &Resources,
+    vm: Option<&Name>,
+) -> Result<Verdict, Halt> {
     let gpus = gpus(view, devices)?;
-    let is_booked = view.ledger.rules.raw_resource_names == RawResourceNames::Booked || has_claim_for(view, vm, &gpus)?;
+    let is_booked = view.ledger.rules.raw_resource_names == RawResourceNames::Booked
+        || has_claim_for(view, vm, &gpus)?;
     Ok(if is_booked { Verdict::default() } else { unbooked(view, "VM", &gpus) })
 }
 
@@ -50,9 +62,12 @@ fn has_claim_for(view: &View<'_>, vm: Option<&Name>, gpus: &Resources) -> Result
     if vm.is_none() || gpus.is_empty() {
         return Ok(false);
     }
-    for claim in view.claims_in_namespace()?.into_iter().filter(|claim| claim.for_vm.as_ref() == vm) {
+    for claim in view.claims_in_namespace()?.into_iter().filter(|claim| claim.for_vm.as_ref() == vm)
+    {
         let is_usable = !claim.meta.is_deleting || claim.status.attached.is_some();
-        if is_usable && view.class(&claim.class)?.is_some_and(|class| gpus.get(&class.spec.resource) > 0) {
+        if is_usable
+            && view.class(&claim.class)?.is_some_and(|class| gpus.get(&class.spec.resource) > 0)
+        {
             return Ok(true);
         }
     }
@@ -70,14 +85,22 @@ fn unbooked(view: &View<'_>, what: &str, gpus: &Resources) -> Verdict {
         let count = u32::try_from(units).unwrap_or(MAX_UNITS).min(MAX_UNITS);
         Some(Entry::Template { class_name: class.name().to_string(), count })
     };
-    let annotation = gpus.iter().map(entry).collect::<Option<_>>().and_then(|entries| Claims::new(entries).ok());
+    let annotation =
+        gpus.iter().map(entry).collect::<Option<_>>().and_then(|entries| Claims::new(entries).ok());
     let advice = match annotation {
         Some(claims) => format!("Use the annotation {CLAIMS_ANNOTATION}: '{claims}' instead"),
-        None => format!("Ask an administrator for a GPUClass with that name, and use the annotation {CLAIMS_ANNOTATION}"),
+        None => format!(
+            "Ask an administrator for a GPUClass with that name, and use the annotation {CLAIMS_ANNOTATION}"
+        ),
     };
-    let asked = format!("The {what} asks for {} with no claim", listed(gpus.iter().map(|(name, _)| name)));
+    let asked =
+        format!("The {what} asks for {} with no claim", listed(gpus.iter().map(|(name, _)| name)));
     match view.ledger.rules.raw_resource_names {
-        RawResourceNames::Forbidden => Verdict::refuse(format!("{asked}, which this cluster forbids. {advice}")),
-        _ => Verdict::default().warning(format!("{asked}, so nothing is reserved for it. {advice}")),
+        RawResourceNames::Forbidden => {
+            Verdict::refuse(format!("{asked}, which this cluster forbids. {advice}"))
+        }
+        _ => {
+            Verdict::default().warning(format!("{asked}, so nothing is reserved for it. {advice}"))
+        }
     }
 }

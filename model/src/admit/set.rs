@@ -22,7 +22,11 @@ pub(super) struct Set<'a>(pub Vec<Item<'a>>);
 
 impl<'a> Set<'a> {
     /// Reads the claims live. A consumer that is not stored yet has no template claims to read.
-    pub fn look_up(view: &View<'a>, claims: &'a Claims, consumer: Option<&ConsumerRef>) -> Result<Self, Halt> {
+    pub fn look_up(
+        view: &View<'a>,
+        claims: &'a Claims,
+        consumer: Option<&ConsumerRef>,
+    ) -> Result<Self, Halt> {
         let key = |(index, entry): (usize, &Entry)| match entry {
             Entry::Claim(name) => Some(view.key(name)),
             Entry::Template { .. } => consumer.map(|consumer| consumer.template_key(index)),
@@ -33,9 +37,13 @@ impl<'a> Set<'a> {
         let item = |(entry, key): (&'a Entry, Option<Key>)| {
             let claim = key.and_then(|key| view.get::<Claim>(&key));
             let (claim, class_name, units) = match entry {
-                Entry::Claim(_) => (claim, claim.map(|it| it.class.clone()), claim.map_or(0, Claim::units)),
+                Entry::Claim(_) => {
+                    (claim, claim.map(|it| it.class.clone()), claim.map_or(0, Claim::units))
+                }
                 Entry::Template { class_name, count } => {
-                    let is_own = |claim: &&Claim| claim.owner.as_deref().zip(consumer).is_some_and(|(a, b)| a.uid == b.uid);
+                    let is_own = |claim: &&Claim| {
+                        claim.owner.as_deref().zip(consumer).is_some_and(|(a, b)| a.uid == b.uid)
+                    };
                     (claim.filter(is_own), Some(class_name.into()), (*count).into())
                 }
             };
@@ -51,14 +59,20 @@ impl<'a> Set<'a> {
 
     /// By resource name, as far as the classes are known.
     pub fn units(&self) -> Resources {
-        self.0.iter().filter_map(|item| Some((item.class?.spec.resource.clone(), item.units))).collect()
+        self.0
+            .iter()
+            .filter_map(|item| Some((item.class?.spec.resource.clone(), item.units)))
+            .collect()
     }
 
     /// A sentence for each claim or class that does not exist.
     pub fn gaps(&self, view: &View<'_>) -> Vec<String> {
         let gap = |item: &Item<'_>| match (&item.class_name, item.entry) {
             (Some(class), _) => unknown_class(view, class),
-            (None, Entry::Claim(name)) => format!("There is no GPUClaim {name} in namespace {}. Create it first", view.namespace),
+            (None, Entry::Claim(name)) => format!(
+                "There is no GPUClaim {name} in namespace {}. Create it first",
+                view.namespace
+            ),
             (None, Entry::Template { .. }) => String::new(),
         };
         self.0.iter().filter(|item| item.class.is_none()).map(gap).collect()
@@ -66,7 +80,10 @@ impl<'a> Set<'a> {
 
     /// The claims that it names, as opposed to those made for it.
     pub fn named(&self) -> impl Iterator<Item = &'a Claim> {
-        self.0.iter().filter(|item| matches!(item.entry, Entry::Claim(_))).filter_map(|item| item.claim)
+        self.0
+            .iter()
+            .filter(|item| matches!(item.entry, Entry::Claim(_)))
+            .filter_map(|item| item.claim)
     }
 
     /// A sentence for each named claim that this consumer can never have.
@@ -74,12 +91,16 @@ impl<'a> Set<'a> {
         let misuse = |claim: &Claim| {
             let name = claim.name();
             if claim.is_template {
-                Some(format!("GPUClaim {name} is a template claim, made for one workload. Name a claim of your own, or use a claimTemplate"))
+                Some(format!(
+                    "GPUClaim {name} is a template claim, made for one workload. Name a claim of your own, or use a claimTemplate"
+                ))
             } else if claim.status.phase == ClaimPhase::Released {
                 Some(format!("GPUClaim {name} is Released. Create it anew"))
             } else {
                 let other = claim.for_vm.as_ref().filter(|other| Some(*other) != vm)?;
-                Some(format!("GPUClaim {name} is for VirtualMachine {other} alone. Name another claim"))
+                Some(format!(
+                    "GPUClaim {name} is for VirtualMachine {other} alone. Name another claim"
+                ))
             }
         };
         self.named().filter_map(misuse).collect()
@@ -100,11 +121,16 @@ impl<'a> Set<'a> {
 
 pub(super) fn unknown_class(view: &View<'_>, name: &Name) -> String {
     match listed(view.classes().into_iter().map(Class::name)) {
-        known if known.is_empty() => format!("There is no GPUClass {name}, nor any other. Ask an administrator to create it"),
+        known if known.is_empty() => {
+            format!("There is no GPUClass {name}, nor any other. Ask an administrator to create it")
+        }
         known => format!("There is no GPUClass {name}. Choose from {known}"),
     }
 }
 
 pub(super) fn deleting_class(class: &Class) -> Option<String> {
-    class.meta.is_deleting.then(|| format!("GPUClass {} is being deleted. Choose another class", class.name()))
+    class
+        .meta
+        .is_deleting
+        .then(|| format!("GPUClass {} is being deleted. Choose another class", class.name()))
 }

@@ -38,7 +38,8 @@ impl<'a> View<'a> {
 
     /// Halts unless all of these have been tried.
     pub fn fetch(&self, reads: impl IntoIterator<Item = Read>) -> Result<(), Halt> {
-        let missing: Vec<_> = reads.into_iter().filter(|read| !self.live.0.contains_key(read)).collect();
+        let missing: Vec<_> =
+            reads.into_iter().filter(|read| !self.live.0.contains_key(read)).collect();
         if missing.is_empty() { Ok(()) } else { Err(Halt::Read(missing)) }
     }
 
@@ -51,14 +52,21 @@ impl<'a> View<'a> {
 
     /// Before a refusal: what was created a moment ago must not be called missing.
     pub fn fetch_surroundings(&self) -> Result<(), Halt> {
-        self.fetch([Read::all(Kind::Class, ""), Read::one(Kind::Namespace, &Key::cluster(self.namespace.clone()))])
+        self.fetch([
+            Read::all(Kind::Class, ""),
+            Read::one(Kind::Namespace, &Key::cluster(self.namespace.clone())),
+        ])
     }
 
     /// From a live read if one has succeeded, else from the ledger.
     pub fn get<T: Typed>(&self, key: &Key) -> Option<&'a T> {
-        let found = self.found(&Read::one(T::KIND, key)).or_else(|| self.found(&Read::all(T::KIND, key.namespace.clone())));
+        let found = self
+            .found(&Read::one(T::KIND, key))
+            .or_else(|| self.found(&Read::all(T::KIND, key.namespace.clone())));
         match found {
-            Some(objects) => objects.iter().find(|object| object.meta().key == *key).and_then(T::within),
+            Some(objects) => {
+                objects.iter().find(|object| object.meta().key == *key).and_then(T::within)
+            }
             None => self.ledger.get(key),
         }
     }
@@ -87,11 +95,13 @@ impl<'a> View<'a> {
     }
 
     pub fn is_gpu(&self, resource: &Name) -> Result<bool, Halt> {
-        Ok(self.ledger.is_gpu(resource) || (resource.contains('/') && self.class_with(resource)?.is_some()))
+        Ok(self.ledger.is_gpu(resource)
+            || (resource.contains('/') && self.class_with(resource)?.is_some()))
     }
 
     pub fn is_entitled(&self) -> bool {
-        self.get::<Namespace>(&Key::cluster(self.namespace.clone())).is_some_and(Namespace::is_entitled_to_vgpu)
+        self.get::<Namespace>(&Key::cluster(self.namespace.clone()))
+            .is_some_and(Namespace::is_entitled_to_vgpu)
     }
 
     pub fn claims_in_namespace(&self) -> Result<Vec<&Claim>, Halt> {

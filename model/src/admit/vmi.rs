@@ -42,7 +42,11 @@ pub(super) fn mutate(view: &View<'_>, request: &Request<'_>) -> Result<Verdict, 
     for (index, item) in set.0.iter().enumerate() {
         let resource = item.class.map(|class| &class.spec.resource);
         let units = (0..MAX_UNITS).take_while(|unit| u64::from(*unit) < item.units);
-        edit::append(&mut object, &GPUS, units.map(|unit| json!({"name": gpu_entry_name(index, unit), "deviceName": resource})));
+        edit::append(
+            &mut object,
+            &GPUS,
+            units.map(|unit| json!({"name": gpu_entry_name(index, unit), "deviceName": resource})),
+        );
     }
     edit::mark(&mut object);
     Ok(Verdict::change(request.object, object))
@@ -51,7 +55,9 @@ pub(super) fn mutate(view: &View<'_>, request: &Request<'_>) -> Result<Verdict, 
 fn unavailable(view: &View<'_>, claim: &Claim, vmi: &Name) -> Result<Option<String>, Halt> {
     let name = claim.name();
     if claim.meta.is_deleting {
-        return Ok(Some(format!("GPUClaim {name} is being deleted. Create it anew once it is gone")));
+        return Ok(Some(format!(
+            "GPUClaim {name} is being deleted. Create it anew once it is gone"
+        )));
     }
     // A VMI of the same name is this one's predecessor, or this one could not be created.
     let is_another = |other: &&ConsumerRef| other.kind != Kind::Vmi || other.key.name != *vmi;
@@ -61,8 +67,11 @@ fn unavailable(view: &View<'_>, claim: &Claim, vmi: &Name) -> Result<Option<Stri
         Kind::Vmi => view.get::<Vmi>(&other.key).map(|it| (&it.meta, it.has_ended)),
         _ => view.get::<Pod>(&other.key).map(|it| (&it.meta, it.has_ended)),
     };
-    let is_live = state.is_some_and(|(meta, has_ended)| meta.uid == other.uid && !meta.is_deleting && !has_ended);
-    Ok(is_live.then(|| format!("GPUClaim {name} is in use by {other}. Stop that first, or name another claim")))
+    let is_live = state
+        .is_some_and(|(meta, has_ended)| meta.uid == other.uid && !meta.is_deleting && !has_ended);
+    Ok(is_live.then(|| {
+        format!("GPUClaim {name} is in use by {other}. Stop that first, or name another claim")
+    }))
 }
 
 fn class_faults(view: &View<'_>, set: &Set<'_>) -> Vec<String> {
@@ -74,18 +83,27 @@ fn class_faults(view: &View<'_>, set: &Set<'_>) -> Vec<String> {
         let is_new = items().any(|item| !item.claim.is_some_and(Claim::is_charged));
         faults.extend(deleting_class(class));
         faults.extend((asked > class.spec.max_count).then(|| above_max_count(class, asked)));
-        faults.extend((class.spec.is_vgpu && is_new && !view.is_entitled()).then(|| not_entitled(&view.namespace, name)));
+        faults.extend(
+            (class.spec.is_vgpu && is_new && !view.is_entitled())
+                .then(|| not_entitled(&view.namespace, name)),
+        );
         if view.ledger.permitted().is_some_and(|table| !table.names.contains(resource)) {
             faults.push(format!("KubeVirt does not permit {resource}, the resource name of class {name}. Ask an administrator to add it to permittedHostDevices"));
         }
     }
-    let vgpus: BTreeSet<_> = set.classes().filter(|class| class.spec.is_vgpu).map(Class::name).collect();
+    let vgpus: BTreeSet<_> =
+        set.classes().filter(|class| class.spec.is_vgpu).map(Class::name).collect();
     if vgpus.len() > 1 {
-        faults.push(format!("A VM can have vGPUs of one class only, not of {}. Keep one of them", listed(vgpus)));
+        faults.push(format!(
+            "A VM can have vGPUs of one class only, not of {}. Keep one of them",
+            listed(vgpus)
+        ));
     }
     let total: u64 = set.0.iter().map(|item| item.units).sum();
     if total > MAX_UNITS.into() {
-        faults.push(format!("The claims add up to {total} units, and a VM can have {MAX_UNITS} at most. Name fewer"));
+        faults.push(format!(
+            "The claims add up to {total} units, and a VM can have {MAX_UNITS} at most. Name fewer"
+        ));
     }
     faults
 }
@@ -96,18 +114,27 @@ fn other_routes(view: &View<'_>, object: &Value) -> Result<Vec<String>, Halt> {
     let entries = |list: &str| domain["devices"][list].as_array().into_iter().flatten();
     let device = |entry: &Value| Name::from(entry["deviceName"].as_str().unwrap_or_default());
     let mut routes = Vec::new();
-    if entries("gpus").any(|entry| !view.ledger.rules.ignored_resource_names.contains(device(entry).as_str())) {
+    if entries("gpus")
+        .any(|entry| !view.ledger.rules.ignored_resource_names.contains(device(entry).as_str()))
+    {
         routes.push("spec.domain.devices.gpus".to_owned());
     }
-    let host_devices = entries("hostDevices").map(|entry| ("spec.domain.devices.hostDevices", device(entry)));
-    let lists = ["requests", "limits"].into_iter().filter_map(|list| domain["resources"][list].as_object());
-    let resources = lists.flat_map(|list| list.keys()).map(|name| ("spec.domain.resources", name.into()));
+    let host_devices =
+        entries("hostDevices").map(|entry| ("spec.domain.devices.hostDevices", device(entry)));
+    let lists =
+        ["requests", "limits"].into_iter().filter_map(|list| domain["resources"][list].as_object());
+    let resources =
+        lists.flat_map(|list| list.keys()).map(|name| ("spec.domain.resources", name.into()));
     for (path, name) in host_devices.chain(resources) {
         if view.is_gpu(&name)? {
             routes.push(format!("{path} ({name})"));
         }
     }
-    let fault = |route| format!("With the annotation {CLAIMS_ANNOTATION}, all GPUs must come from claims. Remove those in {route}");
+    let fault = |route| {
+        format!(
+            "With the annotation {CLAIMS_ANNOTATION}, all GPUs must come from claims. Remove those in {route}"
+        )
+    };
     Ok(routes.into_iter().map(fault).collect())
 }
 
@@ -116,6 +143,7 @@ pub(super) fn validate_vm(request: &Request<'_>) -> Result<Verdict, Halt> {
     let misplaced = vm.has_own_annotation.then(|| {
         format!("The annotation {CLAIMS_ANNOTATION} has no effect on the VirtualMachine itself. Put it in spec.template.metadata.annotations")
     });
-    let unreadable = vm.annotation.and_then(Result::err).map(|error| format!("The VM will not start: {error}"));
+    let unreadable =
+        vm.annotation.and_then(Result::err).map(|error| format!("The VM will not start: {error}"));
     Ok(Verdict::default().warning(misplaced).warning(unreadable))
 }

@@ -78,7 +78,8 @@ impl Flights {
         write.id = self.last_id;
         let target = (write.kind, write.key.clone());
         self.targets.insert(write.id, target.clone());
-        self.flights.insert(target, Flight { write: write.clone(), subject: subject.clone(), doubts: 0 });
+        self.flights
+            .insert(target, Flight { write: write.clone(), subject: subject.clone(), doubts: 0 });
         write
     }
 
@@ -86,9 +87,12 @@ impl Flights {
     /// conditional on one version, so once another is seen the ledger has the truth, whoever wrote it.
     pub fn seal(&mut self, kind: Kind, key: Option<&Key>, ledger: &Ledger) {
         let first = (kind, key.cloned().unwrap_or_default());
-        let is_meant = |(target, _): &(&Target, &Flight)| target.0 == kind && key.is_none_or(|key| *key == target.1);
+        let is_meant = |(target, _): &(&Target, &Flight)| {
+            target.0 == kind && key.is_none_or(|key| *key == target.1)
+        };
         let is_overtaken = |(target, flight): &(&Target, &Flight)| {
-            ledger.facts.object(kind, &target.1).map(|object| &object.meta().version) != flight.write.base.as_ref()
+            ledger.facts.object(kind, &target.1).map(|object| &object.meta().version)
+                != flight.write.base.as_ref()
         };
         let sealed = self.flights.range(first..).take_while(is_meant).filter(is_overtaken);
         for id in sealed.map(|(_, flight)| flight.write.id).collect::<Vec<_>>() {
@@ -107,7 +111,9 @@ impl Flights {
                 None
             }
             // A creation books nothing, so one that is stored late does no harm.
-            Outcome::Refused(_) | Outcome::Withheld if flight.doubts > 0 && flight.write.base.is_some() => {
+            Outcome::Refused(_) | Outcome::Withheld
+                if flight.doubts > 0 && flight.write.base.is_some() =>
+            {
                 self.doubt(id, None, now)
             }
             Outcome::Unknown { retry_after } => self.doubt(id, retry_after, now),
@@ -122,7 +128,11 @@ impl Flights {
         while self.next_time().is_some_and(|time| time <= now) {
             match self.alarms.pop_first() {
                 Some((_, id, Alarm::Resend)) => {
-                    writes.extend(self.targets.get(&id).and_then(|target| Some(self.flights.get(target)?.write.clone())));
+                    writes.extend(
+                        self.targets
+                            .get(&id)
+                            .and_then(|target| Some(self.flights.get(target)?.write.clone())),
+                    );
                 }
                 Some((_, id, Alarm::GiveUp)) => _ = self.land(id),
                 None => {}
@@ -135,7 +145,8 @@ impl Flights {
         let flight = self.flights.get_mut(self.targets.get(&id)?)?;
         // Only an answer to this very write ends the doubt, so a guard must not hold it back now.
         flight.write.guards.clear();
-        let pause = pause(flight.doubts, id + u64::from(flight.doubts)).max(retry_after.unwrap_or_default());
+        let pause = pause(flight.doubts, id + u64::from(flight.doubts))
+            .max(retry_after.unwrap_or_default());
         flight.doubts += 1;
         self.alarms.insert((later(now, pause), id, Alarm::Resend));
         None
@@ -145,7 +156,11 @@ impl Flights {
         let write = self.flights.get(self.targets.get(&id)?)?.write.clone();
         let target = self.land(id)?;
         self.cooling.retain(|_, cooling| later(cooling.until, LONGEST_PAUSE) > now);
-        let cooling = self.cooling.entry(target).or_insert(Cooling { until: now, failures: 0, was_refused: false });
+        let cooling = self.cooling.entry(target).or_insert(Cooling {
+            until: now,
+            failures: 0,
+            was_refused: false,
+        });
         cooling.until = later(now, pause(cooling.failures, id));
         cooling.failures += 1;
         let why = refusal.filter(|_| !std::mem::replace(&mut cooling.was_refused, true))?;

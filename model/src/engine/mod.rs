@@ -116,9 +116,8 @@ impl Engine {
         Step { writes, events: std::mem::take(&mut self.events) }
     }
 
-    /// Plans everything again, as a check that no wake-up was missed.
-    #[cfg(test)]
-    pub(crate) fn wake_all(&mut self) {
+    /// Plans everything again. Unless a wake-up was missed, that changes nothing.
+    pub fn wake_all(&mut self) {
         self.wakes_all = true;
     }
 
@@ -155,7 +154,13 @@ impl Engine {
         self.absorb(touched);
     }
 
-    fn carry_out(&mut self, subject: Subject, mut plan: Plan, now: Timestamp, writes: &mut Vec<Write>) {
+    fn carry_out(
+        &mut self,
+        subject: Subject,
+        mut plan: Plan,
+        now: Timestamp,
+        writes: &mut Vec<Write>,
+    ) {
         if let Some(warnings) = plan.warnings.take() {
             self.warn(&subject, warnings);
         }
@@ -166,7 +171,8 @@ impl Engine {
         }
         if plan.is_bookkeeping {
             self.quiet_until.retain(|_, until| *until > now);
-            self.quiet_until.extend(now.checked_add(BOOKKEEPING_PERIOD).map(|until| (subject.clone(), until)));
+            self.quiet_until
+                .extend(now.checked_add(BOOKKEEPING_PERIOD).map(|until| (subject.clone(), until)));
         }
         if let Some(rejection) = plan.rejection {
             self.ledger.reject(rejection, now);
@@ -185,12 +191,17 @@ impl Engine {
     /// What the plan must wait for, if one of its objects cannot be written now.
     fn delay(&self, subject: &Subject, plan: &Plan, now: Timestamp) -> Option<Wake> {
         let written = || plan.writes.iter().map(|write| (write.kind, write.key.clone()));
-        let is_busy = |target: &Target| self.flights.is_flying(target) || self.reserved.contains(target);
+        let is_busy =
+            |target: &Target| self.flights.is_flying(target) || self.reserved.contains(target);
         let mut targets = written().chain(booked(&plan.intent)).filter(|_| !plan.writes.is_empty());
         if let Some((kind, key)) = targets.find(is_busy) {
             return Some(Wake::Signal(Signal::Writable(kind, key)));
         }
-        let quiet = self.quiet_until.get(subject).copied().filter(|_| plan.is_bookkeeping && !plan.writes.is_empty());
+        let quiet = self
+            .quiet_until
+            .get(subject)
+            .copied()
+            .filter(|_| plan.is_bookkeeping && !plan.writes.is_empty());
         let cooling = written().filter_map(|target| self.flights.cools_until(&target, now));
         cooling.chain(quiet).max().filter(|until| *until > now).map(Wake::At)
     }
@@ -198,7 +209,9 @@ impl Engine {
     fn warn(&mut self, subject: &Subject, warnings: Vec<Warning>) {
         let old = self.warned.remove(subject).unwrap_or_default();
         let topics: BTreeSet<_> = warnings.iter().map(|warning| warning.topic.clone()).collect();
-        let new = warnings.into_iter().filter(|warning| !warning.is_known && !old.contains(&warning.topic));
+        let new = warnings
+            .into_iter()
+            .filter(|warning| !warning.is_known && !old.contains(&warning.topic));
         self.events.extend(new.map(|warning| warning.event));
         if !topics.is_empty() {
             self.warned.insert(subject.clone(), topics);

@@ -30,8 +30,13 @@ struct Rank {
 fn rank(ledger: &Ledger, subject: Subject) -> Rank {
     let known = match &subject {
         Subject::Consumer(id) => ledger.consumer(id).map(|consumer| {
-            let is_under_way = !consumer.released.is_empty() || ledger.attached_claims(id).next().is_some();
-            (if is_under_way { Tier::UnderWay } else { Tier::Order }, consumer.created, consumer.reference.key)
+            let is_under_way =
+                !consumer.released.is_empty() || ledger.attached_claims(id).next().is_some();
+            (
+                if is_under_way { Tier::UnderWay } else { Tier::Order },
+                consumer.created,
+                consumer.reference.key,
+            )
         }),
         Subject::Claim(key) => ledger.get::<Claim>(key).map(|claim| {
             let held = if claim.is_charged() { Tier::Held } else { Tier::Order };
@@ -93,8 +98,13 @@ impl Queue {
         let mut next = self.ranked.first().cloned();
         self.offers.retain(|line, last| {
             let after = (last.as_ref().map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
-            let needs = self.by_line.get(line).into_iter().flat_map(|needs| needs.range(..=ledger.room(line)));
-            let first = needs.filter_map(|(_, waiters)| waiters.range::<Rank, _>(after).next()).min();
+            let needs = self
+                .by_line
+                .get(line)
+                .into_iter()
+                .flat_map(|needs| needs.range(..=ledger.room(line)));
+            let first =
+                needs.filter_map(|(_, waiters)| waiters.range::<Rank, _>(after).next()).min();
             next = next.iter().chain(first).min().cloned();
             first.is_some()
         });
@@ -113,9 +123,17 @@ impl Queue {
         let rank = rank(ledger, subject.clone());
         for wake in wakes.iter().cloned() {
             match wake {
-                Wake::Signal(signal) => self.by_signal.entry(signal).or_default().insert(subject.clone()),
+                Wake::Signal(signal) => {
+                    self.by_signal.entry(signal).or_default().insert(subject.clone())
+                }
                 Wake::At(time) => self.by_time.insert((time, subject.clone())),
-                Wake::Line(line, need) => self.by_line.entry(line).or_default().entry(need).or_default().insert(rank.clone()),
+                Wake::Line(line, need) => self
+                    .by_line
+                    .entry(line)
+                    .or_default()
+                    .entry(need)
+                    .or_default()
+                    .insert(rank.clone()),
             };
         }
         self.waiting.insert(subject, (rank, wakes));
@@ -141,9 +159,13 @@ impl Queue {
 
     /// Notes that the waiter has had its turn, if nobody before it is still owed one.
     fn pass_offer(&mut self, line: &Line, rank: &Rank, ledger: &Ledger) {
-        let (Some(last), Some(needs)) = (self.offers.get_mut(line), self.by_line.get(line)) else { return };
+        let (Some(last), Some(needs)) = (self.offers.get_mut(line), self.by_line.get(line)) else {
+            return;
+        };
         let after = (last.as_ref().map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
-        let owed = needs.range(..=ledger.room(line)).filter_map(|(_, waiters)| waiters.range::<Rank, _>(after).next());
+        let owed = needs
+            .range(..=ledger.room(line))
+            .filter_map(|(_, waiters)| waiters.range::<Rank, _>(after).next());
         if owed.min() == Some(rank) {
             *last = Some(rank.clone());
         }

@@ -76,7 +76,9 @@ impl Terms {
                     *least = (*value).min(*least);
                 }
                 (Some(_), Err(value)) => {
-                    self.fault.get_or_insert(format!("has {value} for {key:.120?}, which is no whole, non-negative number"));
+                    self.fault.get_or_insert(format!(
+                        "has {value} for {key:.120?}, which is no whole, non-negative number"
+                    ));
                 }
             }
         }
@@ -112,7 +114,13 @@ impl Purchase {
 pub(crate) enum Shortfall {
     /// In a whole sentence.
     Unreadable(String),
-    Exceeded { budget: BudgetId, limit: Limit, most: u64, used: u64, asked: u64 },
+    Exceeded {
+        budget: BudgetId,
+        limit: Limit,
+        most: u64,
+        used: u64,
+        asked: u64,
+    },
 }
 
 impl Ledger {
@@ -158,16 +166,31 @@ impl Ledger {
                 let Some(&most) = terms.limits.get(limit) else { continue };
                 let used = self.used(id, limit).saturating_sub(purchase.returned(limit));
                 if used.saturating_add(asked) > most {
-                    return Err(Shortfall::Exceeded { budget: id.clone(), limit: limit.clone(), most, used, asked });
+                    return Err(Shortfall::Exceeded {
+                        budget: id.clone(),
+                        limit: limit.clone(),
+                        most,
+                        used,
+                        asked,
+                    });
                 }
             }
         }
-        let unlisted = [Kind::Tenant, Kind::Budget].into_iter().find(|kind| !matches!(self.source(*kind), Source::Listed | Source::Unserved));
+        let unlisted = [Kind::Tenant, Kind::Budget]
+            .into_iter()
+            .find(|kind| !matches!(self.source(*kind), Source::Listed | Source::Unserved));
         let fault = if let Some(kind) = unlisted {
-            format!("gpuclaim cannot list {}s, so it does not know the budgets. Its log says why", kind.endpoint().kind)
+            format!(
+                "gpuclaim cannot list {}s, so it does not know the budgets. Its log says why",
+                kind.endpoint().kind
+            )
         } else if self.facts.named::<Namespace>(namespace).is_none() {
-            format!("gpuclaim has not seen namespace {namespace} yet, so it does not know its budgets. This passes by itself")
-        } else if let Some((id, fault)) = budgets.into_iter().find_map(|(id, terms)| Some((id, terms.fault.as_ref()?))) {
+            format!(
+                "gpuclaim has not seen namespace {namespace} yet, so it does not know its budgets. This passes by itself"
+            )
+        } else if let Some((id, fault)) =
+            budgets.into_iter().find_map(|(id, terms)| Some((id, terms.fault.as_ref()?)))
+        {
             format!("{id} {fault}. Its owner must correct that")
         } else {
             return Ok(());
@@ -186,7 +209,9 @@ impl Ledger {
             let terms = budgets.entry(BudgetId::Tenant(namespace)).or_default();
             match &tenant.quotas {
                 Ok(quotas) => terms.take(quotas, |key| self.tenant_limit(key)),
-                Err(value) => terms.fault = Some(format!("has {value} for resourceQuotas, which is no map")),
+                Err(value) => {
+                    terms.fault = Some(format!("has {value} for resourceQuotas, which is no map"))
+                }
             }
         }
         budgets

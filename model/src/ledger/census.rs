@@ -14,7 +14,8 @@ pub struct Census {
     pub charged: BTreeMap<(Name, Name, &'static str), u64>,
     /// Use and limit.
     pub budgets: BTreeMap<(BudgetId, Limit), (u64, u64)>,
-    pub gated_pods: u64,
+    /// `None` until a census has been taken.
+    pub gated_pods: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -29,9 +30,13 @@ impl Ledger {
     pub fn census(&self) -> Census {
         let mut census = Census::default();
         for class in self.facts.all::<Class>() {
-            let nodes = self.standings(class.name()).into_iter().flat_map(|standings| standings.iter());
-            let capacity = nodes.fold(0, |sum: u64, (_, standing)| sum.saturating_add(standing.served));
-            census.classes.insert(class.name().clone(), ClassCensus { capacity, ..ClassCensus::default() });
+            let nodes =
+                self.standings(class.name()).into_iter().flat_map(|standings| standings.iter());
+            let capacity =
+                nodes.fold(0, |sum: u64, (_, standing)| sum.saturating_add(standing.served));
+            census
+                .classes
+                .insert(class.name().clone(), ClassCensus { capacity, ..ClassCensus::default() });
         }
         for claim in self.facts.all::<Claim>() {
             // Tenants choose the names of classes that do not exist, and must not choose our labels.
@@ -54,7 +59,8 @@ impl Ledger {
                 census.budgets.insert((id.clone(), limit.clone()), (self.used(id, limit), *most));
             }
         }
-        census.gated_pods = self.facts.all::<Pod>().filter(|pod| pod.is_gated()).count() as u64;
+        census.gated_pods =
+            Some(self.facts.all::<Pod>().filter(|pod| pod.is_gated()).count() as u64);
         census
     }
 }

@@ -135,7 +135,9 @@ impl Ledger {
             Payer::Consumer(id) => self.consumer_charge(id),
             Payer::Pod(key) => {
                 let pod = self.facts.get::<Pod>(key).filter(|pod| !pod.has_ended);
-                let bound = pod.filter(|pod| pod.consumer().is_none()).and_then(|pod| Some((pod, pod.node.as_ref()?)));
+                let bound = pod
+                    .filter(|pod| pod.consumer().is_none())
+                    .and_then(|pod| Some((pod, pod.node.as_ref()?)));
                 bound.map_or_else(Charge::new, |(pod, node)| loose(node, &pod.requests))
             }
             Payer::Namespace(name) => {
@@ -146,7 +148,9 @@ impl Ledger {
                 });
                 let budgets = self.budgets_containing(name);
                 own.flat_map(|(limit, amount)| {
-                    budgets.iter().map(move |id| (Account::Budget(id.clone(), limit.clone()), amount))
+                    budgets
+                        .iter()
+                        .map(move |id| (Account::Budget(id.clone(), limit.clone()), amount))
                 })
                 .collect()
             }
@@ -210,7 +214,9 @@ impl Ledger {
                 })
             };
             let held = claim.status.held.into();
-            let on_node = claim.home().map(|node| cover(Account::Loose(node.clone(), resource.clone()), held));
+            let on_node = claim
+                .home()
+                .map(|node| cover(Account::Loose(node.clone(), resource.clone()), held));
             cover(raw(id, resource), on_node.unwrap_or(held));
         }
         if ungated.is_empty() {
@@ -232,7 +238,8 @@ impl Ledger {
         let Some(node) = self.attached_claims(id).find_map(Claim::home) else {
             return Charge::new();
         };
-        let vmi = || self.facts.linked::<Vmi>(Link::Consumer(id.clone())).find(|vmi| !vmi.has_ended);
+        let vmi =
+            || self.facts.linked::<Vmi>(Link::Consumer(id.clone())).find(|vmi| !vmi.has_ended);
         let load = match gated {
             Some(pod) => Some(pod.requests.only(|name| !self.is_class_resource(name))),
             None => vmi().map(Vmi::generous_load),
@@ -255,20 +262,27 @@ impl Ledger {
                     self.touched.lines.insert(Line::Budget(id.clone(), limit.clone()));
                 }
                 if let BudgetId::Selector(name) = id {
-                    self.touched.subjects.insert(Subject::Budget(Kind::Budget, Key::cluster(name.clone())));
+                    self.touched
+                        .subjects
+                        .insert(Subject::Budget(Kind::Budget, Key::cluster(name.clone())));
                 }
             }
             Account::Loose(node, resource) if !self.is_class_resource(resource) => {
                 if amount < 0 {
-                    let classes = self.standings.iter().filter(|(_, standings)| standings.has(node));
-                    self.touched.signals.extend(classes.map(|(class, _)| Signal::Room(class.clone())));
+                    let classes =
+                        self.standings.iter().filter(|(_, standings)| standings.has(node));
+                    self.touched
+                        .signals
+                        .extend(classes.map(|(class, _)| Signal::Room(class.clone())));
                     self.touched.signals.insert(Signal::AnyNode);
                 }
             }
             Account::Held(node, _) | Account::Attached(node, _) | Account::Loose(node, _) => {
                 self.stale_nodes.insert(node.clone());
             }
-            Account::Charged(class) => _ = self.touched.subjects.insert(Subject::Class(class.clone())),
+            Account::Charged(class) => {
+                _ = self.touched.subjects.insert(Subject::Class(class.clone()))
+            }
             Account::Ungated(resource) => {
                 let classes = self.classes_by_resource.get(resource).into_iter().flatten();
                 self.touched.subjects.extend(classes.cloned().map(Subject::Class));

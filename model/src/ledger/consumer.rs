@@ -3,7 +3,9 @@
 use jiff::Timestamp;
 
 use super::{Ledger, Link, Source};
-use crate::objects::{Annotation, Claim, ConsumerId, ConsumerRef, Key, Kind, Name, Needs, Pod, Resources, Vm, Vmi};
+use crate::objects::{
+    Annotation, Claim, ConsumerId, ConsumerRef, Key, Kind, Name, Needs, Pod, Resources, Vm, Vmi,
+};
 
 /// A VMI or plain pod that has not ended.
 pub(crate) struct Consumer<'a> {
@@ -28,7 +30,8 @@ impl<'a> Consumer<'a> {
 
     /// Its pod, if ours is the only gate left.
     pub fn pod_to_release(&self) -> Option<&'a Pod> {
-        let is_last = |pod: &&Pod| pod.pending.as_ref().is_some_and(|pending| pending.gates.len() == 1);
+        let is_last =
+            |pod: &&Pod| pod.pending.as_ref().is_some_and(|pending| pending.gates.len() == 1);
         self.gated.filter(is_last).filter(|pod| !pod.meta.is_deleting)
     }
 
@@ -56,7 +59,8 @@ impl<'a> Consumer<'a> {
 
 impl Ledger {
     pub(crate) fn consumer(&self, id: &ConsumerId) -> Option<Consumer<'_>> {
-        let (gated, released): (Vec<_>, Vec<_>) = self.live_pods(id).partition(|pod| pod.is_gated());
+        let (gated, released): (Vec<_>, Vec<_>) =
+            self.live_pods(id).partition(|pod| pod.is_gated());
         let gated = gated.into_iter().min_by_key(|pod| pod.meta.is_deleting);
         let vmi = self.facts.linked::<Vmi>(Link::Consumer(id.clone())).find(|vmi| !vmi.has_ended);
         let (kind, meta, annotation) = match vmi {
@@ -79,7 +83,10 @@ impl Ledger {
         self.facts.linked::<Claim>(Link::Consumer(id.clone()))
     }
 
-    pub(crate) fn attached_claims<'a>(&'a self, id: &ConsumerId) -> impl Iterator<Item = &'a Claim> {
+    pub(crate) fn attached_claims<'a>(
+        &'a self,
+        id: &ConsumerId,
+    ) -> impl Iterator<Item = &'a Claim> {
         self.claims_of(id).filter(|claim| claim.is_attached_to(id))
     }
 
@@ -107,19 +114,27 @@ impl Ledger {
     }
 
     /// The claims that are `for` its VM and of a resource name that it asks for.
-    pub(crate) fn claims_for<'a>(&'a self, consumer: &Consumer<'_>) -> impl Iterator<Item = &'a Claim> + use<'a> {
+    pub(crate) fn claims_for<'a>(
+        &'a self,
+        consumer: &Consumer<'_>,
+    ) -> impl Iterator<Item = &'a Claim> + use<'a> {
         let (id, requests) = (consumer.id(), consumer.requests());
         let vm = consumer.vm().filter(|_| consumer.annotation.is_none());
-        vm.into_iter().flat_map(|vm| self.facts.linked::<Claim>(Link::For(vm))).filter(move |claim| {
-            (!claim.meta.is_deleting || claim.is_attached_to(&id))
-                && self.resource_of(&claim.class).is_some_and(|resource| requests.get(resource) > 0)
-        })
+        vm.into_iter().flat_map(|vm| self.facts.linked::<Claim>(Link::For(vm))).filter(
+            move |claim| {
+                (!claim.meta.is_deleting || claim.is_attached_to(&id))
+                    && self
+                        .resource_of(&claim.class)
+                        .is_some_and(|resource| requests.get(resource) > 0)
+            },
+        )
     }
 
     /// The consumers whose set may have this claim in it.
     pub(crate) fn suitors(&self, claim: &Claim) -> Vec<ConsumerId> {
         let link = || Link::Names(claim.meta.key.clone());
-        let of_vm = claim.for_vm.clone().and_then(|vm| self.facts.get::<Vmi>(&claim.meta.key.sibling(vm)));
+        let of_vm =
+            claim.for_vm.clone().and_then(|vm| self.facts.get::<Vmi>(&claim.meta.key.sibling(vm)));
         let vmis = self.facts.linked::<Vmi>(link()).chain(of_vm).map(Vmi::id);
         vmis.chain(self.facts.linked::<Pod>(link()).filter_map(Pod::consumer)).collect()
     }
@@ -138,7 +153,8 @@ impl Ledger {
 
     fn may_use(&self, consumer: &Consumer<'_>, claim: &Claim) -> bool {
         let vm = consumer.vm().map(|vm| vm.name);
-        let is_named = crate::objects::named_claims(consumer.annotation).any(|name| name == claim.name());
+        let is_named =
+            crate::objects::named_claims(consumer.annotation).any(|name| name == claim.name());
         (is_named && (claim.for_vm.is_none() || claim.for_vm == vm))
             || self.claims_for(consumer).any(|known| known.name() == claim.name())
     }

@@ -25,7 +25,9 @@ fn links(object: &Object) -> Vec<Link> {
             let own = pod.annotation.as_ref().filter(|_| pod.is_plain() && !pod.has_ended);
             names(own).chain(pod.consumer().map(Link::Consumer)).collect()
         }
-        Object::Vmi(vmi) => names(vmi.annotation.as_ref()).chain([Link::Consumer(vmi.id())]).collect(),
+        Object::Vmi(vmi) => {
+            names(vmi.annotation.as_ref()).chain([Link::Consumer(vmi.id())]).collect()
+        }
         Object::Vm(vm) => names(vm.annotation.as_ref()).collect(),
         Object::Claim(claim) => (claim.status.attached.iter().chain(&claim.owner))
             .map(|consumer| Link::Consumer(consumer.id()))
@@ -65,9 +67,14 @@ impl Facts {
         self.of_kind(T::KIND).filter_map(T::within)
     }
 
-    pub fn in_namespace<'a, T: Typed>(&'a self, namespace: &'a Name) -> impl Iterator<Item = &'a T> {
-        let from = self.objects.get(&T::KIND).map(|all| all.range(Key::new(namespace.clone(), "")..));
-        let within = from.into_iter().flatten().take_while(move |(key, _)| key.namespace == *namespace);
+    pub fn in_namespace<'a, T: Typed>(
+        &'a self,
+        namespace: &'a Name,
+    ) -> impl Iterator<Item = &'a T> {
+        let from =
+            self.objects.get(&T::KIND).map(|all| all.range(Key::new(namespace.clone(), "")..));
+        let within =
+            from.into_iter().flatten().take_while(move |(key, _)| key.namespace == *namespace);
         within.filter_map(|(_, object)| T::within(object))
     }
 

@@ -16,8 +16,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-pub(crate) use self::budgets::{Purchase, Shortfall};
 pub use self::budgets::{BudgetId, Limit, Terms};
+pub(crate) use self::budgets::{Purchase, Shortfall};
 pub use self::census::{Census, ClassCensus};
 pub(crate) use self::charges::{Account, Booking, Intent};
 use self::charges::{Charge, Intents};
@@ -101,7 +101,11 @@ impl Ledger {
 
     /// By name.
     pub(crate) fn classes_with(&self, resource: &Name) -> impl Iterator<Item = &Class> + use<'_> {
-        self.classes_by_resource.get(resource).into_iter().flatten().filter_map(|name| self.class(name))
+        self.classes_by_resource
+            .get(resource)
+            .into_iter()
+            .flatten()
+            .filter_map(|name| self.class(name))
     }
 
     pub(crate) fn is_class_resource(&self, name: &str) -> bool {
@@ -124,7 +128,8 @@ impl Ledger {
         let is_told = self.rules.resource_names.contains(name)
             || self.reported_names.contains_key(name)
             || self.permitted().is_some_and(|table| table.gpu_names.contains(name));
-        self.is_class_resource(name) || (is_told && !self.rules.ignored_resource_names.contains(name))
+        self.is_class_resource(name)
+            || (is_told && !self.rules.ignored_resource_names.contains(name))
     }
 
     pub(crate) fn unschedulable_since(&self, pod: &Key) -> Option<Timestamp> {

@@ -14,7 +14,11 @@ pub enum Change {
     Applied(Object),
     Deleted(Kind, Key),
     /// All objects of the kind. Those that could not be parsed keep their last value.
-    Listed { kind: Kind, objects: Vec<Object>, unreadable: Vec<Key> },
+    Listed {
+        kind: Kind,
+        objects: Vec<Object>,
+        unreadable: Vec<Key>,
+    },
     Unserved(Kind),
     Failing(Kind),
     Recovered(Kind),
@@ -27,7 +31,9 @@ impl Ledger {
 
     pub(crate) fn take_in(&mut self, change: Change, now: Timestamp) -> Touched {
         match change {
-            Change::Applied(object) => self.put(object.kind(), &object.meta().key.clone(), Some(object), now),
+            Change::Applied(object) => {
+                self.put(object.kind(), &object.meta().key.clone(), Some(object), now)
+            }
             Change::Deleted(kind, key) => self.put(kind, &key, None, now),
             Change::Listed { kind, objects, unreadable } => {
                 self.replace_all(kind, objects, unreadable, now);
@@ -41,7 +47,9 @@ impl Ledger {
                 Source::Listed | Source::Stale => self.set_source(kind, Source::Stale),
                 _ => self.set_source(kind, Source::Unreachable),
             },
-            Change::Recovered(kind) if self.source(kind) == Source::Stale => self.set_source(kind, Source::Listed),
+            Change::Recovered(kind) if self.source(kind) == Source::Stale => {
+                self.set_source(kind, Source::Listed)
+            }
             Change::Recovered(_) => {}
         }
         self.catch_up(now)
@@ -68,8 +76,15 @@ impl Ledger {
         self.touched.everything |= self.sources.insert(kind, source) != Some(source);
     }
 
-    fn replace_all(&mut self, kind: Kind, objects: Vec<Object>, unreadable: Vec<Key>, now: Timestamp) {
-        let kept: BTreeSet<_> = objects.iter().map(|object| &object.meta().key).chain(&unreadable).collect();
+    fn replace_all(
+        &mut self,
+        kind: Kind,
+        objects: Vec<Object>,
+        unreadable: Vec<Key>,
+        now: Timestamp,
+    ) {
+        let kept: BTreeSet<_> =
+            objects.iter().map(|object| &object.meta().key).chain(&unreadable).collect();
         let known = self.facts.of_kind(kind).map(|object| &object.meta().key);
         let gone: Vec<_> = known.filter(|key| !kept.contains(key)).cloned().collect();
         gone.iter().for_each(|key| self.put(kind, key, None, now));
@@ -105,7 +120,11 @@ impl Ledger {
                 for (object, step) in [(old, -1), (new, 1)] {
                     let Some(Object::Inventory(inventory)) = object else { continue };
                     for name in &inventory.resource_names {
-                        let count = self.reported_names.remove(name).unwrap_or(0).saturating_add_signed(step);
+                        let count = self
+                            .reported_names
+                            .remove(name)
+                            .unwrap_or(0)
+                            .saturating_add_signed(step);
                         self.reported_names.extend((count > 0).then(|| (name.clone(), count)));
                     }
                 }
@@ -144,15 +163,24 @@ impl Ledger {
                 touched.signals.extend(claim.home().cloned().map(Signal::Node));
             }
             // A starting consumer speaks for the idle claims of its set, which must learn of that.
-            Object::Pod(pod) if pod.is_plain() => touch_named(pod.annotation.as_ref(), &pod.meta.key, touched),
+            Object::Pod(pod) if pod.is_plain() => {
+                touch_named(pod.annotation.as_ref(), &pod.meta.key, touched)
+            }
             Object::Pod(pod) => {
-                let vmis = pod.consumer().into_iter().flat_map(|id| self.facts.linked::<Vmi>(Link::Consumer(id)));
-                vmis.for_each(|vmi| self.touch_set(vmi.annotation.as_ref(), &vmi.meta.key, touched));
+                let vmis = pod
+                    .consumer()
+                    .into_iter()
+                    .flat_map(|id| self.facts.linked::<Vmi>(Link::Consumer(id)));
+                vmis.for_each(|vmi| {
+                    self.touch_set(vmi.annotation.as_ref(), &vmi.meta.key, touched)
+                });
             }
             Object::Vmi(vmi) => self.touch_set(vmi.annotation.as_ref(), &vmi.meta.key, touched),
             Object::Vm(vm) => self.touch_set(vm.annotation.as_ref(), &vm.meta.key, touched),
             Object::KubeVirt(_) => {
-                touched.subjects.extend(self.all::<Class>().map(|it| Subject::Class(it.name().clone())));
+                touched
+                    .subjects
+                    .extend(self.all::<Class>().map(|it| Subject::Class(it.name().clone())));
             }
             _ => {}
         }
@@ -184,8 +212,10 @@ impl Ledger {
         self.budgets = self.read_budgets();
         self.totals.clear();
         self.standings.clear();
-        let objects = [Kind::Claim, Kind::Pod].into_iter().flat_map(|kind| self.facts.of_kind(kind));
-        let payers: BTreeSet<_> = objects.flat_map(payers_of).chain(self.intents.payers()).collect();
+        let objects =
+            [Kind::Claim, Kind::Pod].into_iter().flat_map(|kind| self.facts.of_kind(kind));
+        let payers: BTreeSet<_> =
+            objects.flat_map(payers_of).chain(self.intents.payers()).collect();
         for payer in &payers {
             self.charge(payer).into_iter().for_each(|(account, amount)| self.post(account, amount));
         }
@@ -195,7 +225,9 @@ impl Ledger {
 }
 
 fn touch_named(annotation: Option<&Annotation>, holder: &Key, touched: &mut Touched) {
-    touched.subjects.extend(named_claims(annotation).map(|name| Subject::Claim(holder.sibling(name))));
+    touched
+        .subjects
+        .extend(named_claims(annotation).map(|name| Subject::Claim(holder.sibling(name))));
 }
 
 /// Whether totals that the old value went into no longer mean the same.

@@ -30,7 +30,8 @@ impl Ledger {
 
     pub(crate) fn is_in_force(&self, rejected: &RejectedNode, now: Timestamp) -> bool {
         let changed_at = self.history(&rejected.node_name).and_then(|history| history.changed_at);
-        let has_changed = changed_at.is_some_and(|at| rejected.until.duration_since(at) < REJECTION_SPAN);
+        let has_changed =
+            changed_at.is_some_and(|at| rejected.until.duration_since(at) < REJECTION_SPAN);
         rejected.until > now && !has_changed
     }
 }

@@ -125,7 +125,9 @@ impl Ledger {
     pub fn served(&self, node: &Node, resource: &Name) -> u64 {
         let allocatable = node.allocatable.get(resource);
         let inventory = self.facts.named::<Inventory>(node.meta.name());
-        inventory.and_then(|it| it.units.listed(resource)).map_or(allocatable, |units| units.min(allocatable))
+        inventory
+            .and_then(|it| it.units.listed(resource))
+            .map_or(allocatable, |units| units.min(allocatable))
     }
 
     pub fn held(&self, node: &Name, resource: &Name) -> u64 {
@@ -175,7 +177,8 @@ impl Ledger {
             .collect();
         for (class, new) in standings {
             let old = self.standings.entry(class.clone()).or_default().replace(name, new);
-            let offered = |standing: Option<Standing>| standing.filter(|it| it.is_eligible).map(|it| it.free);
+            let offered =
+                |standing: Option<Standing>| standing.filter(|it| it.is_eligible).map(|it| it.free);
             if offered(new) > offered(old) {
                 self.touched.lines.insert(Line::Units(class.clone()));
             }
@@ -191,7 +194,8 @@ impl Ledger {
     }
 
     fn refresh_history(&mut self, name: &Name, now: Timestamp) {
-        let (Some(node), Some(old)) = (self.facts.named::<Node>(name), self.histories.get(name)) else {
+        let (Some(node), Some(old)) = (self.facts.named::<Node>(name), self.histories.get(name))
+        else {
             return;
         };
         let is_short = |resource: &&Name| self.served(node, resource) < self.held(name, resource);

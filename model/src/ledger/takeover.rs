@@ -14,13 +14,19 @@ pub(crate) struct Takeover<'a> {
 }
 
 impl Ledger {
-    pub(crate) fn takeover<'a>(&'a self, consumer: &Consumer<'a>, claim: &Claim) -> Option<Takeover<'a>> {
+    pub(crate) fn takeover<'a>(
+        &'a self,
+        consumer: &Consumer<'a>,
+        claim: &Claim,
+    ) -> Option<Takeover<'a>> {
         let (id, units) = (consumer.id(), claim.units());
         let node = consumer.released.iter().find_map(|pod| pod.node.as_ref())?;
         let resource = self.resource_of(&claim.class)?;
         let uncovered = units.min(self.share(&id, &Account::Loose(node.clone(), resource.clone())));
         let stands_in = |other: &&Claim| {
-            other.is_template && other.home() == Some(node) && self.resource_of(&other.class) == Some(resource)
+            other.is_template
+                && other.home() == Some(node)
+                && self.resource_of(&other.class) == Some(resource)
         };
         let template = (self.claims_of(&id).find(stands_in))
             .filter(|_| consumer.annotation.is_none() && !claim.is_template)

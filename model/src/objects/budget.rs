@@ -88,7 +88,8 @@ impl Tenant {
     /// The tenant's own namespace. A release lives in its parent's.
     pub fn namespace(&self) -> Option<Name> {
         let (parent, name) = (self.meta.namespace(), self.meta.name());
-        let short = name.strip_prefix(TENANT_PREFIX).filter(|_| parent.starts_with(TENANT_PREFIX))?;
+        let short =
+            name.strip_prefix(TENANT_PREFIX).filter(|_| parent.starts_with(TENANT_PREFIX))?;
         Some(if parent == Self::ROOT { name.clone() } else { format!("{parent}-{short}").into() })
     }
 

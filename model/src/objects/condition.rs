@@ -37,7 +37,8 @@ impl Condition {
     /// Dates this as the successor of `old`, whose time stays unless the status changes.
     pub(crate) fn after(mut self, old: Option<&Self>, now: Timestamp) -> Self {
         let unchanged = old.filter(|old| old.status == self.status);
-        self.last_transition_time = unchanged.and_then(|old| old.last_transition_time).or(Some(now));
+        self.last_transition_time =
+            unchanged.and_then(|old| old.last_transition_time).or(Some(now));
         self
     }
 }

@@ -168,9 +168,12 @@ impl Domain {
         let Processors { cores, sockets, threads, dedicated_cpu_placement } = self.cpu;
         // KubeVirt asks for a tenth of a CPU for each shared one, by default.
         let each = if dedicated_cpu_placement { 1000 } else { 100 };
-        let cpu = [cores, sockets, threads].iter().fold(each, |n: u64, by| n.saturating_mul(*by.max(&1)));
+        let cpu =
+            [cores, sockets, threads].iter().fold(each, |n: u64, by| n.saturating_mul(*by.max(&1)));
         let cpu = asked.listed(&CPU).unwrap_or(cpu);
-        [(CPU, cpu), (memory, asked.listed(&MEMORY).unwrap_or(guest)), (PODS, 1)].into_iter().collect()
+        [(CPU, cpu), (memory, asked.listed(&MEMORY).unwrap_or(guest)), (PODS, 1)]
+            .into_iter()
+            .collect()
     }
 }
 
@@ -256,7 +259,8 @@ impl From<Wire<KubeVirtSpec>> for KubeVirt {
         let permitted = spec.configuration.permitted_host_devices.map(|table| {
             let (pci, mediated) = (table.pci_host_devices.iter(), table.mediated_devices.iter());
             let name = |row: &Row| row.resource_name.clone();
-            let is_nvidia = |row: &&Row| row.pci_vendor_selector.to_lowercase().starts_with("10de:");
+            let is_nvidia =
+                |row: &&Row| row.pci_vendor_selector.to_lowercase().starts_with("10de:");
             Permitted {
                 names: pci.clone().chain(mediated.clone()).chain(&table.usb).map(name).collect(),
                 gpu_names: pci.filter(is_nvidia).chain(mediated).map(name).collect(),

@@ -56,7 +56,10 @@ impl Needs {
                 term.match_fields.remove(last);
             }
         }
-        Self { terms: Some(terms).filter(|terms| !terms.is_empty() && !was_only_pin), ..self.clone() }
+        Self {
+            terms: Some(terms).filter(|terms| !terms.is_empty() && !was_only_pin),
+            ..self.clone()
+        }
     }
 
     /// Those of `wanted` that the workload does not have yet.
@@ -101,7 +104,9 @@ impl Term {
 
     fn pins(&self) -> impl Iterator<Item = &Name> {
         (self.match_fields.iter())
-            .filter(|rule| rule.key == NAME_FIELD && rule.operator == "In" && rule.values.len() == 1)
+            .filter(|rule| {
+                rule.key == NAME_FIELD && rule.operator == "In" && rule.values.len() == 1
+            })
             .flat_map(|rule| &rule.values)
     }
 }

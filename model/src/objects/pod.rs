@@ -55,7 +55,8 @@ impl Pod {
             || self.is_gated()
             || self.requests.iter().any(|(name, _)| name.contains('/'));
         let uid = self.vmi.as_ref().filter(|_| !self.is_plain()).unwrap_or(&self.meta.uid);
-        has_devices.then(|| ConsumerId { namespace: self.meta.namespace().clone(), uid: uid.clone() })
+        has_devices
+            .then(|| ConsumerId { namespace: self.meta.namespace().clone(), uid: uid.clone() })
     }
 
     /// Whether it is a consumer of its own.
@@ -189,10 +190,14 @@ mod tests {
     #[test]
     fn requests_are_the_peak_of_init_containers_sidecars_and_containers() {
         let asks = |units: u32| json!({"resources": {"limits": {"a.io/gpu": units}}});
-        let sidecar = json!({"restartPolicy": "Always", "resources": {"requests": {"a.io/gpu": "1"}}});
+        let sidecar =
+            json!({"restartPolicy": "Always", "resources": {"requests": {"a.io/gpu": "1"}}});
         let units = |init: serde_json::Value| {
             let spec = json!({"initContainers": init, "containers": [asks(1), asks(1)], "overhead": {"a.io/gpu": 10}});
-            Pod::deserialize(json!({"metadata": {}, "spec": spec})).unwrap().requests.get("a.io/gpu")
+            Pod::deserialize(json!({"metadata": {}, "spec": spec}))
+                .unwrap()
+                .requests
+                .get("a.io/gpu")
         };
         assert_eq!(units(json!([])), 12);
         assert_eq!(units(json!([sidecar])), 13);

@@ -71,6 +71,9 @@ struct VolumeAffinity {
 
 impl From<Wire<VolumeSpec>> for Volume {
     fn from(Wire { metadata, spec, .. }: Wire<VolumeSpec>) -> Self {
-        Self { meta: metadata.unversioned(), terms: spec.node_affinity.required.node_selector_terms }
+        Self {
+            meta: metadata.unversioned(),
+            terms: spec.node_affinity.required.node_selector_terms,
+        }
     }
 }

@@ -1,6 +1,8 @@
 //! Turns a chosen node into writes, in stages: finalizers and new claims first, then statuses.
 
-use gpuclaim_api::names::{CLAIM_FINALIZER, CLASS_FINALIZER, EXCLUDE_FROM_BACKUP_LABEL, TEMPLATE_CLAIM_LABEL};
+use gpuclaim_api::names::{
+    CLAIM_FINALIZER, CLASS_FINALIZER, EXCLUDE_FROM_BACKUP_LABEL, TEMPLATE_CLAIM_LABEL,
+};
 use serde_json::json;
 
 use super::Planner;
@@ -19,21 +21,38 @@ pub(super) struct Member<'a> {
 
 impl<'a> Member<'a> {
     pub fn of(claim: &'a Claim) -> Self {
-        Self { key: claim.meta.key.clone(), class: claim.class.clone(), units: claim.units(), claim: Some(claim) }
+        Self {
+            key: claim.meta.key.clone(),
+            class: claim.class.clone(),
+            units: claim.units(),
+            claim: Some(claim),
+        }
     }
 }
 
 impl Planner<'_> {
     /// Books the members in the ledger. True once nothing stands in the way of their statuses.
-    pub(super) fn prepare(&mut self, members: &[Member<'_>], node: &Name, consumer: Option<&ConsumerRef>) -> bool {
+    pub(super) fn prepare(
+        &mut self,
+        members: &[Member<'_>],
+        node: &Name,
+        consumer: Option<&ConsumerRef>,
+    ) -> bool {
         let before = self.plan.writes.len();
         for member in members {
-            let booking = Booking { class: member.class.clone(), node: Some(node.clone()), units: member.units, is_attached: consumer.is_some() };
+            let booking = Booking {
+                class: member.class.clone(),
+                node: Some(node.clone()),
+                units: member.units,
+                is_attached: consumer.is_some(),
+            };
             self.plan.intent.claims.push((member.key.clone(), booking));
             self.protect_class(&member.class);
             match (member.claim, consumer) {
                 (None, Some(consumer)) => self.write(create_template(member, consumer)),
-                (Some(claim), Some(_)) if !claim.is_protected() && !claim.meta.is_deleting => self.write(protect(claim, true)),
+                (Some(claim), Some(_)) if !claim.is_protected() && !claim.meta.is_deleting => {
+                    self.write(protect(claim, true))
+                }
                 _ => {}
             }
         }
@@ -41,10 +60,20 @@ impl Planner<'_> {
     }
 
     pub(super) fn protect_class(&mut self, name: &Name) {
-        let is_planned = self.plan.writes.iter().any(|write| write.kind == Kind::Class && write.key.name == *name);
+        let is_planned = self
+            .plan
+            .writes
+            .iter()
+            .any(|write| write.kind == Kind::Class && write.key.name == *name);
         let class = self.ledger.class(name).filter(|class| !self.ledger.is_protected(class));
         if let Some(class) = class.filter(|class| !is_planned && !class.meta.is_deleting) {
-            self.write(Write::finalizer(Kind::Class, &class.meta, &class.finalizers, CLASS_FINALIZER, true));
+            self.write(Write::finalizer(
+                Kind::Class,
+                &class.meta,
+                &class.finalizers,
+                CLASS_FINALIZER,
+                true,
+            ));
         }
     }
 }

@@ -47,7 +47,12 @@ impl<'a> Planner<'a> {
     }
 
     /// Writes an idle claim's status. The reason goes with it unless a starting consumer gives its own.
-    pub(super) fn set_idle(&mut self, claim: &Claim, status: ClaimStatus, wait: Option<&Wait>) -> Option<Write> {
+    pub(super) fn set_idle(
+        &mut self,
+        claim: &Claim,
+        status: ClaimStatus,
+        wait: Option<&Wait>,
+    ) -> Option<Write> {
         if let Some(speaker) = self.ledger.speaker(claim) {
             self.wake_on(Signal::Consumer(speaker));
             return self.set_status(claim, status, Waiting::AsItIs);

@@ -18,7 +18,13 @@ pub(super) enum Waiting<'a> {
 }
 
 impl Planner<'_> {
-    pub(super) fn held(&self, claim: &Claim, node: &Name, held: u64, consumer: Option<&ConsumerRef>) -> ClaimStatus {
+    pub(super) fn held(
+        &self,
+        claim: &Claim,
+        node: &Name,
+        held: u64,
+        consumer: Option<&ConsumerRef>,
+    ) -> ClaimStatus {
         let old = &claim.status;
         let stayed = old.bound_at.filter(|_| claim.home() == Some(node));
         ClaimStatus {
@@ -45,10 +51,16 @@ impl Planner<'_> {
     pub(super) fn detached(&self, claim: &Claim) -> ClaimStatus {
         let mut status = match claim.home() {
             Some(node) => self.held(claim, node, claim.status.held, None),
-            None if claim.is_charged() => ClaimStatus { attached: None, idle_since: Some(self.stamp()), ..claim.status.clone() },
+            None if claim.is_charged() => ClaimStatus {
+                attached: None,
+                idle_since: Some(self.stamp()),
+                ..claim.status.clone()
+            },
             None => self.pending(claim),
         };
-        for rejection in self.ledger.rejections(self.now).filter(|it| it.claims.contains(&claim.meta.key)) {
+        for rejection in
+            self.ledger.rejections(self.now).filter(|it| it.claims.contains(&claim.meta.key))
+        {
             status.rejected.retain(|known| known.node_name != rejection.node.node_name);
             status.rejected.push(rejection.node.clone());
         }
@@ -56,7 +68,12 @@ impl Planner<'_> {
     }
 
     /// `None` if the claim is like that already.
-    pub(super) fn set_status(&self, claim: &Claim, mut new: ClaimStatus, waiting: Waiting<'_>) -> Option<Write> {
+    pub(super) fn set_status(
+        &self,
+        claim: &Claim,
+        mut new: ClaimStatus,
+        waiting: Waiting<'_>,
+    ) -> Option<Write> {
         let (old, generation) = (&claim.status, claim.meta.generation);
         new.conditions.set(ready(&claim.class, &new), generation, self.stamp());
         match waiting {
@@ -86,8 +103,10 @@ impl Planner<'_> {
             "conditions": new.conditions,
         });
         let purpose = purpose(old, &new);
-        let waited = (!old.phase.is_charged() && new.phase.is_held())
-            .then(|| Waited::ToBind { class: claim.class.clone(), time: self.since(claim.meta.created) });
+        let waited = (!old.phase.is_charged() && new.phase.is_held()).then(|| Waited::ToBind {
+            class: claim.class.clone(),
+            time: self.since(claim.meta.created),
+        });
         let event = event(claim, &new, purpose);
         Some(Write { event, waited, ..Write::status(Kind::Claim, &claim.meta, purpose, status) })
     }
@@ -98,7 +117,12 @@ fn ready(class: &Name, status: &ClaimStatus) -> Condition {
     let (reason, message) = match status.phase {
         ClaimPhase::Bound => ("Bound", format!("Holds {what} on {node}")),
         ClaimPhase::Attached => ("Attached", format!("Holds {what} on {node}")),
-        ClaimPhase::Lost => ("Lost", format!("Lost {what} on {node}. It keeps its budget, and is first in line for another node")),
+        ClaimPhase::Lost => (
+            "Lost",
+            format!(
+                "Lost {what} on {node}. It keeps its budget, and is first in line for another node"
+            ),
+        ),
         _ => ("Pending", "Holds nothing yet, and costs nothing".into()),
     };
     Condition::new(READY, status.phase.is_held(), reason, &message)

@@ -2,14 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use gpuclaim_api::conditions::{LOST_CAPACITY, READY, RESOURCE_NAME_CONFLICT, RESOURCE_NAME_NOT_PERMITTED, UNGUARDED};
+use gpuclaim_api::conditions::{
+    LOST_CAPACITY, READY, RESOURCE_NAME_CONFLICT, RESOURCE_NAME_NOT_PERMITTED, UNGUARDED,
+};
 use gpuclaim_api::names::CLASS_FINALIZER;
 use jiff::Timestamp;
 use serde_json::json;
 
 use super::{Planner, Warning};
 use crate::ledger::{Account, BudgetId, Limit, Standings};
-use crate::objects::{Budget, Class, Condition, Conditions, Inventory, Key, Kind, Meta, Name, Node, Object, Quotas};
+use crate::objects::{
+    Budget, Class, Condition, Conditions, Inventory, Key, Kind, Meta, Name, Node, Object, Quotas,
+};
 use crate::words::{capital, listed};
 use crate::{RawResourceNames, Regarding, Write};
 
@@ -29,7 +33,13 @@ impl Planner<'_> {
             self.protect_class(name);
         } else if class.is_protected() {
             self.plan.intent.unprotects = Some(name.clone());
-            self.write(Write::finalizer(Kind::Class, &class.meta, &class.finalizers, CLASS_FINALIZER, false));
+            self.write(Write::finalizer(
+                Kind::Class,
+                &class.meta,
+                &class.finalizers,
+                CLASS_FINALIZER,
+                false,
+            ));
         }
         let deleting = (is_in_use && class.meta.is_deleting).then(|| {
             let message = format!("The class is deleted once no claim holds it. List them with `kubectl get gpuclaims -A --field-selector spec.className={name}`");
@@ -41,12 +51,15 @@ impl Planner<'_> {
         }
         let standings = self.ledger.standings(name);
         // The schema's integers have 32 bits.
-        let count = |of: fn(&Standings) -> u64| standings.map_or(0, of).min(i32::MAX.unsigned_abs().into());
+        let count =
+            |of: fn(&Standings) -> u64| standings.map_or(0, of).min(i32::MAX.unsigned_abs().into());
         let (free, most) = (count(Standings::free), count(Standings::most_free));
         let alarms = self.class_alarms(class, standings);
         let conditions = self.updated(&class.conditions, &class.meta, alarms);
         self.plan.is_bookkeeping = conditions == class.conditions;
-        if !self.plan.is_bookkeeping || (class.free, class.max_free_per_node) != (Some(free), Some(most)) {
+        if !self.plan.is_bookkeeping
+            || (class.free, class.max_free_per_node) != (Some(free), Some(most))
+        {
             let status = json!({"free": free, "maxFreePerNode": most, "conditions": conditions});
             self.write(Write::status(Kind::Class, &class.meta, "class-status", status));
         }
@@ -65,40 +78,72 @@ impl Planner<'_> {
             ("NotInTable", format!("VMs cannot use this class. Add {resource} to permittedHostDevices in the KubeVirt resource"))
         });
         let unguarded = if !ledger.rules.guards(resource) {
-            Some(("NameNotGuarded", format!("Pods that ask for {resource} do not pass the webhook. Add it to the setting resourceNames or resourceNamePrefixes, and keep it out of ignoredResourceNames")))
+            Some((
+                "NameNotGuarded",
+                format!(
+                    "Pods that ask for {resource} do not pass the webhook. Add it to the setting resourceNames or resourceNamePrefixes, and keep it out of ignoredResourceNames"
+                ),
+            ))
         } else if ledger.total(&Account::Ungated(resource.clone())) > 0 {
             let advice = match ledger.rules.raw_resource_names {
                 RawResourceNames::Allowed => "Set rawResourceNames to booked",
-                _ => "They are exempt or older than the class: recreate them outside the exempt namespaces",
+                _ => {
+                    "They are exempt or older than the class: recreate them outside the exempt namespaces"
+                }
             };
-            Some(("UngatedPods", format!("Pending pods ask for {resource} with no claim and no gate, and can take units that claims hold. {advice}")))
+            Some((
+                "UngatedPods",
+                format!(
+                    "Pending pods ask for {resource} with no claim and no gate, and can take units that claims hold. {advice}"
+                ),
+            ))
         } else {
             None
         };
-        [alarm(LOST_CAPACITY, lost), alarm(RESOURCE_NAME_CONFLICT, conflict), alarm(RESOURCE_NAME_NOT_PERMITTED, forbidden), alarm(UNGUARDED, unguarded)]
+        [
+            alarm(LOST_CAPACITY, lost),
+            alarm(RESOURCE_NAME_CONFLICT, conflict),
+            alarm(RESOURCE_NAME_NOT_PERMITTED, forbidden),
+            alarm(UNGUARDED, unguarded),
+        ]
     }
 
     pub(super) fn inventory(&mut self, name: &Name) {
         let ledger = self.ledger;
-        let (Some(inventory), Some(node)) = (ledger.facts.named::<Inventory>(name), ledger.facts.named::<Node>(name)) else {
+        let (Some(inventory), Some(node)) =
+            (ledger.facts.named::<Inventory>(name), ledger.facts.named::<Node>(name))
+        else {
             return;
         };
         let short = ledger.history(name).into_iter().flat_map(|history| &history.short_since);
-        let short: Vec<_> = short.filter(|(_, since)| self.is_past_the_grace(Some(**since))).map(|(name, _)| name).collect();
+        let short: Vec<_> = short
+            .filter(|(_, since)| self.is_past_the_grace(Some(**since)))
+            .map(|(name, _)| name)
+            .collect();
         let lost = if self.is_past_the_grace(node.down_since) {
-            Some(("NodeNotReady", "The node is not Ready. Its claims move or are Lost until it returns".into()))
+            Some((
+                "NodeNotReady",
+                "The node is not Ready. Its claims move or are Lost until it returns".into(),
+            ))
         } else {
             (!short.is_empty()).then(|| ("FewerUnitsThanHeld", format!("The node serves fewer units of {} than claims hold here. The devices in this status say which have a problem", listed(short))))
         };
-        let is_conflicted = |class: &&Class| ledger.standing(class.name(), name).is_some_and(|it| it.is_conflicted);
-        let classes: Vec<_> = ledger.all::<Class>().filter(is_conflicted).map(Class::name).collect();
+        let is_conflicted =
+            |class: &&Class| ledger.standing(class.name(), name).is_some_and(|it| it.is_conflicted);
+        let classes: Vec<_> =
+            ledger.all::<Class>().filter(is_conflicted).map(Class::name).collect();
         let conflict = (!classes.is_empty()).then(|| {
             ("SharedNode", format!("The classes {} select this node under one resource name, so it takes no new booking. Make their nodeSelectors distinct", listed(classes)))
         });
         let alarms = [alarm(LOST_CAPACITY, lost), alarm(RESOURCE_NAME_CONFLICT, conflict)];
         let conditions = self.updated(&inventory.conditions, &inventory.meta, alarms);
         if conditions != inventory.conditions {
-            self.write(Write::status(Kind::Inventory, &inventory.meta, "node-status", json!({"conditions": conditions})));
+            self.write(Write::status(
+                Kind::Inventory,
+                &inventory.meta,
+                "node-status",
+                json!({"conditions": conditions}),
+            ));
         }
     }
 
@@ -108,26 +153,51 @@ impl Planner<'_> {
         match ledger.facts.object(kind, key) {
             Some(Object::Budget(budget)) => {
                 let id = BudgetId::Selector(key.name.clone());
-                self.warn_of_typos(Regarding::new(kind, &budget.meta), &id, Some(&budget.quotas), |key| Some(Limit::of_key(key)));
+                self.warn_of_typos(
+                    Regarding::new(kind, &budget.meta),
+                    &id,
+                    Some(&budget.quotas),
+                    |key| Some(Limit::of_key(key)),
+                );
                 self.budget_status(budget, &id);
             }
             Some(Object::Tenant(tenant)) => {
                 let Some(id) = tenant.namespace().map(BudgetId::Tenant) else { return };
-                self.warn_of_typos(Regarding::new(kind, &tenant.meta), &id, tenant.quotas.as_ref().ok(), |key| ledger.tenant_limit(key));
+                self.warn_of_typos(
+                    Regarding::new(kind, &tenant.meta),
+                    &id,
+                    tenant.quotas.as_ref().ok(),
+                    |key| ledger.tenant_limit(key),
+                );
             }
             _ => {}
         }
     }
 
-    fn warn_of_typos(&mut self, source: Regarding, id: &BudgetId, quotas: Option<&Quotas>, limit_of: impl Fn(&str) -> Option<Limit>) {
+    fn warn_of_typos(
+        &mut self,
+        source: Regarding,
+        id: &BudgetId,
+        quotas: Option<&Quotas>,
+        limit_of: impl Fn(&str) -> Option<Limit>,
+    ) {
         let ledger = self.ledger;
         let is_unknown = |key: &&Name| matches!(limit_of(key), Some(Limit::Class(class)) if ledger.class(&class).is_none());
-        let keys: Vec<_> = quotas.into_iter().flat_map(Quotas::keys).filter(is_unknown).map(|key| format!("{key:.80?}")).collect();
+        let keys: Vec<_> = quotas
+            .into_iter()
+            .flat_map(Quotas::keys)
+            .filter(is_unknown)
+            .map(|key| format!("{key:.80?}"))
+            .collect();
         let unknown = (!keys.is_empty()).then(|| {
             ("UnknownClass", format!("No GPUClass matches {}, so nothing is limited by that. Check the spelling against `kubectl get gpuclasses`", listed(keys)))
         });
         let unreadable = self.unreadable(id).map(|message| ("BudgetUnreadable", message));
-        let warning = |(reason, message): (&'static str, String)| Warning { topic: message.as_str().into(), event: source.clone().warning(reason, message), is_known: false };
+        let warning = |(reason, message): (&'static str, String)| Warning {
+            topic: message.as_str().into(),
+            event: source.clone().warning(reason, message),
+            is_known: false,
+        };
         self.plan.warnings = Some(unknown.into_iter().chain(unreadable).map(warning).collect());
     }
 
@@ -137,18 +207,34 @@ impl Planner<'_> {
     }
 
     fn budget_status(&mut self, budget: &Budget, id: &BudgetId) {
-        let used = |key: &Name| (key.clone(), i64::try_from(self.ledger.used(id, &Limit::of_key(key))).unwrap_or(i64::MAX));
+        let used = |key: &Name| {
+            (
+                key.clone(),
+                i64::try_from(self.ledger.used(id, &Limit::of_key(key))).unwrap_or(i64::MAX),
+            )
+        };
         let used: BTreeMap<_, _> = budget.quotas.keys().map(used).collect();
         let ready = match self.unreadable(id) {
             Some(message) => Condition::new(READY, false, "Unreadable", &message),
-            None => Condition::new(READY, true, "Enforced", "Claims in its namespaces are held to its limits"),
+            None => Condition::new(
+                READY,
+                true,
+                "Enforced",
+                "Claims in its namespaces are held to its limits",
+            ),
         };
         let conditions = self.updated(&budget.conditions, &budget.meta, [ready]);
         self.plan.is_bookkeeping = true;
         if used != budget.used || conditions != budget.conditions {
             // A merge patch removes a key by giving it null.
-            let used: BTreeMap<_, _> = budget.used.keys().chain(used.keys()).map(|key| (key, used.get(key))).collect();
-            self.write(Write::status(Kind::Budget, &budget.meta, "budget-status", json!({"used": used, "conditions": conditions})));
+            let used: BTreeMap<_, _> =
+                budget.used.keys().chain(used.keys()).map(|key| (key, used.get(key))).collect();
+            self.write(Write::status(
+                Kind::Budget,
+                &budget.meta,
+                "budget-status",
+                json!({"used": used, "conditions": conditions}),
+            ));
         }
     }
 
@@ -156,9 +242,15 @@ impl Planner<'_> {
         since.is_some_and(|since| self.has_passed(since, self.ledger.rules.lost_capacity_grace))
     }
 
-    fn updated(&self, old: &Conditions, meta: &Meta, new: impl IntoIterator<Item = Condition>) -> Conditions {
+    fn updated(
+        &self,
+        old: &Conditions,
+        meta: &Meta,
+        new: impl IntoIterator<Item = Condition>,
+    ) -> Conditions {
         let mut conditions = old.clone();
-        new.into_iter().for_each(|condition| conditions.set(condition, meta.generation, self.stamp()));
+        new.into_iter()
+            .for_each(|condition| conditions.set(condition, meta.generation, self.stamp()));
         conditions
     }
 }

@@ -22,7 +22,13 @@ impl<'a> Planner<'a> {
     /// Finds one node for the claim and its family, and books them there.
     pub(super) fn rehouse(&mut self, claim: &'a Claim, guard: Option<Guard>) -> Result<(), Wait> {
         let family = self.family(claim);
-        let part = |claim: &&'a Claim| Ok(Part { class: self.class_of(&claim.class)?, units: claim.units(), claim: Some(*claim) });
+        let part = |claim: &&'a Claim| {
+            Ok(Part {
+                class: self.class_of(&claim.class)?,
+                units: claim.units(),
+                claim: Some(*claim),
+            })
+        };
         let demand = Demand {
             namespace: claim.meta.namespace().clone(),
             parts: family.iter().map(part).collect::<Result<_, Wait>>()?,
@@ -34,7 +40,8 @@ impl<'a> Planner<'a> {
         let members: Vec<_> = family.iter().copied().map(Member::of).collect();
         if self.prepare(&members, &node, None) {
             for member in family.into_iter().filter(|member| member.home() != Some(&node)) {
-                let write = self.set_idle(member, self.held(member, &node, member.units(), None), None);
+                let write =
+                    self.set_idle(member, self.held(member, &node, member.units(), None), None);
                 self.write(write.map(|write| write.guarded(guard.clone())));
             }
         }
@@ -47,7 +54,10 @@ impl<'a> Planner<'a> {
         let ledger = self.ledger;
         let mut family = vec![claim];
         let Some(vm) = ledger.keeper(claim) else { return family };
-        let tied = ledger.facts.linked::<Claim>(Link::For(vm.meta.key.clone())).map(|it| it.meta.key.clone());
+        let tied = ledger
+            .facts
+            .linked::<Claim>(Link::For(vm.meta.key.clone()))
+            .map(|it| it.meta.key.clone());
         for key in vm.named_claims().map(|name| vm.meta.key.sibling(name)).chain(tied) {
             self.wake_on_object(Kind::Claim, &key);
             let is_kin = |other: &&Claim| {

@@ -12,7 +12,12 @@ use crate::{Waited, Write};
 
 impl Planner<'_> {
     /// Pins and ungates in one write, so that the scheduler never sees the pod without its pin.
-    pub(super) fn release_pod(&self, pod: &Pod, node: Option<&Name>, tolerations: Vec<&Toleration>) -> Option<Write> {
+    pub(super) fn release_pod(
+        &self,
+        pod: &Pod,
+        node: Option<&Name>,
+        tolerations: Vec<&Toleration>,
+    ) -> Option<Write> {
         let needs = &pod.pending.as_ref()?.needs;
         let mut patch = json!({"spec": {"schedulingGates": null}});
         if let Some(node) = node {
@@ -32,12 +37,19 @@ impl Planner<'_> {
     pub(super) fn tell_pod(&self, pod: &Pod, wait: Option<&Wait>) -> Option<Write> {
         let old = pod.claims_ready.as_deref();
         let new = match wait {
-            Some(wait) => Condition::new(POD_CLAIMS_READY, false, wait.reason.as_str(), &wait.message),
-            None => old.map(|_| Condition::new(POD_CLAIMS_READY, true, "Ready", "The pod waits for no claim"))?,
+            Some(wait) => {
+                Condition::new(POD_CLAIMS_READY, false, wait.reason.as_str(), &wait.message)
+            }
+            None => old.map(|_| {
+                Condition::new(POD_CLAIMS_READY, true, "Ready", "The pod waits for no claim")
+            })?,
         };
-        let is_told = old.is_some_and(|old| (&old.status, &old.reason, &old.message) == (&new.status, &new.reason, &new.message));
+        let is_told = old.is_some_and(|old| {
+            (&old.status, &old.reason, &old.message) == (&new.status, &new.reason, &new.message)
+        });
         let status = json!({"conditions": [new.after(old, self.stamp())]});
-        (!is_told && !pod.meta.is_deleting).then(|| Write::status(Kind::Pod, &pod.meta, "explain", status))
+        (!is_told && !pod.meta.is_deleting)
+            .then(|| Write::status(Kind::Pod, &pod.meta, "explain", status))
     }
 
     /// One event for each change of reason.

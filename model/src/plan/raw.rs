@@ -11,15 +11,27 @@ use crate::words::listed;
 
 impl<'a> Planner<'a> {
     /// False if the consumer is to start on claims.
-    pub(super) fn start_unclaimed(&mut self, consumer: &Consumer<'a>, members: &[Member<'a>]) -> bool {
-        let has_claims = members.iter().filter_map(|member| member.claim).any(|it| !it.is_template || it.is_charged());
-        let (Some(pod), Some(needs)) = (consumer.gated, consumer.needs()) else { return members.is_empty() };
+    pub(super) fn start_unclaimed(
+        &mut self,
+        consumer: &Consumer<'a>,
+        members: &[Member<'a>],
+    ) -> bool {
+        let has_claims = members
+            .iter()
+            .filter_map(|member| member.claim)
+            .any(|it| !it.is_template || it.is_charged());
+        let (Some(pod), Some(needs)) = (consumer.gated, consumer.needs()) else {
+            return members.is_empty();
+        };
         if consumer.annotation.is_some() || has_claims {
             return false;
         }
         if members.is_empty() {
             let names = pod.requests.iter().map(|(name, _)| name.clone()).collect();
-            self.write(self.release_pod(pod, None, Vec::new()).map(|write| write.guarded(Guard::Unclassed(names))));
+            self.write(
+                self.release_pod(pod, None, Vec::new())
+                    .map(|write| write.guarded(Guard::Unclassed(names))),
+            );
             self.warn(consumer, None);
             return true;
         }
@@ -40,14 +52,24 @@ impl<'a> Planner<'a> {
     }
 
     /// The nodes that offer the GPUs and suit the pod, unless a class selects one of them.
-    fn nodes_outside_classes(&mut self, pod: &Pod, needs: &Needs, gpus: &Resources) -> Vec<&'a Node> {
+    fn nodes_outside_classes(
+        &mut self,
+        pod: &Pod,
+        needs: &Needs,
+        gpus: &Resources,
+    ) -> Vec<&'a Node> {
         let ledger = self.ledger;
         let suits = |node: &&Node| {
-            gpus.iter().all(|(name, _)| node.allocatable.listed(name).is_some()) && ledger.suits(needs, pod.meta.namespace(), node)
+            gpus.iter().all(|(name, _)| node.allocatable.listed(name).is_some())
+                && ledger.suits(needs, pod.meta.namespace(), node)
         };
         let classes = || gpus.iter().flat_map(|(name, _)| ledger.classes_with(name));
-        let selected = classes().filter_map(|class| ledger.standings(class.name())).flat_map(|it| it.iter());
-        if selected.filter_map(|(name, _)| ledger.facts.named::<Node>(name)).any(|node| suits(&node)) {
+        let selected =
+            classes().filter_map(|class| ledger.standings(class.name())).flat_map(|it| it.iter());
+        if selected
+            .filter_map(|(name, _)| ledger.facts.named::<Node>(name))
+            .any(|node| suits(&node))
+        {
             return Vec::new();
         }
         self.wake_on(Signal::AnyNode);
@@ -55,7 +77,13 @@ impl<'a> Planner<'a> {
         ledger.all::<Node>().filter(suits).collect()
     }
 
-    fn seat_outside_classes(&mut self, pod: &Pod, needs: &Needs, gpus: &Resources, nodes: Vec<&'a Node>) -> Result<&'a Name, Wait> {
+    fn seat_outside_classes(
+        &mut self,
+        pod: &Pod,
+        needs: &Needs,
+        gpus: &Resources,
+        nodes: Vec<&'a Node>,
+    ) -> Result<&'a Name, Wait> {
         let ledger = self.ledger;
         let mut purchase = Purchase::default();
         gpus.iter().for_each(|(name, units)| purchase.ask([Limit::Raw(name.clone())], units));
@@ -66,7 +94,10 @@ impl<'a> Planner<'a> {
                 && gpus.iter().all(|(name, units)| ledger.free(node, name) >= units)
                 && ledger.lacking(node, &load, None).is_none()
         };
-        let fullest = nodes.into_iter().filter(has_room).min_by_key(|node| gpus.iter().next().map(|(name, _)| ledger.free(node, name)));
+        let fullest = nodes
+            .into_iter()
+            .filter(has_room)
+            .min_by_key(|node| gpus.iter().next().map(|(name, _)| ledger.free(node, name)));
         fullest.map(|node| node.meta.name()).ok_or_else(|| {
             let asked = listed(gpus.iter().map(|(name, units)| format!("{units} of {name}")));
             Wait::new(WaitReason::Capacity, format!("The pod selects only nodes outside every GPUClass, and none of those is open and has room for it with {asked}. This ends when other pods leave one"))

@@ -23,17 +23,32 @@ impl<'a> Planner<'a> {
         for (pod, name) in pods.filter_map(|pod| Some((pod, pod.our_pin()?))) {
             self.wake_on(Signal::Node(name.clone()));
             let node = ledger.facts.named::<Node>(name);
-            let claims: Vec<_> = ledger.attached_claims(id).filter(|claim| claim.home() == Some(name)).collect();
+            let claims: Vec<_> =
+                ledger.attached_claims(id).filter(|claim| claim.home() == Some(name)).collect();
             let is_unbacked = |(resource, asked): (&Name, u64)| {
-                let backing = claims.iter().filter(|claim| ledger.resource_of(&claim.class) == Some(resource));
-                let is_ours = pod.annotation.is_some() || node.is_none_or(|node| ledger.classes_on(node, resource).next().is_some());
-                ledger.is_class_resource(resource) && is_ours && backing.map(|claim| claim.status.held).sum::<u64>() < asked
+                let backing = claims
+                    .iter()
+                    .filter(|claim| ledger.resource_of(&claim.class) == Some(resource));
+                let is_ours = pod.annotation.is_some()
+                    || node.is_none_or(|node| ledger.classes_on(node, resource).next().is_some());
+                ledger.is_class_resource(resource)
+                    && is_ours
+                    && backing.map(|claim| claim.status.held).sum::<u64>() < asked
             };
             if !ledger.rules.exempts(&id.namespace) && pod.requests.iter().any(is_unbacked) {
-                let message = format!("The pod is pinned to {name}, where no claim holds its GPUs any more, so it is deleted");
+                let message = format!(
+                    "The pod is pinned to {name}, where no claim holds its GPUs any more, so it is deleted"
+                );
                 let event = Some(Regarding::new(Kind::Pod, &pod.meta).warning("StalePin", message));
-                let guard = Guard::Uncovered { consumer: id.clone(), node: name.clone(), claims: claims.len() };
-                self.write(Write { event, ..Write::delete(Kind::Pod, &pod.meta, "delete-pod") }.guarded(guard));
+                let guard = Guard::Uncovered {
+                    consumer: id.clone(),
+                    node: name.clone(),
+                    claims: claims.len(),
+                };
+                self.write(
+                    Write { event, ..Write::delete(Kind::Pod, &pod.meta, "delete-pod") }
+                        .guarded(guard),
+                );
             }
         }
     }
@@ -44,11 +59,16 @@ impl<'a> Planner<'a> {
         let node = ledger.facts.named::<Node>(pod.our_pin().filter(|_| !pod.meta.is_deleting)?)?;
         let name = node.meta.name();
         let load = pod.requests.only(|resource| !ledger.is_class_resource(resource));
-        let is_overdue = ledger.unschedulable_since(&pod.meta.key).is_some_and(|since| self.has_passed(since, PATIENCE));
+        let is_overdue = ledger
+            .unschedulable_since(&pod.meta.key)
+            .is_some_and(|since| self.has_passed(since, PATIENCE));
         if is_overdue && consumer.gated.is_none() {
             self.try_elsewhere(consumer, pod, name);
         }
-        let is_short = |(resource, _): &(&Name, u64)| ledger.total(&Account::Loose(name.clone(), (*resource).clone())) > node.allocatable.get(resource);
+        let is_short = |(resource, _): &(&Name, u64)| {
+            ledger.total(&Account::Loose(name.clone(), (*resource).clone()))
+                > node.allocatable.get(resource)
+        };
         match load.iter().find(is_short) {
             Some((resource, _)) if ledger.attached_claims(&id).next().is_some() => Some(short_of(name, resource)),
             _ => is_overdue.then(|| {
@@ -61,13 +81,19 @@ impl<'a> Planner<'a> {
         let ledger = self.ledger;
         let pending = pod.pending.as_ref().filter(|pending| !pending.is_nominated)?;
         let workload = consumer.workload().filter(|_| self.is_recreated(consumer, pod))?;
-        let earlier = ledger.rejections(self.now).filter(|it| it.workload == workload && it.pod != pod.meta.uid);
+        let earlier = ledger
+            .rejections(self.now)
+            .filter(|it| it.workload == workload && it.pod != pod.meta.uid);
         let expiries: Vec<_> = earlier.map(|it| Wake::At(it.node.until)).collect();
         if expiries.len() >= MOST_REJECTIONS {
             self.plan.wakes.extend(expiries);
             return None;
         }
-        let members: Vec<_> = ledger.claims_of(&consumer.id()).filter(|claim| claim.home().is_some()).map(Member::of).collect();
+        let members: Vec<_> = ledger
+            .claims_of(&consumer.id())
+            .filter(|claim| claim.home().is_some())
+            .map(Member::of)
+            .collect();
         let needs = pending.needs.without_pin(node);
         let mut demand = Demand { needs: Some(&needs), ..self.demand(consumer, &members).ok()? };
         demand.load = pod.requests.only(|resource| !ledger.is_class_resource(resource));
@@ -81,8 +107,13 @@ impl<'a> Planner<'a> {
             claims: members.into_iter().map(|member| member.key).collect(),
             node: RejectedNode { node_name: node.clone(), reason: "Unschedulable".into(), until },
         });
-        let message = format!("The scheduler did not place pod {} on {node}, so it is deleted. Its successor can go to {other}", pod.meta.name());
-        let event = Some(regarding(&consumer.reference).warning(WaitReason::NodeRejected.as_str(), message));
+        let message = format!(
+            "The scheduler did not place pod {} on {node}, so it is deleted. Its successor can go to {other}",
+            pod.meta.name()
+        );
+        let event = Some(
+            regarding(&consumer.reference).warning(WaitReason::NodeRejected.as_str(), message),
+        );
         self.write(Write { event, ..Write::delete(Kind::Pod, &pod.meta, "delete-pod") });
         Some(())
     }
@@ -94,7 +125,10 @@ impl<'a> Planner<'a> {
                 self.wake_on_object(Kind::Vm, &vm);
                 self.ledger.get::<Vm>(&vm).is_some_and(|vm| vm.restarts)
             }
-            None => pod.controller.as_ref().is_some_and(|owner| ["ReplicaSet", "StatefulSet"].contains(&owner.kind.as_str())),
+            None => pod
+                .controller
+                .as_ref()
+                .is_some_and(|owner| ["ReplicaSet", "StatefulSet"].contains(&owner.kind.as_str())),
         }
     }
 }

@@ -35,13 +35,16 @@ impl<'a> Planner<'a> {
             return;
         }
         let wait = match self.class_of(&claim.class) {
-            Ok(class) if !class.spec.stays_on_cordon && node.is_some_and(|node| node.is_cordoned) => {
+            Ok(class)
+                if !class.spec.stays_on_cordon && node.is_some_and(|node| node.is_cordoned) =>
+            {
                 let Err(wait) = self.rehouse(claim, None) else { return };
                 Some(Wait { reason: WaitReason::Cordoned, ..wait })
             }
             class => class.err(),
         };
-        let write = self.set_idle(claim, self.held(claim, home, claim.status.held, None), wait.as_ref());
+        let write =
+            self.set_idle(claim, self.held(claim, home, claim.status.held, None), wait.as_ref());
         self.write(write);
     }
 
@@ -56,7 +59,9 @@ impl<'a> Planner<'a> {
 
     fn is_displaced(&mut self, claim: &Claim, node: &Node) -> bool {
         let ledger = self.ledger;
-        let (Some(history), Some(resource)) = (ledger.history(node.meta.name()), ledger.resource_of(&claim.class)) else {
+        let (Some(history), Some(resource)) =
+            (ledger.history(node.meta.name()), ledger.resource_of(&claim.class))
+        else {
             return false;
         };
         self.is_past_grace(claim, node, history.unselected_since.get(&claim.class).copied())
@@ -70,7 +75,10 @@ impl<'a> Planner<'a> {
             if node.is_cordoned {
                 return false;
             }
-            since = self.ledger.history(node.meta.name()).map_or(since, |it| since.max(it.uncordoned_at));
+            since = self
+                .ledger
+                .history(node.meta.name())
+                .map_or(since, |it| since.max(it.uncordoned_at));
         }
         self.has_passed(since, self.ledger.rules.lost_capacity_grace)
     }
@@ -79,8 +87,11 @@ impl<'a> Planner<'a> {
     fn excess(&self, node: &Node, resource: &Name) -> Vec<&'a Claim> {
         let ledger = self.ledger;
         let held = ledger.facts.linked::<Claim>(Link::HeldOn(node.meta.name().clone()));
-        let mut held: Vec<_> = held.filter(|claim| ledger.resource_of(&claim.class) == Some(resource)).collect();
-        held.sort_by_key(|claim| Reverse((claim.status.bound_at, claim.meta.created, &claim.meta.key)));
+        let mut held: Vec<_> =
+            held.filter(|claim| ledger.resource_of(&claim.class) == Some(resource)).collect();
+        held.sort_by_key(|claim| {
+            Reverse((claim.status.bound_at, claim.meta.created, &claim.meta.key))
+        });
         let served = ledger.served(node, resource);
         let mut staying: u64 = held.iter().map(|claim| claim.status.held).sum();
         let mut leaving = Vec::new();

@@ -12,7 +12,11 @@ use crate::words::{above_max_count, capital, listed, not_entitled, units};
 
 impl<'a> Planner<'a> {
     pub(super) fn class_of(&self, name: &Name) -> Result<&'a Class, Wait> {
-        let message = || format!("There is no GPUClass {name}. Choose one from `kubectl get gpuclasses`, or ask an administrator to create it");
+        let message = || {
+            format!(
+                "There is no GPUClass {name}. Choose one from `kubectl get gpuclasses`, or ask an administrator to create it"
+            )
+        };
         self.ledger.class(name).ok_or_else(|| Wait::new(WaitReason::ClassNotFound, message()))
     }
 
@@ -20,9 +24,14 @@ impl<'a> Planner<'a> {
     pub(super) fn seat(&mut self, demand: &Demand<'a>) -> Result<Name, Wait> {
         let mut purchase = Purchase::default();
         for part in demand.parts.iter().filter(|part| !part.is_charged()) {
-            let together = demand.parts.iter().filter(|other| other.class.name() == part.class.name());
+            let together =
+                demand.parts.iter().filter(|other| other.class.name() == part.class.name());
             let asked = together.fold(0, |sum: u64, other| sum.saturating_add(other.units));
-            self.may_order(&demand.namespace, part.class, if demand.consumer.is_some() { asked } else { part.units })?;
+            self.may_order(
+                &demand.namespace,
+                part.class,
+                if demand.consumer.is_some() { asked } else { part.units },
+            )?;
             purchase.ask(self.ledger.limits_on(part.class.name()), part.units);
         }
         if demand.parts.iter().any(|part| !part.is_charged()) {
@@ -31,12 +40,24 @@ impl<'a> Planner<'a> {
         self.place(demand)
     }
 
-    pub(super) fn may_order(&mut self, namespace: &Name, class: &Class, asked: u64) -> Result<(), Wait> {
+    pub(super) fn may_order(
+        &mut self,
+        namespace: &Name,
+        class: &Class,
+        asked: u64,
+    ) -> Result<(), Wait> {
         let name = class.name();
         self.wake_on_object(Kind::Namespace, &Key::cluster(namespace.clone()));
-        let is_unentitled = self.ledger.facts.named::<Namespace>(namespace).is_some_and(|it| !it.is_entitled_to_vgpu());
+        let is_unentitled = self
+            .ledger
+            .facts
+            .named::<Namespace>(namespace)
+            .is_some_and(|it| !it.is_entitled_to_vgpu());
         if class.meta.is_deleting {
-            Err(Wait::new(WaitReason::ClassDeleted, format!("GPUClass {name} is being deleted. Order another class")))
+            Err(Wait::new(
+                WaitReason::ClassDeleted,
+                format!("GPUClass {name} is being deleted. Order another class"),
+            ))
         } else if !self.ledger.rules.enabled {
             Err(disabled())
         } else if class.spec.is_vgpu && is_unentitled {
@@ -52,9 +73,14 @@ impl<'a> Planner<'a> {
         self.wake_on_object(Kind::Namespace, &Key::cluster(namespace.clone()));
         match self.ledger.afford(namespace, purchase) {
             Ok(()) => Ok(()),
-            Err(Shortfall::Unreadable(why)) => Err(Wait::new(WaitReason::BudgetsUnavailable, capital(why))),
+            Err(Shortfall::Unreadable(why)) => {
+                Err(Wait::new(WaitReason::BudgetsUnavailable, capital(why)))
+            }
             Err(Shortfall::Exceeded { budget, limit, most, asked, .. }) => {
-                let message = format!("{} allows {most} of {limit}, and has no room for {asked} more. Delete a claim under it, or ask for a higher limit", capital(&budget));
+                let message = format!(
+                    "{} allows {most} of {limit}, and has no room for {asked} more. Delete a claim under it, or ask for a higher limit",
+                    capital(&budget)
+                );
                 let need = asked.saturating_sub(purchase.returned(&limit));
                 self.plan.wakes.push(Wake::Line(Line::Budget(budget, limit), need));
                 Err(Wait::new(WaitReason::Budget, message))
@@ -64,16 +90,33 @@ impl<'a> Planner<'a> {
 
     pub(super) fn place(&mut self, demand: &Demand<'_>) -> Result<Name, Wait> {
         let ledger = self.ledger;
-        let homes = || demand.parts.iter().filter_map(|part| Some((part.class, ledger.facts.named::<Node>(part.home()?)?)));
-        demand.parts.iter().filter_map(|part| part.home()).for_each(|home| self.wake_on(Signal::Node(home.clone())));
-        if let Some((class, node)) = homes().find(|(class, node)| class.spec.stays_on_cordon && node.is_cordoned) {
+        let homes = || {
+            demand
+                .parts
+                .iter()
+                .filter_map(|part| Some((part.class, ledger.facts.named::<Node>(part.home()?)?)))
+        };
+        demand
+            .parts
+            .iter()
+            .filter_map(|part| part.home())
+            .for_each(|home| self.wake_on(Signal::Node(home.clone())));
+        if let Some((class, node)) =
+            homes().find(|(class, node)| class.spec.stays_on_cordon && node.is_cordoned)
+        {
             let (class, node) = (class.name(), node.meta.name());
-            return Err(Wait::new(WaitReason::Cordoned, format!("Node {node} is cordoned, and claims of class {class} stay where they are. This ends when the node is uncordoned")));
+            return Err(Wait::new(
+                WaitReason::Cordoned,
+                format!(
+                    "Node {node} is cordoned, and claims of class {class} stay where they are. This ends when the node is uncordoned"
+                ),
+            ));
         }
         let placed = if ledger.rules.enabled {
             ledger.place(demand)
         } else {
-            let home = demand.common_home().filter(|_| demand.consumer.is_some()).ok_or_else(disabled)?;
+            let home =
+                demand.common_home().filter(|_| demand.consumer.is_some()).ok_or_else(disabled)?;
             ledger.fit(demand, home).map(|()| home.clone())
         };
         placed.map_err(|fault| {
@@ -89,10 +132,14 @@ impl<'a> Planner<'a> {
         let all = demand.units(|_| true);
         for class in demand.parts.iter().map(|part| part.class) {
             let name = class.name();
-            self.plan.wakes.push(Wake::Line(Line::Units(name.clone()), all.get(&class.spec.resource)));
+            self.plan
+                .wakes
+                .push(Wake::Line(Line::Units(name.clone()), all.get(&class.spec.resource)));
             match fault {
                 Fault::Units => {}
-                Fault::Resource(_) => [Signal::Room, Signal::Nodes].into_iter().for_each(|it| self.wake_on(it(name.clone()))),
+                Fault::Resource(_) => [Signal::Room, Signal::Nodes]
+                    .into_iter()
+                    .for_each(|it| self.wake_on(it(name.clone()))),
                 _ => self.wake_on(Signal::Nodes(name.clone())),
             }
         }
@@ -103,7 +150,9 @@ impl<'a> Planner<'a> {
         for name in needs.into_iter().flat_map(|needs| &needs.volumes) {
             let key = Key::new(namespace.clone(), name.clone());
             self.wake_on_object(Kind::VolumeClaim, &key);
-            if let Some(volume) = self.ledger.get::<VolumeClaim>(&key).and_then(|claim| claim.volume.clone()) {
+            if let Some(volume) =
+                self.ledger.get::<VolumeClaim>(&key).and_then(|claim| claim.volume.clone())
+            {
                 self.wake_on_object(Kind::Volume, &Key::cluster(volume));
             }
         }
@@ -111,7 +160,10 @@ impl<'a> Planner<'a> {
 }
 
 fn disabled() -> Wait {
-    Wait::new(WaitReason::BookingDisabled, "Booking is switched off. This ends when an administrator sets gpuclaim's `enabled` to true")
+    Wait::new(
+        WaitReason::BookingDisabled,
+        "Booking is switched off. This ends when an administrator sets gpuclaim's `enabled` to true",
+    )
 }
 
 fn asked(demand: &Demand<'_>) -> String {
@@ -126,12 +178,42 @@ fn asked(demand: &Demand<'_>) -> String {
 fn explain(demand: &Demand<'_>, fault: Fault) -> Wait {
     let asked = asked(demand);
     let (reason, message) = match fault {
-        Fault::Unselected => (WaitReason::Capacity, format!("No node offers {asked}, which must all be on one. This ends when such a node joins")),
-        Fault::Affinity => (WaitReason::NodeAffinity, format!("No node that offers {asked} suits the workload's node selector, required affinity and volumes. Change those, or add such a node")),
-        Fault::Closed => (WaitReason::Capacity, format!("Every node that could hold {asked} is down, cordoned, tainted or selected by two classes. This ends when one is back in service")),
-        Fault::Units => (WaitReason::Capacity, format!("No node has {asked} free. This ends when other claims or pods give units back, or a node joins")),
-        Fault::Rejected => (WaitReason::NodeRejected, format!("The scheduler refused this workload on every node that has {asked} free. Each is tried again after ten minutes, or when it changes")),
-        Fault::Resource(name) => (WaitReason::NodeResources, format!("The nodes that have {asked} free are short of {name}. Ask for less, or wait until other pods leave one")),
+        Fault::Unselected => (
+            WaitReason::Capacity,
+            format!(
+                "No node offers {asked}, which must all be on one. This ends when such a node joins"
+            ),
+        ),
+        Fault::Affinity => (
+            WaitReason::NodeAffinity,
+            format!(
+                "No node that offers {asked} suits the workload's node selector, required affinity and volumes. Change those, or add such a node"
+            ),
+        ),
+        Fault::Closed => (
+            WaitReason::Capacity,
+            format!(
+                "Every node that could hold {asked} is down, cordoned, tainted or selected by two classes. This ends when one is back in service"
+            ),
+        ),
+        Fault::Units => (
+            WaitReason::Capacity,
+            format!(
+                "No node has {asked} free. This ends when other claims or pods give units back, or a node joins"
+            ),
+        ),
+        Fault::Rejected => (
+            WaitReason::NodeRejected,
+            format!(
+                "The scheduler refused this workload on every node that has {asked} free. Each is tried again after ten minutes, or when it changes"
+            ),
+        ),
+        Fault::Resource(name) => (
+            WaitReason::NodeResources,
+            format!(
+                "The nodes that have {asked} free are short of {name}. Ask for less, or wait until other pods leave one"
+            ),
+        ),
     };
     Wait::new(reason, message)
 }

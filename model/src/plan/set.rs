@@ -44,7 +44,10 @@ impl<'a> Planner<'a> {
         match consumer.annotation {
             None => self.raw_set(consumer),
             Some(Ok(claims)) => self.annotated_set(consumer, claims),
-            Some(Err(error)) => Set { choices: vec![Vec::new()], obstacle: Some(lasting(WaitReason::ClaimMissing, capital(error))) },
+            Some(Err(error)) => Set {
+                choices: vec![Vec::new()],
+                obstacle: Some(lasting(WaitReason::ClaimMissing, capital(error))),
+            },
         }
     }
 
@@ -52,10 +55,17 @@ impl<'a> Planner<'a> {
         let (mut set, mut members) = (Set::default(), Vec::new());
         for (index, entry) in claims.entries().iter().enumerate() {
             let member = match entry {
-                Entry::Claim(name) => self.named_member(consumer, &consumer.reference.key.sibling(name)),
+                Entry::Claim(name) => {
+                    self.named_member(consumer, &consumer.reference.key.sibling(name))
+                }
                 Entry::Template { class_name, count } => {
                     let key = consumer.reference.template_key(index);
-                    self.template_member(&consumer.reference, key, class_name.into(), (*count).into())
+                    self.template_member(
+                        &consumer.reference,
+                        key,
+                        class_name.into(),
+                        (*count).into(),
+                    )
                 }
             };
             match member {
@@ -70,20 +80,32 @@ impl<'a> Planner<'a> {
         let ledger = self.ledger;
         let (mut set, mut tied, mut covered) = (Set::default(), Vec::new(), Resources::default());
         for claim in ledger.claims_for(consumer) {
-            ledger.resource_of(&claim.class).into_iter().for_each(|resource| covered.add(resource, claim.units()));
+            ledger
+                .resource_of(&claim.class)
+                .into_iter()
+                .for_each(|resource| covered.add(resource, claim.units()));
             match self.named_member(consumer, &claim.meta.key) {
                 Ok(member) => tied.push(member),
                 Err(obstacle) => set.hinder(obstacle),
             }
         }
         set.choices.push(tied);
-        for (resource, asked) in consumer.requests().only(|name| ledger.is_class_resource(name)).iter() {
+        for (resource, asked) in
+            consumer.requests().only(|name| ledger.is_class_resource(name)).iter()
+        {
             let units = asked.saturating_sub(covered.get(resource));
             if units > 0 {
                 let classes = self.classes_for(consumer, resource);
-                let extended = set.choices.iter().flat_map(|members| classes.iter().map(move |class| (members, class)));
+                let extended = set
+                    .choices
+                    .iter()
+                    .flat_map(|members| classes.iter().map(move |class| (members, class)));
                 let extend = |(members, class): (&Vec<Member<'a>>, &Name)| {
-                    members.iter().cloned().chain([self.raw_template(consumer, members, class, units)]).collect()
+                    members
+                        .iter()
+                        .cloned()
+                        .chain([self.raw_template(consumer, members, class, units)])
+                        .collect()
                 };
                 set.choices = extended.take(MOST_CHOICES).map(extend).collect();
             }
@@ -93,7 +115,11 @@ impl<'a> Planner<'a> {
 
     /// All classes with the resource name, unless a template claim of one is booked already.
     fn classes_for(&self, consumer: &Consumer<'_>, resource: &Name) -> Vec<Name> {
-        let is_booked = |claim: &&Claim| claim.is_template && claim.is_charged() && self.ledger.resource_of(&claim.class) == Some(resource);
+        let is_booked = |claim: &&Claim| {
+            claim.is_template
+                && claim.is_charged()
+                && self.ledger.resource_of(&claim.class) == Some(resource)
+        };
         match self.ledger.claims_of(&consumer.id()).find(is_booked) {
             Some(claim) => vec![claim.class.clone()],
             None => self.ledger.classes_with(resource).map(|class| class.name().clone()).collect(),
@@ -101,12 +127,34 @@ impl<'a> Planner<'a> {
     }
 
     /// Nobody was promised its name, so it takes the first that is free.
-    fn raw_template(&self, consumer: &Consumer<'_>, others: &[Member<'_>], class: &Name, units: u64) -> Member<'a> {
-        let is_usable = |claim: &&Claim| claim.is_template && claim.class == *class && (claim.is_charged() || !claim.meta.is_deleting);
+    fn raw_template(
+        &self,
+        consumer: &Consumer<'_>,
+        others: &[Member<'_>],
+        class: &Name,
+        units: u64,
+    ) -> Member<'a> {
+        let is_usable = |claim: &&Claim| {
+            claim.is_template
+                && claim.class == *class
+                && (claim.is_charged() || !claim.meta.is_deleting)
+        };
         let claim = self.ledger.claims_of(&consumer.id()).find(is_usable);
-        let is_free = |key: &Key| self.ledger.get::<Claim>(key).is_none() && others.iter().all(|other| other.key != *key);
-        let free = || (0..).map(|index| consumer.reference.template_key(index)).find(is_free).unwrap_or_default();
-        Member { key: claim.map_or_else(free, |claim| claim.meta.key.clone()), class: class.clone(), units, claim }
+        let is_free = |key: &Key| {
+            self.ledger.get::<Claim>(key).is_none() && others.iter().all(|other| other.key != *key)
+        };
+        let free = || {
+            (0..)
+                .map(|index| consumer.reference.template_key(index))
+                .find(is_free)
+                .unwrap_or_default()
+        };
+        Member {
+            key: claim.map_or_else(free, |claim| claim.meta.key.clone()),
+            class: class.clone(),
+            units,
+            claim,
+        }
     }
 
     fn named_member(&mut self, consumer: &Consumer<'_>, key: &Key) -> Result<Member<'a>, Obstacle> {
@@ -117,7 +165,9 @@ impl<'a> Planner<'a> {
             return missing(format!("There is no GPUClaim {name} in this namespace. Create it"));
         };
         if claim.is_template {
-            return missing(format!("GPUClaim {name} was made for another workload, and cannot be named. Name a claim of your own"));
+            return missing(format!(
+                "GPUClaim {name} was made for another workload, and cannot be named. Name a claim of your own"
+            ));
         }
         if claim.is_attached_to(&consumer.id()) {
             return Ok(Member::of(claim));
@@ -125,8 +175,13 @@ impl<'a> Planner<'a> {
         if claim.meta.is_deleting || claim.status.phase == ClaimPhase::Released {
             return missing(format!("GPUClaim {name} is deleted or released. Create it anew"));
         }
-        if let Some(vm) = claim.for_vm.as_ref().filter(|vm| consumer.vm().is_none_or(|own| own.name != **vm)) {
-            return Err(lasting(WaitReason::InUse, format!("GPUClaim {name} is for VirtualMachine {vm} alone. Name another claim")));
+        if let Some(vm) =
+            claim.for_vm.as_ref().filter(|vm| consumer.vm().is_none_or(|own| own.name != **vm))
+        {
+            return Err(lasting(
+                WaitReason::InUse,
+                format!("GPUClaim {name} is for VirtualMachine {vm} alone. Name another claim"),
+            ));
         }
         match claim.status.attached.as_deref() {
             None => Ok(Member::of(claim)),
@@ -134,21 +189,44 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn template_member(&mut self, consumer: &ConsumerRef, key: Key, class: Name, units: u64) -> Result<Member<'a>, Obstacle> {
+    fn template_member(
+        &mut self,
+        consumer: &ConsumerRef,
+        key: Key,
+        class: Name,
+        units: u64,
+    ) -> Result<Member<'a>, Obstacle> {
         self.wake_on_object(Kind::Claim, &key);
         let Some(claim) = self.ledger.get::<Claim>(&key) else {
             return Ok(Member { key, class, units, claim: None });
         };
         let name = &key.name;
-        let taken = |by: String| Wait::new(WaitReason::NameTaken, format!("The template claim must be called {name}, but {by}. This ends when that claim is gone; or rename the workload"));
+        let taken = |by: String| {
+            Wait::new(
+                WaitReason::NameTaken,
+                format!(
+                    "The template claim must be called {name}, but {by}. This ends when that claim is gone; or rename the workload"
+                ),
+            )
+        };
         let is_stuck = claim.meta.is_deleting && !claim.is_protected();
         match claim.owner.as_deref() {
-            _ if !claim.is_template => Err(Obstacle::Lasting(taken("a claim of your own has that name".into()))),
-            Some(owner) if owner.uid == consumer.uid && claim.class == class && (claim.is_charged() || !claim.meta.is_deleting) => {
+            _ if !claim.is_template => {
+                Err(Obstacle::Lasting(taken("a claim of your own has that name".into())))
+            }
+            Some(owner)
+                if owner.uid == consumer.uid
+                    && claim.class == class
+                    && (claim.is_charged() || !claim.meta.is_deleting) =>
+            {
                 Ok(Member { key, class, units, claim: Some(claim) })
             }
-            _ if is_stuck => Err(Obstacle::Lasting(taken("a finalizer keeps an earlier one".into()))),
-            Some(owner) if owner.uid != consumer.uid => Err(self.held_up_by(owner, || taken(format!("that of {owner} is still in use")))),
+            _ if is_stuck => {
+                Err(Obstacle::Lasting(taken("a finalizer keeps an earlier one".into())))
+            }
+            Some(owner) if owner.uid != consumer.uid => {
+                Err(self.held_up_by(owner, || taken(format!("that of {owner} is still in use"))))
+            }
             _ => Err(Obstacle::Passing),
         }
     }
@@ -166,5 +244,8 @@ fn in_use(consumer: &Consumer<'_>, claim: &Name, other: &ConsumerRef) -> Wait {
     } else {
         ""
     };
-    Wait::new(WaitReason::InUse, format!("GPUClaim {claim} is in use by {other}. This ends when that has stopped{advice}"))
+    Wait::new(
+        WaitReason::InUse,
+        format!("GPUClaim {claim} is in use by {other}. This ends when that has stopped{advice}"),
+    )
 }

@@ -29,7 +29,9 @@ impl<'a> Planner<'a> {
         let Some(preferred) = set.choices.first() else { return };
         match set.obstacle {
             Some(Obstacle::Passing) => return,
-            Some(Obstacle::Lasting(wait)) => return self.hold_back(consumer, preferred, false, &wait),
+            Some(Obstacle::Lasting(wait)) => {
+                return self.hold_back(consumer, preferred, false, &wait);
+            }
             None => {}
         }
         self.release_misfits(consumer, preferred);
@@ -45,26 +47,46 @@ impl<'a> Planner<'a> {
                 Err(wait) => waits.push((members, wait)),
             }
         }
-        if let Some((members, wait)) = waits.into_iter().min_by_key(|(_, wait)| wait.reason == WaitReason::NodeAffinity) {
+        if let Some((members, wait)) =
+            waits.into_iter().min_by_key(|(_, wait)| wait.reason == WaitReason::NodeAffinity)
+        {
             self.hold_back(consumer, members, self.is_complete(consumer, members), &wait);
         }
     }
 
     fn is_complete(&self, consumer: &Consumer<'_>, members: &[Member<'_>]) -> bool {
         let id = consumer.id();
-        let home = |member: &Member<'_>| member.claim.filter(|claim| claim.is_attached_to(&id))?.home().cloned();
-        members.first().and_then(home).is_some_and(|node| members.iter().all(|member| home(member).as_ref() == Some(&node)))
+        let home = |member: &Member<'_>| {
+            member.claim.filter(|claim| claim.is_attached_to(&id))?.home().cloned()
+        };
+        members
+            .first()
+            .and_then(home)
+            .is_some_and(|node| members.iter().all(|member| home(member).as_ref() == Some(&node)))
     }
 
     /// The node, and what the consumer will have to wait for there.
-    fn settle(&mut self, consumer: &Consumer<'a>, members: &[Member<'a>]) -> Result<(Name, Option<Wait>), Wait> {
+    fn settle(
+        &mut self,
+        consumer: &Consumer<'a>,
+        members: &[Member<'a>],
+    ) -> Result<(Name, Option<Wait>), Wait> {
         let mut demand = self.demand(consumer, members)?;
         let requests = consumer.gated.map(|pod| &pod.requests);
         let held = demand.units(|_| true);
-        let is_excess = |(name, asked): &(&Name, u64)| self.ledger.is_gpu(name) && *asked > held.get(name);
-        if let Some((name, asked)) = requests.filter(|_| consumer.annotation.is_some()).and_then(|it| it.iter().find(is_excess)) {
+        let is_excess =
+            |(name, asked): &(&Name, u64)| self.ledger.is_gpu(name) && *asked > held.get(name);
+        if let Some((name, asked)) = requests
+            .filter(|_| consumer.annotation.is_some())
+            .and_then(|it| it.iter().find(is_excess))
+        {
             let held = held.get(name);
-            return Err(Wait::new(WaitReason::ClaimMissing, format!("The pod asks for {asked} of {name}, but its claims hold {held}. Ask for no more than that, or name more claims")));
+            return Err(Wait::new(
+                WaitReason::ClaimMissing,
+                format!(
+                    "The pod asks for {asked} of {name}, but its claims hold {held}. Ask for no more than that, or name more claims"
+                ),
+            ));
         }
         demand.load = match (requests, consumer.vmi) {
             (Some(requests), _) => requests.only(|name| !self.ledger.is_class_resource(name)),
@@ -79,24 +101,47 @@ impl<'a> Planner<'a> {
         let home = demand.common_home().map(|home| (home, self.ledger.fit(&demand, home)));
         match (seated, home) {
             (Ok(node), _) => Ok((node, None)),
-            (Err(_), Some((home, Err(Fault::Resource(name))))) => Ok((home.clone(), Some(short_of(home, &name)))),
+            (Err(_), Some((home, Err(Fault::Resource(name))))) => {
+                Ok((home.clone(), Some(short_of(home, &name))))
+            }
             (Err(wait), _) => Err(wait),
         }
     }
 
-    pub(super) fn demand(&mut self, consumer: &Consumer<'a>, members: &[Member<'a>]) -> Result<Demand<'a>, Wait> {
+    pub(super) fn demand(
+        &mut self,
+        consumer: &Consumer<'a>,
+        members: &[Member<'a>],
+    ) -> Result<Demand<'a>, Wait> {
         let (ledger, id) = (self.ledger, consumer.id());
-        let part = |member: &Member<'a>| Ok(Part { class: self.class_of(&member.class)?, units: member.units, claim: member.claim });
+        let part = |member: &Member<'a>| {
+            Ok(Part {
+                class: self.class_of(&member.class)?,
+                units: member.units,
+                claim: member.claim,
+            })
+        };
         let parts = members.iter().map(part).collect::<Result<_, Wait>>()?;
 
         let workload = consumer.workload();
-        let remembered = ledger.rejections(self.now).filter(|it| Some(&it.workload) == workload.as_ref());
-        let written = members.iter().filter_map(|member| member.claim).flat_map(|claim| &claim.status.rejected);
-        let rejected: Vec<_> = remembered.map(|it| &it.node).chain(written).filter(|it| ledger.is_in_force(it, self.now)).collect();
+        let remembered =
+            ledger.rejections(self.now).filter(|it| Some(&it.workload) == workload.as_ref());
+        let written = members
+            .iter()
+            .filter_map(|member| member.claim)
+            .flat_map(|claim| &claim.status.rejected);
+        let rejected: Vec<_> = remembered
+            .map(|it| &it.node)
+            .chain(written)
+            .filter(|it| ledger.is_in_force(it, self.now))
+            .collect();
         self.plan.wakes.extend(rejected.iter().map(|rejected| Wake::At(rejected.until)));
 
-        let migrating = consumer.gated.filter(|pod| pod.is_migration_target).and_then(|pod| pod.vmi.clone());
-        let sources = migrating.into_iter().flat_map(|uid| ledger.live_pods(&ConsumerId { uid, ..id.clone() }));
+        let migrating =
+            consumer.gated.filter(|pod| pod.is_migration_target).and_then(|pod| pod.vmi.clone());
+        let sources = migrating
+            .into_iter()
+            .flat_map(|uid| ledger.live_pods(&ConsumerId { uid, ..id.clone() }));
         Ok(Demand {
             namespace: id.namespace.clone(),
             parts,
@@ -108,15 +153,31 @@ impl<'a> Planner<'a> {
         })
     }
 
-    fn attach(&mut self, consumer: &Consumer<'a>, members: &[Member<'a>], node: &Name, note: Option<&Wait>) {
+    fn attach(
+        &mut self,
+        consumer: &Consumer<'a>,
+        members: &[Member<'a>],
+        node: &Name,
+        note: Option<&Wait>,
+    ) {
         let (id, reference) = (consumer.id(), &consumer.reference);
         self.warn(consumer, note);
-        if let Some(load) = consumer.gated.map(|pod| pod.requests.clone()).or(consumer.vmi.map(|vmi| vmi.generous_load())) {
-            self.plan.intent.load = Some((id.clone(), node.clone(), load.only(|name| !self.ledger.is_class_resource(name))));
+        if let Some(load) = consumer
+            .gated
+            .map(|pod| pod.requests.clone())
+            .or(consumer.vmi.map(|vmi| vmi.generous_load()))
+        {
+            self.plan.intent.load = Some((
+                id.clone(),
+                node.clone(),
+                load.only(|name| !self.ledger.is_class_resource(name)),
+            ));
         }
         if self.prepare(members, node, Some(reference)) {
-            for (member, claim) in members.iter().filter_map(|member| Some((member, member.claim?))) {
-                let is_leaving = claim.is_attached_to(&id) && claim.home().is_some_and(|home| home != node);
+            for (member, claim) in members.iter().filter_map(|member| Some((member, member.claim?)))
+            {
+                let is_leaving =
+                    claim.is_attached_to(&id) && claim.home().is_some_and(|home| home != node);
                 let status = if is_leaving && consumer.gated.is_none() {
                     // An attached claim moves only under a gated pod.
                     self.unattached(claim)
@@ -124,7 +185,10 @@ impl<'a> Planner<'a> {
                     self.held(claim, node, member.units, Some(reference))
                 };
                 let guard = is_leaving.then(|| Guard::NotStarted(reference.clone()));
-                self.write(self.set_status(claim, status, Waiting::Set(note)).map(|write| write.guarded(guard)));
+                self.write(
+                    self.set_status(claim, status, Waiting::Set(note))
+                        .map(|write| write.guarded(guard)),
+                );
             }
         }
         if let Some(pod) = consumer.gated.filter(|_| !self.has_writes()) {
@@ -136,15 +200,26 @@ impl<'a> Planner<'a> {
     }
 
     /// Gives back what a set that cannot start has no use for, and says why it waits.
-    pub(super) fn hold_back(&mut self, consumer: &Consumer<'a>, members: &[Member<'a>], is_complete: bool, wait: &Wait) {
+    pub(super) fn hold_back(
+        &mut self,
+        consumer: &Consumer<'a>,
+        members: &[Member<'a>],
+        is_complete: bool,
+        wait: &Wait,
+    ) {
         let (id, reference) = (consumer.id(), &consumer.reference);
         // Two consumers that each kept a part of their sets could wait for each other for ever.
         let is_whole = is_complete
             || (wait.reason != WaitReason::InUse
-                && members.iter().filter_map(|member| member.claim).all(|it| it.is_template || it.is_attached_to(&id)));
+                && members
+                    .iter()
+                    .filter_map(|member| member.claim)
+                    .all(|it| it.is_template || it.is_attached_to(&id)));
         for member in members {
             let Some(claim) = member.claim else {
-                self.write((member.units <= MAX_UNITS.into()).then(|| create_template(member, reference)));
+                self.write(
+                    (member.units <= MAX_UNITS.into()).then(|| create_template(member, reference)),
+                );
                 continue;
             };
             let gives_back = claim.is_attached_to(&id) && (claim.is_template || !is_whole);
@@ -153,7 +228,9 @@ impl<'a> Planner<'a> {
                 Some(speaker) => self.wake_on(Signal::Consumer(speaker)),
                 None => {
                     let write = self.set_status(claim, status, Waiting::Set(Some(wait)));
-                    self.write(write.map(|write| write.guarded(gives_back.then(|| Guard::NotStarted(reference.clone())))));
+                    self.write(write.map(|write| {
+                        write.guarded(gives_back.then(|| Guard::NotStarted(reference.clone())))
+                    }));
                 }
             }
         }
@@ -168,17 +245,30 @@ impl<'a> Planner<'a> {
 
     /// Booked template claims that no longer match the set, since a `for` claim came or the pod surprised us.
     fn release_misfits(&mut self, consumer: &Consumer<'a>, members: &[Member<'a>]) {
-        for claim in self.ledger.claims_of(&consumer.id()).filter(|claim| claim.is_template && claim.is_charged()) {
-            if !members.iter().any(|member| member.key == claim.meta.key && member.units == claim.status.held) {
+        for claim in self
+            .ledger
+            .claims_of(&consumer.id())
+            .filter(|claim| claim.is_template && claim.is_charged())
+        {
+            if !members
+                .iter()
+                .any(|member| member.key == claim.meta.key && member.units == claim.status.held)
+            {
                 let write = self.set_status(claim, self.pending(claim), Waiting::AsItIs);
-                self.write(write.map(|write| write.guarded(Guard::NotStarted(consumer.reference.clone()))));
+                self.write(
+                    write.map(|write| write.guarded(Guard::NotStarted(consumer.reference.clone()))),
+                );
             }
         }
     }
 
     /// Its template claims that hold nothing and are no part of its set.
     pub(super) fn delete_strays(&mut self, consumer: &Consumer<'a>, members: &[Member<'a>]) {
-        for claim in self.ledger.claims_of(&consumer.id()).filter(|claim| claim.is_template && !claim.is_charged()) {
+        for claim in self
+            .ledger
+            .claims_of(&consumer.id())
+            .filter(|claim| claim.is_template && !claim.is_charged())
+        {
             if members.iter().all(|member| member.key != claim.meta.key) {
                 self.write(delete_template(claim));
             }
@@ -187,5 +277,10 @@ impl<'a> Planner<'a> {
 }
 
 pub(super) fn short_of(node: &Name, resource: &Name) -> Wait {
-    Wait::new(WaitReason::NodeResources, format!("The GPUs are held on {node}, which is short of {resource}. This ends when other pods leave that node or the scheduler preempts them"))
+    Wait::new(
+        WaitReason::NodeResources,
+        format!(
+            "The GPUs are held on {node}, which is short of {resource}. This ends when other pods leave that node or the scheduler preempts them"
+        ),
+    )
 }

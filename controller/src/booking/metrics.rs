@@ -1,0 +1,114 @@
+//! The leader's metrics.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use gpuclaim_model::ledger::{BudgetId, Census, ClassCensus};
+use gpuclaim_model::{Outcome, Waited, Write};
+use gpuclaim_service::metrics::{self, Metric};
+use opentelemetry::KeyValue;
+use opentelemetry::metrics::{Counter, Histogram};
+
+/// Made once for the process. The gauges are observed from the last census, so that the series of a
+/// deleted class or budget, or of a term that has ended, vanish.
+#[derive(Clone)]
+pub struct Metrics {
+    census: Arc<Mutex<Census>>,
+    unit_seconds: Counter<f64>,
+    writes: Counter<u64>,
+    bind_duration: Histogram<f64>,
+    gate_duration: Histogram<f64>,
+}
+
+type Series = Vec<(u64, Vec<KeyValue>)>;
+
+impl Metrics {
+    pub fn register() -> Self {
+        let this = Self {
+            census: Arc::default(),
+            unit_seconds: metrics::UNIT_SECONDS.fractional_counter(),
+            writes: metrics::WRITES.counter(),
+            bind_duration: metrics::BIND_DURATION.histogram(),
+            gate_duration: metrics::GATE_DURATION.histogram(),
+        };
+        this.observe(&metrics::CLASS_CAPACITY, |census| by_class(census, |class| class.capacity));
+        this.observe(&metrics::CLASS_BOUND, |census| by_class(census, |class| class.bound));
+        this.observe(&metrics::CLASS_LOST, |census| by_class(census, |class| class.lost));
+        this.observe(&metrics::CLASS_WAITING, |census| by_class(census, |class| class.waiting));
+        this.observe(&metrics::BUDGET_USED, |census| by_budget(census, |(used, _)| used));
+        this.observe(&metrics::BUDGET_LIMIT, |census| by_budget(census, |(_, limit)| limit));
+        this.observe(&metrics::GATED_PODS, |census| {
+            census.gated_pods.map(|count| (count, Vec::new())).into_iter().collect()
+        });
+        this
+    }
+
+    /// `span` is the time since the last census.
+    pub(super) fn count(&self, census: Census, span: Duration) {
+        for ((namespace, class, phase), units) in &census.charged {
+            let labels =
+                [label("namespace", namespace), label("class", class), label("phase", phase)];
+            self.unit_seconds.add(*units as f64 * span.as_secs_f64(), &labels);
+        }
+        *locked(&self.census) = census;
+    }
+
+    pub(super) fn forget(&self) {
+        *locked(&self.census) = Census::default();
+    }
+
+    pub(super) fn wrote(&self, write: &Write, outcome: &Outcome) {
+        let word = match outcome {
+            Outcome::Applied | Outcome::Unchanged => "applied",
+            Outcome::Conflict => "conflict",
+            Outcome::Refused(_) => "refused",
+            Outcome::Unknown { .. } => "unknown",
+            Outcome::Withheld => return,
+        };
+        self.writes.add(1, &[label("write", write.purpose), label("outcome", word)]);
+        match write.waited.as_ref().filter(|_| *outcome == Outcome::Applied) {
+            Some(Waited::ToBind { class, time }) => {
+                self.bind_duration.record(time.as_secs_f64(), &[label("class", class)])
+            }
+            Some(Waited::AtGate(time)) => self.gate_duration.record(time.as_secs_f64(), &[]),
+            None => {}
+        }
+    }
+
+    fn observe(&self, metric: &Metric, series: fn(&Census) -> Series) {
+        let census = Arc::clone(&self.census);
+        let gauge =
+            metrics::meter().u64_observable_gauge(metric.name).with_description(metric.help);
+        gauge
+            .with_callback(move |gauge| {
+                series(&locked(&census))
+                    .iter()
+                    .for_each(|(value, labels)| gauge.observe(*value, labels))
+            })
+            .build();
+    }
+}
+
+fn locked(census: &Mutex<Census>) -> MutexGuard<'_, Census> {
+    census.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn label(key: &'static str, value: &str) -> KeyValue {
+    KeyValue::new(key, value.to_owned())
+}
+
+fn by_class(census: &Census, value: fn(&ClassCensus) -> u64) -> Series {
+    census.classes.iter().map(|(name, class)| (value(class), vec![label("class", name)])).collect()
+}
+
+fn by_budget(census: &Census, value: fn((u64, u64)) -> u64) -> Series {
+    let name = |id: &BudgetId| match id {
+        BudgetId::Tenant(namespace) => format!("tenant/{namespace}"),
+        BudgetId::Selector(name) => name.to_string(),
+    };
+    let series =
+        |((id, limit), numbers): (&(BudgetId, gpuclaim_model::ledger::Limit), &(u64, u64))| {
+            (value(*numbers), vec![label("budget", &name(id)), label("key", limit.key())])
+        };
+    census.budgets.iter().map(series).collect()
+}

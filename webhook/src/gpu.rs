@@ -1,0 +1,95 @@
+//! The GPU hooks: a ledger kept by watches, the model's rules, and the live reads that they ask for.
+
+use std::sync::{Arc, PoisonError, RwLock};
+use std::time::Duration;
+
+use futures::{Stream, StreamExt, future};
+use gpuclaim_model::admit::{self, Decision, Halt, Hook, Live, Request};
+use gpuclaim_model::ledger::{Change, Ledger};
+use gpuclaim_model::{Read, Rules};
+use gpuclaim_service::feed;
+use jiff::Timestamp;
+use tokio::time::Instant;
+
+use crate::review::{Answer, BadRequest, Operation, Review};
+use crate::server::Hooks;
+
+/// For all reads of one review together. Well inside the hook's timeout, so that a pod is gated and not refused.
+const READ_DEADLINE: Duration = Duration::from_secs(3);
+
+const ROUTES: [(&str, Hook); 5] = [
+    ("/mutate/vmi", Hook::MutateVmi),
+    ("/mutate/pod", Hook::MutatePod),
+    ("/validate/pod", Hook::ValidatePod),
+    ("/validate/claim", Hook::ValidateClaim),
+    ("/validate/vm", Hook::ValidateVm),
+];
+
+pub struct Admission {
+    client: kube::Client,
+    ledger: RwLock<Ledger>,
+}
+
+impl Admission {
+    pub fn new(client: kube::Client, rules: Rules) -> Arc<Self> {
+        Arc::new(Self { client, ledger: RwLock::new(Ledger::new(rules)) })
+    }
+
+    pub fn add_hooks(self: &Arc<Self>, hooks: Hooks) -> Hooks {
+        ROUTES.into_iter().fold(hooks, |hooks, (route, hook)| {
+            let admission = Arc::clone(self);
+            hooks.route(route, move |review| Arc::clone(&admission).answer(hook, review))
+        })
+    }
+
+    /// Keeps the ledger in step, for as long as there are changes.
+    pub async fn follow(&self, mut changes: impl Stream<Item = Vec<Change>> + Unpin) {
+        while let Some(batch) = changes.next().await {
+            let mut ledger = self.ledger.write().unwrap_or_else(PoisonError::into_inner);
+            batch.into_iter().for_each(|change| ledger.observe(change, Timestamp::now()));
+        }
+    }
+
+    async fn answer(self: Arc<Self>, hook: Hook, review: Review) -> Result<Answer, BadRequest> {
+        let judges_updates = matches!(hook, Hook::ValidateClaim | Hook::ValidateVm);
+        let is_judged = review.operation == Operation::Create
+            || (review.operation == Operation::Update && judges_updates);
+        if !is_judged || review.sub_resource.is_some() {
+            return Ok(Answer::allow());
+        }
+        let Review { namespace, username, object, old_object, .. } = &review;
+        let request = Request { namespace, username, object, old_object };
+        let (mut live, deadline) = (Live::default(), Instant::now() + READ_DEADLINE);
+        let verdict = loop {
+            let judged = admit::admit(
+                hook,
+                &self.ledger.read().unwrap_or_else(PoisonError::into_inner),
+                &live,
+                &request,
+            );
+            match judged {
+                Ok(verdict) => break verdict,
+                Err(Halt::Malformed(why)) => return Err(BadRequest(why)),
+                Err(Halt::Read(reads)) => self.fetch(reads, deadline, &mut live).await,
+            }
+        };
+        let answer = match verdict.decision {
+            Decision::Allow => Answer::allow(),
+            Decision::Change(object) => Answer::change(object),
+            Decision::Refuse(message) => Answer::refuse(message),
+        };
+        Ok(answer.with_warnings(verdict.warnings))
+    }
+
+    async fn fetch(&self, reads: Vec<Read>, deadline: Instant, live: &mut Live) {
+        let left = deadline.saturating_duration_since(Instant::now());
+        let results =
+            future::join_all(reads.iter().map(|read| feed::read(&self.client, read, left))).await;
+        for (read, result) in reads.into_iter().zip(results) {
+            if let Err(error) = &result {
+                tracing::warn!(resource = read.kind.endpoint().plural, %error, "a live read failed");
+            }
+            live.insert(read, result.ok());
+        }
+    }
+}
