@@ -77,8 +77,8 @@ impl Metrics {
 
     fn observe(&self, metric: &Metric, series: fn(&Census) -> Series) {
         let census = Arc::clone(&self.census);
-        let gauge =
-            metrics::meter().u64_observable_gauge(metric.name).with_description(metric.help);
+        let meter = metrics::meter();
+        let gauge = meter.u64_observable_gauge(metric.name).with_description(metric.help);
         gauge
             .with_callback(move |gauge| {
                 series(&locked(&census))
