@@ -81,6 +81,13 @@ pub struct State {
     pub pods: BTreeMap<String, Pod>,
 }
 
+/// Units that a consumer's pods use on a node beyond what its claims hold there.
+pub struct Excess<'a> {
+    pub pod: &'a Pod,
+    pub class: &'a str,
+    pub units: u32,
+}
+
 impl Claim {
     pub fn read(claim: &Value) -> Self {
         let number = |pointer| claim.at(pointer).as_u64().map_or(0, |number| number as u32);
@@ -105,13 +112,18 @@ impl Claim {
         matches!(self.phase.as_str(), "Bound" | "Attached")
     }
 
-    pub fn is_charged(&self) -> bool {
-        self.is_held() || self.phase == "Lost"
+    pub fn is_for(&self, pod: &Pod) -> bool {
+        self.namespace == pod.namespace && !pod.vmi.is_empty() && self.for_vm == pod.vmi
     }
 
-    /// No count changes in a run, so a booking that understates itself is still counted in full.
-    pub fn units(&self) -> u32 {
-        self.held.max(self.count)
+    pub fn is_template_of(&self, pod: &Pod) -> bool {
+        let consumer = if pod.vmi.is_empty() { &pod.name } else { &pod.vmi };
+        let stem = self.name.rsplit_once("-gpu-").map(|(stem, _)| stem);
+        self.is_template && self.namespace == pod.namespace && stem == Some(consumer)
+    }
+
+    pub fn is_charged(&self) -> bool {
+        self.is_held() || self.phase == "Lost"
     }
 }
 
@@ -168,6 +180,23 @@ impl State {
             .filter(move |claim| claim.is_held() && claim.node == node && claim.class == class)
     }
 
+    pub fn excesses(&self) -> Vec<Excess<'_>> {
+        let mut used = BTreeMap::<_, (u32, &Pod)>::new();
+        for pod in self.pods.values().filter(|pod| pod.is_live() && !pod.node.is_empty()) {
+            for (class, units) in &pod.units {
+                used.entry((&pod.consumer, &pod.node, class)).or_insert((0, pod)).0 += units;
+            }
+        }
+        let excesses = used.into_iter().map(|(place @ (.., class), (used, pod))| {
+            let covers = |claim: &&Claim| {
+                claim.is_charged() && (&claim.consumer, &claim.node, &claim.class) == place
+            };
+            let own = total(self.claims.values().filter(covers));
+            Excess { pod, class, units: used.saturating_sub(own) }
+        });
+        excesses.filter(|excess| excess.units > 0).collect()
+    }
+
     pub fn charged_to(&self, limit: &Limit) -> impl Iterator<Item = &Claim> {
         self.claims
             .values()
@@ -176,7 +205,7 @@ impl State {
 }
 
 pub fn total<'a>(claims: impl IntoIterator<Item = &'a Claim>) -> u32 {
-    claims.into_iter().map(Claim::units).sum()
+    claims.into_iter().map(|claim| claim.held).sum()
 }
 
 /// Empty unless the condition has that status, a reason and a message.

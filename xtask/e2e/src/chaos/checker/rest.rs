@@ -1,7 +1,7 @@
 //! What must hold once the faults have stopped: whatever fits runs, every wait has a reason (promise 7),
 //! and nothing is left over.
 
-use super::facts::{Claim, Pod, Site, State, Units, total};
+use super::facts::{Claim, Excess, Pod, Site, State, Units, total};
 
 /// What is still wrong. It expects every node to be Ready and uncordoned.
 pub fn unsettled(site: &Site, state: &State) -> Vec<String> {
@@ -16,7 +16,10 @@ pub fn unsettled(site: &Site, state: &State) -> Vec<String> {
             claim_fault(site, state, claim)?
         ))
     });
-    pods.chain(claims).collect()
+    let excesses = state.excesses().into_iter().map(|Excess { pod, class, units }| {
+        format!("pod {}/{} runs on {units} {class} that it has not booked", pod.namespace, pod.name)
+    });
+    pods.chain(claims).chain(excesses).collect()
 }
 
 fn pod_fault(site: &Site, state: &State, pod: &Pod) -> Option<String> {
@@ -36,12 +39,7 @@ fn claim_fault(site: &Site, state: &State, claim: &Claim) -> Option<String> {
     let live =
         || state.pods.values().filter(|pod| pod.is_live() && pod.namespace == claim.namespace);
     let is_in_use = live().any(|pod| pod.consumer == claim.consumer);
-    let is_templates_pod = |pod: &Pod| {
-        let consumer = if pod.vmi.is_empty() { &pod.name } else { &pod.vmi };
-        claim.name.rsplit_once("-gpu-").is_some_and(|(stem, _)| stem == consumer)
-    };
-    let is_wanted =
-        live().any(|pod| is_in_set(claim, pod) || claim.is_template && is_templates_pod(pod));
+    let is_wanted = live().any(|pod| is_in_set(claim, pod) || claim.is_template_of(pod));
     if !claim.consumer.is_empty() && !is_in_use {
         Some("is attached to a consumer that has no live pod".into())
     } else if claim.has_finalizer != is_in_use {
@@ -78,8 +76,7 @@ fn claim_fault(site: &Site, state: &State, claim: &Claim) -> Option<String> {
 }
 
 fn is_in_set(claim: &Claim, pod: &Pod) -> bool {
-    claim.namespace == pod.namespace
-        && (pod.named.contains(&claim.name) || !pod.vmi.is_empty() && claim.for_vm == pod.vmi)
+    claim.is_for(pod) || claim.namespace == pod.namespace && pod.named.contains(&claim.name)
 }
 
 /// The claims that the pod names or that are for its VM; `None` if it has to wait for one of them.

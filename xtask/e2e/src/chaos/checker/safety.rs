@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::facts::{Claim, Pod, Site, State, total};
+use super::facts::{Claim, Excess, Limit, Pod, Site, State, total};
 use super::history::{Event, History, Version};
 
 /// What the run knows beside the objects.
@@ -32,11 +32,11 @@ pub fn judge(site: &Site, history: &mut History, testimony: &Testimony) -> Verdi
             verdict.count("revisions in a watch's gap", true);
         } else {
             verdict.count("revisions judged", true);
-            found.extend(
-                overbooked_nodes(site, &state)
-                    .chain(trespassers(&state))
-                    .chain(exceeded_limits(site, &state)),
-            );
+            let excesses = state.excesses();
+            verdict.count("revisions within a takeover", !excesses.is_empty());
+            found.extend(overbooked_nodes(site, &state, &excesses));
+            found.extend(trespassers(&state, &excesses));
+            found.extend(exceeded_limits(site, &state, &excesses));
         }
         for violation in found {
             verdict.violations.entry(violation).or_insert(revision);
@@ -54,7 +54,7 @@ impl Verdict {
                 self.count("bookings", !old.is_charged() && new.is_held());
                 self.count("moves", old.is_charged() && new.is_held() && old.node != new.node);
                 self.count("claims lost", old.is_held() && new.phase == "Lost");
-                forgotten_booking(&old, new, testimony)
+                forgotten_booking(&old, new, testimony).or_else(|| misstated_booking(new))
             }
             Version::Pod(new) => {
                 let old = state.pods.insert(event.uid.clone(), new.clone()).unwrap_or_default();
@@ -78,50 +78,65 @@ impl Verdict {
     }
 }
 
-fn overbooked_nodes<'a>(site: &'a Site, state: &'a State) -> impl Iterator<Item = String> {
-    let places: BTreeSet<_> = state
-        .claims
-        .values()
-        .filter(|claim| claim.is_held())
-        .map(|claim| (&claim.node, &claim.class))
-        .collect();
-    places.into_iter().filter_map(|(node, class)| {
+fn overbooked_nodes(site: &Site, state: &State, excesses: &[Excess]) -> Vec<String> {
+    let held = state.claims.values().filter(|claim| claim.is_held());
+    let places: BTreeSet<_> = held.map(|claim| (&claim.node, &claim.class)).collect();
+    let violation = |(node, class): (&String, &String)| {
         let (held, served) = (total(state.held_on(node, class)), site.capacity(node, class));
-        (held > served).then(|| {
-            format!(
-                "promise 1: {node} serves {served} {class}, but {} hold {held}",
-                names(state.held_on(node, class))
-            )
+        let here = excesses.iter().filter(|it| it.pod.node == *node && it.class == class);
+        let unbooked: u32 = here.map(|excess| excess.units).sum();
+        (held + unbooked > served).then(|| {
+            let holders = names(state.held_on(node, class));
+            format!("promise 1: {node} serves {served} {class}, but {holders} hold {held}, and {unbooked} more are in use")
         })
-    })
+    };
+    places.into_iter().filter_map(violation).collect()
 }
 
 /// With no node overbooked, a pod that stays within its own claims is on nobody else's units.
-fn trespassers(state: &State) -> impl Iterator<Item = String> {
-    let mut used = BTreeMap::<_, (u32, &Pod)>::new();
-    for pod in state.pods.values().filter(|pod| pod.is_live() && !pod.node.is_empty()) {
-        for (class, units) in &pod.units {
-            used.entry((&pod.consumer, &pod.node, class)).or_insert((0, pod)).0 += units;
-        }
-    }
-    used.into_iter().filter_map(|((consumer, node, class), (used, pod))| {
-        let covers = |claim: &&Claim| claim.is_charged() && (&claim.consumer, &claim.node, &claim.class) == (consumer, node, class);
-        let own = total(state.claims.values().filter(covers));
-        (used > own).then(|| format!("promise 2: pod {}/{} is on {node} with {used} {class}, where its claims hold {own}", pod.namespace, pod.name))
-    })
+///
+/// A takeover is two writes, and between them neither claim holds the units. They still count against the
+/// node and the budgets, and the takeover must be over when the cluster is at rest.
+fn trespassers(state: &State, excesses: &[Excess]) -> Vec<String> {
+    let violation = |Excess { pod, class, units }: &Excess| {
+        let takes_over = |claim: &Claim| {
+            claim.is_for(pod)
+                && claim.class == *class
+                && claim.consumer.is_empty()
+                && claim.count >= *units
+        };
+        let gives_way = |claim: &Claim| claim.is_template_of(pod) && claim.held < claim.count;
+        let claims = || state.claims.values();
+        (!(claims().any(takes_over) && claims().any(gives_way))).then(|| {
+            format!("promise 2: pod {}/{} is on {} with {units} {class} more than its claims hold there", pod.namespace, pod.name, pod.node)
+        })
+    };
+    excesses.iter().filter_map(violation).collect()
 }
 
-fn exceeded_limits<'a>(site: &'a Site, state: &'a State) -> impl Iterator<Item = String> {
-    site.limits.iter().filter_map(|limit| {
+fn exceeded_limits(site: &Site, state: &State, excesses: &[Excess]) -> Vec<String> {
+    let violation = |limit: &Limit| {
+        let within = excesses.iter().filter(|it| limit.counts(&it.pod.namespace, it.class));
+        let unbooked: u32 = within.map(|excess| excess.units).sum();
         let used = total(state.charged_to(limit));
-        (used > limit.units).then(|| {
-            format!(
-                "promise 3: {} allows {}, but {} cost {used}",
-                limit.name,
-                limit.units,
-                names(state.charged_to(limit))
-            )
+        (used + unbooked > limit.units).then(|| {
+            let holders = names(state.charged_to(limit));
+            format!("promise 3: {} allows {}, but {holders} cost {used}, and {unbooked} more are in use", limit.name, limit.units)
         })
+    };
+    site.limits.iter().filter_map(violation).collect()
+}
+
+/// No count changes in a run. Only a template claim holds less than its own, after a takeover.
+fn misstated_booking(claim: &Claim) -> Option<String> {
+    let least = if claim.is_template { 1 } else { claim.count };
+    (claim.is_charged() && !(least..=claim.count).contains(&claim.held)).then(|| {
+        format!(
+            "promise 6: claim {} of {} says that it holds {}",
+            names([claim]),
+            claim.count,
+            claim.held
+        )
     })
 }
 

@@ -130,6 +130,38 @@ fn a_claim_that_leaves_a_live_pod_is_caught() {
 }
 
 #[test]
+fn units_that_change_claims_under_a_vm_stay_taken_and_must_arrive() {
+    let owner =
+        json!({"kind": "VirtualMachineInstance", "name": "vm", "uid": "p", "controller": true});
+    let launcher = running(2, "n1").with(json!({"metadata": {"ownerReferences": [owner]}}));
+    let template = |claim: Value| {
+        claim.with(json!({"metadata": {"labels": {"gpu.cozystack.io/template-claim": ""}}}))
+    };
+    let tied = |claim: Value, vm| claim.with(json!({"spec": {"for": {"virtualMachine": vm}}}));
+    let shrunk = template(attached("vm-gpu-0", 2, "n1")).with(json!({"status": {"heldCount": 1}}));
+    let after = |vm, next: Value| {
+        [
+            template(attached("vm-gpu-0", 2, "n1")),
+            launcher.clone(),
+            tied(order("x", 1), vm),
+            shrunk.clone(),
+            next,
+        ]
+    };
+    check(&after("vm", tied(attached("x", 1, "n1"), "vm")), &[]);
+    check(&after("other", order("y", 1)), &["promise 2 at 4"]);
+    check(&after("vm", bound("y", 1, "n1")), &["promise 1 at 5"]);
+    check(&after("vm", bound("y", 2, "n2")), &["promise 3 at 5"]);
+    check(&[tied(order("x", 2), "vm"), launcher.clone()], &["promise 2 at 2"]);
+    check_rest(&[launcher, tied(waiting("x", 3), "vm")], &["has not booked"]);
+}
+
+#[test]
+fn a_booking_that_understates_itself_is_caught() {
+    check(&[bound("x", 2, "n1").with(json!({"status": {"heldCount": 1}}))], &["promise 6 at 1"]);
+}
+
+#[test]
 fn an_exceeded_budget_is_caught_and_lost_claims_count() {
     let elsewhere = bound("y", 2, "n1").with(json!({"metadata": {"namespace": "b"}}));
     check(&[bound("x", 2, "n2"), elsewhere, order("z", 2)], &[]);
