@@ -5,6 +5,7 @@
 
 pub mod chaos;
 pub mod client;
+pub mod demo;
 pub mod harness;
 pub mod kinds;
 pub mod mirror;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Parser, ValueEnum};
-use gpuclaim_e2e::{chaos, harness, scenarios, simulator};
+use gpuclaim_e2e::{chaos, demo, harness, scenarios, simulator};
 
 #[derive(Parser)]
 #[command(about, version)]
@@ -16,6 +16,8 @@ enum Command {
         #[arg(long, default_value = "sim")]
         kubevirt: KubeVirt,
     },
+    /// Tell the stop-and-start story.
+    Demo(harness::Place),
     /// Run the scenarios.
     Run(harness::Options),
     /// Run tenants against a faulty API server, and judge the promises.
@@ -41,6 +43,7 @@ async fn main() -> anyhow::Result<()> {
             tracing_subscriber::fmt().with_env_filter(filter).with_ansi(false).init();
             simulator::serve(&cluster_dir, kubevirt == KubeVirt::Sim).await
         }
+        Command::Demo(place) => demo::run(&place).await,
         Command::Run(options) => harness::run(&options, &scenarios::all()).await,
         Command::Chaos(options) => chaos::run(&options).await,
         Command::Failover(options) => chaos::failover::run(&options).await,

@@ -164,7 +164,7 @@ fn running(pod: &Value) -> Value {
         .map(|kind| json!({"type": kind, "status": "True", "lastTransitionTime": now()}))
         .collect();
     let containers = containers(pod, true, &json!({"running": {"startedAt": now()}}));
-    json!({"phase": "Running", "startTime": now(), "conditions": conditions, "containerStatuses": containers})
+    containers.with(json!({"phase": "Running", "startTime": now(), "conditions": conditions}))
 }
 
 fn ended(pod: &Value, exit_code: i32) -> Value {
@@ -174,15 +174,21 @@ fn ended(pod: &Value, exit_code: i32) -> Value {
         .map(|kind| json!({"type": kind, "status": "False", "reason": "PodCompleted", "lastTransitionTime": now()}));
     let state =
         json!({"terminated": {"exitCode": exit_code, "reason": reason, "finishedAt": now()}});
-    json!({"phase": phase, "conditions": conditions, "containerStatuses": containers(pod, false, &state)})
+    containers(pod, false, &state).with(json!({"phase": phase, "conditions": conditions}))
 }
 
-fn containers(pod: &Value, ready: bool, state: &Value) -> Vec<Value> {
+/// The part of a pod's status about its containers and sidecars.
+fn containers(pod: &Value, ready: bool, state: &Value) -> Value {
     let status = |container: &Value| {
         json!({
             "name": container["name"], "image": container["image"], "imageID": "",
             "ready": ready, "started": ready, "restartCount": 0, "state": state,
         })
     };
-    pod.items("/spec/containers").iter().map(status).collect()
+    let sidecars =
+        pod.items("/spec/initContainers").iter().filter(|it| it["restartPolicy"] == "Always");
+    json!({
+        "containerStatuses": pod.items("/spec/containers").iter().map(status).collect::<Value>(),
+        "initContainerStatuses": sidecars.map(status).collect::<Value>(),
+    })
 }
