@@ -139,7 +139,10 @@ impl Client {
 
     /// Of all namespaces if `namespace` is empty.
     pub async fn list(&self, kind: Kind, namespace: &str) -> Answer<Vec<Value>> {
-        Ok(self.read(&kind.path(namespace)).await?.items("/items").to_vec())
+        // The items of a built-in kind come without it.
+        let head = json!({"apiVersion": kind.api_version, "kind": kind.name});
+        let list = self.read(&kind.path(namespace)).await?;
+        Ok(list.items("/items").iter().map(|item| item.clone().with(head.clone())).collect())
     }
 
     pub async fn create(&self, object: &Value) -> Answer {

@@ -67,6 +67,8 @@ impl World {
     pub fn pod(&self, name: &str) -> Value {
         blank(&self.key(POD, name)).spec(json!({
             "nodeSelector": self.selector(),
+            // A namespace that is being deleted pauses for half of it.
+            "terminationGracePeriodSeconds": 2,
             "containers": [{"name": "main", "image": "registry.example/work"}],
         }))
     }

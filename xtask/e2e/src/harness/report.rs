@@ -92,7 +92,7 @@ impl World {
             // A kind that is not served has none.
             let mut items = self.cluster.admin.list(kind, "").await.unwrap_or_default();
             items.retain(|item| self.owns(item.namespace(), item.name()));
-            let tidy = json!({"kind": kind.name, "metadata": {"managedFields": null}});
+            let tidy = json!({"metadata": {"managedFields": null}});
             objects.extend(items.into_iter().map(|item| item.with(tidy.clone())));
         }
         objects

@@ -1,17 +1,41 @@
 //! The scenarios. Those of a setup start in the order of this list, so the slow ones come first.
 
+mod admission;
+mod budgets;
+mod deletion;
+mod examples;
 mod failover;
 mod helm;
+mod holding;
+mod isolation;
+mod nodes;
+mod operation;
+mod placement;
+mod policies;
+mod raw;
 mod roles;
 mod simulator;
 mod sticky;
 mod sticky_chart;
 mod usage;
+mod workloads;
 
 use crate::harness::Scenario;
 
 pub fn all() -> Vec<Scenario> {
     [
+        deletion::scenarios(),
+        placement::scenarios(),
+        nodes::scenarios(),
+        isolation::scenarios(),
+        holding::scenarios(),
+        examples::scenarios(),
+        budgets::scenarios(),
+        workloads::scenarios(),
+        raw::scenarios(),
+        admission::scenarios(),
+        policies::scenarios(),
+        operation::scenarios(),
         simulator::scenarios(),
         roles::scenarios(),
         helm::scenarios(),

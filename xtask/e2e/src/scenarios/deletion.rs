@@ -1,0 +1,61 @@
+//! Whatever is deleted goes, or says what it waits for.
+
+use anyhow::{Result, ensure};
+
+use crate::harness::{Build, Scenario, World};
+use crate::kinds::{CLAIM, CLASS, NAMESPACE, POD};
+use crate::object::Object;
+use crate::scenario;
+
+pub fn scenarios() -> Vec<Scenario> {
+    vec![
+        scenario!(a_deleted_namespace_frees_all_that_it_held),
+        scenario!(a_deleted_claim_or_class_waits_for_its_users),
+    ]
+}
+
+async fn a_deleted_namespace_frees_all_that_it_held(w: &World) -> Result<()> {
+    w.offer(&[("n1", 3)]).await?;
+    w.hold("idle", 1, "n1").await?;
+    w.hold("used", 1, "n1").await?;
+    w.create(w.vm("vm").using("used")).await?;
+    w.create(w.raw_pod("raw", 1)).await?;
+    w.vm_runs("vm", "n1").await?;
+    w.pod_runs("raw", "n1").await?;
+    for pod in ["gated", "given-up"] {
+        w.create(w.raw_pod(pod, 1)).await?;
+        w.pod_waits(pod, "Capacity", &[]).await?;
+    }
+    w.delete(&w.key(POD, "given-up")).await?;
+    w.gone(&w.key(POD, "given-up")).await?;
+    w.gone(&w.key(CLAIM, "given-up-gpu-0")).await?;
+
+    let namespace = &NAMESPACE.key("", &w.namespace);
+    w.delete(namespace).await?;
+    w.free(3).await?;
+    w.gone(namespace).await
+}
+
+async fn a_deleted_claim_or_class_waits_for_its_users(w: &World) -> Result<()> {
+    let (claim, class) = (&w.key(CLAIM, "used"), &w.key(CLASS, "gpu"));
+    w.offer(&[("n1", 1)]).await?;
+    w.hold("used", 1, "n1").await?;
+    w.create(w.vm("vm").using("used")).await?;
+    let vmi = w.vm_runs("vm", "n1").await?;
+    w.create(w.claim("waiting", 1)).await?;
+    w.claim_waits("waiting", "Capacity", &[]).await?;
+
+    w.delete(claim).await?;
+    w.delete(class).await?;
+    w.claim_waits("waiting", "ClassDeleted", &[&class.name]).await?;
+    w.refused(w.claim("new", 1), &[&class.name, "delet"]).await?;
+    let held = w.claim_is("used", "Attached", "n1").await?;
+    ensure!(held.is_deleting() && held.at("/status/attachedTo/vmi") == "vm", "the claim is {held}");
+    ensure!(w.get(class).await?.is_deleting(), "the class did not wait for its claim");
+    ensure!(w.vm_runs("vm", "n1").await?.uid() == vmi.uid(), "the VM was restarted");
+
+    w.stop_vm("vm").await?;
+    w.gone(claim).await?;
+    w.gone(class).await?;
+    w.claim_waits("waiting", "ClassNotFound", &[&class.name]).await.map(drop)
+}
