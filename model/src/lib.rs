@@ -10,6 +10,8 @@ mod quantity;
 mod read;
 mod rules;
 pub mod sticky;
+#[cfg(test)]
+mod tests;
 mod words;
 mod write;
 

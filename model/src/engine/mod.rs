@@ -67,6 +67,11 @@ impl Engine {
         self.ledger.knows(Kind::ALL)
     }
 
+    /// Whether no write is under way.
+    pub fn is_idle(&self) -> bool {
+        self.work.is_empty()
+    }
+
     pub fn observe(&mut self, change: Change, now: Timestamp) {
         let scope = match &change {
             Change::Applied(object) => Some((object.kind(), Some(object.meta().key.clone()))),

@@ -76,7 +76,7 @@ macro_rules! kinds {
                 }
             }
 
-            fn read<'de, D: Deserializer<'de>>(self, source: D) -> Result<Object, D::Error> {
+            pub(crate) fn read<'de, D: Deserializer<'de>>(self, source: D) -> Result<Object, D::Error> {
                 Ok(match self { $(Self::$name => Object::$name($name::deserialize(source)?.into())),* })
             }
         }

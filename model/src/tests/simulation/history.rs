@@ -1,0 +1,122 @@
+//! What can happen, and a seeded sequence of it. Every move is valid in any state, so any can be dropped.
+
+use fastrand::Rng;
+
+use crate::objects::Kind;
+
+pub const NAMESPACES: [&str; 3] = ["tenant-a", "tenant-a-b", "tenant-c"];
+pub const NODES: [&str; 3] = ["n1", "n2", "n3"];
+const CLAIMS: [&str; 3] = ["a", "b", "c"];
+const VMS: [&str; 2] = ["v", "w"];
+const PODS: [&str; 2] = ["p", "q"];
+const WATCHED: [Kind; 12] = {
+    use Kind::*;
+    [Claim, Claim, Claim, Pod, Pod, Pod, Vmi, Vmi, Node, Class, Vm, Tenant]
+};
+
+/// What becomes of a write.
+#[derive(Clone, Copy, Debug)]
+pub enum Fate {
+    Answered,
+    /// Stored if it can be, with the reply lost.
+    Unanswered,
+    Lost,
+    /// Timed out, and still on its way.
+    Late,
+    /// Answered, with a copy still on its way.
+    Duplicated,
+    Refused,
+}
+
+#[derive(Clone, Debug)]
+pub enum Move {
+    Order { name: String, class: &'static str, count: u64, for_vm: Option<&'static str> },
+    Recount(String, u64),
+    /// With the entries of its annotation, or else raw.
+    StartVm { name: String, entries: Option<String>, zone: Option<&'static str> },
+    StopVm(String),
+    CreatePod { name: String, entries: Option<String>, is_replicated: bool },
+    Delete(Kind, usize),
+    /// Past its finalizers and its kubelet.
+    Remove(Kind, usize),
+    EndPod(usize),
+    /// Another writer's change, which makes ours conflict.
+    Relabel(Kind, usize),
+    Node { name: &'static str, units: u64 },
+    Ready(&'static str, bool),
+    Cordon(&'static str, bool),
+    Refuse(&'static str),
+    Limit(usize, u64),
+    Wait(u64),
+    Deliver(Kind, usize),
+    Relist(Kind),
+    /// Until it is resumed, no round delivers this kind to the controller.
+    Stall(Kind),
+    StallWebhook(Kind),
+    Resume,
+    Step,
+    Send(usize, Fate),
+    /// One of the writes still on their way arrives.
+    Arrive(usize),
+    /// Of its writes on the way, those with a bit set in this arrive first.
+    Crash(u64),
+    KubeVirt,
+    Persist,
+    Scheduler,
+    /// So many rounds in which everything that is not stalled takes its turn.
+    Rounds(u8),
+}
+
+pub fn history(seed: u64) -> Vec<Move> {
+    let rng = &mut Rng::with_seed(seed);
+    // Some histories keep to one namespace or to sound nodes, so that contention is not drowned out.
+    let (namespaces, has_failures) = (rng.usize(1..=3), rng.u8(..3) > 0);
+    (0..rng.usize(30..90)).map(|_| next(rng, &NAMESPACES[..namespaces], has_failures)).collect()
+}
+
+fn pick<T: Copy>(rng: &mut Rng, items: &[T]) -> T {
+    items[rng.usize(..items.len())]
+}
+
+fn next(rng: &mut Rng, namespaces: &[&str], has_failures: bool) -> Move {
+    let name = |rng: &mut Rng, names: &[&str]| format!("{}/{}", pick(rng, namespaces), pick(rng, names));
+    let entries = |rng: &mut Rng| pick(rng, &[Some("a"), Some("b"), Some("a b"), Some("b a"), Some("c 1"), Some("1"), Some("2"), Some("1 1"), None, None]).map(String::from);
+    let (index, node) = (rng.usize(..12), pick(rng, &NODES));
+    match rng.u8(..if has_failures { 112 } else { 100 }) {
+        0..11 => Move::Order {
+            name: name(rng, &CLAIMS),
+            class: pick(rng, &["gpu", "gpu", "gpu", "stay"]),
+            count: pick(rng, &[1, 1, 2]),
+            for_vm: pick(rng, &[None, None, None, Some("v")]),
+        },
+        11 => Move::Recount(name(rng, &CLAIMS), rng.u64(1..4)),
+        12..21 => Move::StartVm { name: name(rng, &VMS), entries: entries(rng), zone: pick(rng, &[None, None, None, Some("x"), Some("y")]) },
+        21..26 => Move::StopVm(name(rng, &VMS)),
+        26..32 => Move::CreatePod { name: name(rng, &PODS), entries: entries(rng), is_replicated: rng.bool() },
+        32..37 => Move::Delete(pick(rng, &[Kind::Claim, Kind::Claim, Kind::Pod, Kind::Pod, Kind::Vmi, Kind::Vm]), index),
+        37 => Move::Remove(pick(rng, &[Kind::Pod, Kind::Vmi]), index),
+        38..40 => Move::EndPod(index),
+        40..42 => Move::Relabel(pick(rng, &[Kind::Claim, Kind::Claim, Kind::Pod, Kind::Class]), index),
+        42 => Move::Limit(index, rng.u64(..6)),
+        43..46 => Move::Wait(pick(rng, &[1, 1, 31, 301])),
+        46..51 => Move::Deliver(pick(rng, &WATCHED), rng.usize(1..4)),
+        51 => Move::Relist(pick(rng, &WATCHED)),
+        52..55 => Move::Stall(pick(rng, &WATCHED)),
+        55 => Move::StallWebhook(pick(rng, &WATCHED)),
+        56..58 => Move::Resume,
+        58..61 => Move::Step,
+        61..72 => Move::Send(index, pick(rng, &[Fate::Answered, Fate::Answered, Fate::Unanswered, Fate::Lost, Fate::Late, Fate::Duplicated, Fate::Refused])),
+        72..75 => Move::Arrive(index),
+        75 => Move::Crash(rng.u64(..)),
+        76..78 => Move::KubeVirt,
+        78 => Move::Persist,
+        79 => Move::Scheduler,
+        80..100 => Move::Rounds(pick(rng, &[1, 1, 2, 3, 6])),
+        100..103 => Move::Node { name: node, units: rng.u64(..5) },
+        103..106 => Move::Ready(node, rng.bool()),
+        106..108 => Move::Cordon(node, rng.bool()),
+        108 => Move::Remove(Kind::Node, index),
+        109 => Move::Refuse(node),
+        _ => Move::Wait(301),
+    }
+}

@@ -1,0 +1,96 @@
+//! Random histories, played against the real engine and admission rules with every promise checked.
+//!
+//! `GPUCLAIM_SEEDS=0..100000` chooses the seeds.
+
+mod history;
+mod judge;
+mod play;
+mod rest;
+
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use self::history::{Move, history};
+use self::play::{Play, Sabotage};
+
+const DEFAULT_SEEDS: Range<u64> = 0..2000;
+
+fn play(seed: u64, moves: &[Move], sabotage: Sabotage) -> Result<(), String> {
+    let played = catch_unwind(AssertUnwindSafe(|| {
+        let mut play = Play::new(seed, sabotage);
+        moves.iter().try_for_each(|next| play.make(next))?;
+        play.come_to_rest()
+    }));
+    played.unwrap_or_else(|panic| Err(format!("panic: {:?}", panic.downcast_ref::<String>())))
+}
+
+/// Drops ever smaller runs of moves for as long as the history still fails.
+fn shrink(seed: u64, mut moves: Vec<Move>) -> Vec<Move> {
+    for length in [32, 16, 8, 4, 2, 1, 1] {
+        let mut start = 0;
+        while start < moves.len() {
+            let shorter = [&moves[..start], &moves[moves.len().min(start + length)..]].concat();
+            match play(seed, &shorter, Sabotage::None) {
+                Err(_) => moves = shorter,
+                Ok(()) => start += length,
+            }
+        }
+    }
+    moves
+}
+
+fn seeds() -> Range<u64> {
+    let Ok(text) = std::env::var("GPUCLAIM_SEEDS") else { return DEFAULT_SEEDS };
+    let bounds = text.split_once("..").and_then(|(from, to)| Some(from.parse().ok()?..to.parse().ok()?));
+    bounds.filter(|seeds| !seeds.is_empty()).expect("GPUCLAIM_SEEDS must be a range, such as 0..100000")
+}
+
+#[test]
+fn the_promises_hold_in_every_history() {
+    let seeds = seeds();
+    let next = AtomicU64::new(seeds.start);
+    let work = || {
+        let mut mine = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|seed| seeds.contains(seed));
+        let failed = mine.find(|seed| play(*seed, &history(*seed), Sabotage::None).is_err());
+        failed.inspect(|_| next.store(seeds.end, Ordering::Relaxed))
+    };
+    let failed = std::thread::scope(|scope| {
+        let workers: Vec<_> = (0..std::thread::available_parallelism().map_or(1, usize::from)).map(|_| scope.spawn(work)).collect();
+        workers.into_iter().filter_map(|worker| worker.join().unwrap()).min()
+    });
+    if let Some(seed) = failed {
+        let moves = shrink(seed, history(seed));
+        let fault = play(seed, &moves, Sabotage::None).unwrap_err();
+        let lines: Vec<_> = moves.iter().map(|next| format!("  {next:?}")).collect();
+        panic!("seed {seed} (GPUCLAIM_SEEDS={seed}..{}): {fault}\nshrunk history:\n{}", seed + 1, lines.join("\n"));
+    }
+}
+
+#[track_caller]
+fn assert_caught(sabotage: Sabotage, promise: &str) {
+    let is_caught = |seed: &u64| play(*seed, &history(*seed), sabotage).is_err_and(|fault| fault.starts_with(promise));
+    let seed = (0..20_000).find(is_caught).unwrap_or_else(|| panic!("no seed shows {promise} broken by {sabotage:?}"));
+    assert_eq!(play(seed, &history(seed), Sabotage::None), Ok(()));
+    println!("{sabotage:?}: seed {seed}: {}", play(seed, &history(seed), sabotage).unwrap_err());
+}
+
+#[test]
+fn without_booking_before_writing_a_node_is_overbooked() {
+    assert_caught(Sabotage::NoBooking, "promise 1");
+}
+
+#[test]
+fn without_booking_before_writing_a_budget_is_exceeded() {
+    assert_caught(Sabotage::NoBooking, "promise 3");
+}
+
+#[test]
+fn without_the_version_condition_a_late_write_undoes_a_later_one() {
+    assert_caught(Sabotage::NoVersions, "promise");
+}
+
+#[test]
+fn without_the_live_read_a_running_pod_loses_its_claim() {
+    assert_caught(Sabotage::NoLiveReads, "promise 4");
+}

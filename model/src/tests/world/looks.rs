@@ -1,0 +1,73 @@
+//! What a user would see, in few words.
+
+use gpuclaim_api::conditions::WAITING;
+use serde_json::Value;
+
+use super::World;
+use super::objects::key;
+use crate::objects::{Claim, Key, Kind, Pod, Vmi};
+
+pub(super) fn key_in(kind: Kind, name: &str) -> Key {
+    match kind {
+        Kind::Class | Kind::Inventory | Kind::Budget | Kind::Node | Kind::Namespace | Kind::Volume => Key::cluster(name),
+        _ => key(name),
+    }
+}
+
+impl World {
+    /// Such as `Bound@n1`, `Pending/Capacity` or `gone`, for each of the names.
+    pub fn claims(&self, names: &str) -> String {
+        let state = |name| {
+            let Some(claim) = self.api.get::<Claim>(&key(name)) else { return "gone".into() };
+            let node = claim.status.node.as_ref().map(|node| format!("@{node}"));
+            let reason = claim.status.conditions.get(WAITING).map(|it| format!("/{}", it.reason));
+            format!("{:?}{}{}", claim.status.phase, node.unwrap_or_default(), reason.unwrap_or_default())
+        };
+        names.split(' ').map(state).collect::<Vec<_>>().join(" ")
+    }
+
+    /// Such as `runs@n1`, `pinned@n1`, `gated/Capacity` or `none`, for each pod or VM.
+    pub fn pods(&self, names: &str) -> String {
+        let state = |name| match self.pod(name) {
+            None => "none".into(),
+            Some(pod) if pod.has_ended => "ended".into(),
+            Some(Pod { node: Some(node), .. }) => format!("runs@{node}"),
+            Some(pod) if pod.is_gated() => format!("gated/{}", pod.claims_ready.as_ref().map_or("", |it| &it.reason)),
+            Some(pod) => pod.our_pin().map_or("pending".into(), |node| format!("pinned@{node}")),
+        };
+        names.split(' ').map(state).collect::<Vec<_>>().join(" ")
+    }
+
+    /// The pod of this name, or the launcher of this VMI.
+    pub fn pod(&self, name: &str) -> Option<&Pod> {
+        let launcher = || {
+            let vmi = self.api.get::<Vmi>(&key(name))?;
+            self.api.all::<Pod>().find(|pod| pod.vmi.as_ref() == Some(&vmi.meta.uid))
+        };
+        self.api.get(&key(name)).or_else(launcher)
+    }
+
+    pub fn json(&self, kind: Kind, name: &str) -> &Value {
+        self.api.json(kind, &key_in(kind, name)).unwrap_or(&Value::Null)
+    }
+
+    /// The message of a claim's `Waiting` condition.
+    pub fn why(&self, claim: &str) -> &str {
+        &self.api.get::<Claim>(&key(claim)).unwrap().status.conditions.get(WAITING).unwrap().message
+    }
+
+    pub fn holds(&self, kind: Kind, name: &str, condition: &str) -> bool {
+        let conditions = self.json(kind, name)["status"]["conditions"].as_array().unwrap();
+        conditions.iter().find(|it| it["type"] == condition).unwrap()["status"] == "True"
+    }
+
+    pub fn free(&self, class: &str) -> u64 {
+        self.json(Kind::Class, class)["status"]["free"].as_u64().unwrap()
+    }
+
+    /// The reasons of the Warning events about objects of this name.
+    pub fn warnings(&self, name: &str) -> Vec<&str> {
+        let about = self.events.iter().filter(|event| event.is_warning && event.regarding.key.name == name);
+        about.map(|event| event.reason).collect()
+    }
+}

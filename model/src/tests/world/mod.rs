@@ -1,0 +1,248 @@
+//! A cluster in memory, with the real engine and the real admission rules in it.
+
+mod actors;
+pub mod api;
+mod looks;
+pub mod naive;
+pub mod objects;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use self::api::{Api, Watcher, key_of, kind_of};
+use self::objects::{GPU, class, namespace};
+use crate::admit::{self, Decision, Halt, Hook, Live, Request, Verdict};
+use crate::ledger::Ledger;
+use crate::objects::{Key, Kind};
+use crate::{Engine, Event, Outcome, Rules, Write};
+
+/// Just over the default grace.
+pub const GRACE: u64 = 301;
+
+pub struct World {
+    pub rules: Rules,
+    pub api: Api,
+    pub engine: Engine,
+    pub engine_watcher: Watcher,
+    pub webhook: Ledger,
+    pub webhook_watcher: Watcher,
+    /// Planned, and not yet sent.
+    pub outbox: Vec<Write>,
+    pub events: Vec<Event>,
+    /// Admitted and not yet stored, each with the VMI whose launcher it is.
+    pub admitted: Vec<(Value, Option<Key>)>,
+    /// Of the last object that KubeVirt could not create.
+    pub last_refusal: String,
+    /// Nodes on which the scheduler places nothing, for reasons that we cannot see.
+    pub refusing: BTreeSet<String>,
+    pub webhook_reads_fail: bool,
+    /// Lets a test show that its checks fail without the live reads.
+    pub skips_guards: bool,
+}
+
+impl World {
+    /// With the namespace `team` and the class `gpu`, settled.
+    pub fn new(objects: impl IntoIterator<Item = Value>) -> Self {
+        Self::under(Rules::default(), objects)
+    }
+
+    pub fn under(rules: Rules, objects: impl IntoIterator<Item = Value>) -> Self {
+        let mut world = Self {
+            api: Api::default(),
+            engine: Engine::new(rules.clone()),
+            engine_watcher: Watcher::default(),
+            webhook: Ledger::new(rules.clone()),
+            webhook_watcher: Watcher::default(),
+            outbox: Vec::new(),
+            events: Vec::new(),
+            admitted: Vec::new(),
+            last_refusal: String::new(),
+            refusing: BTreeSet::new(),
+            webhook_reads_fail: false,
+            skips_guards: false,
+            rules,
+        };
+        world.api.now = Timestamp::from_second(1_800_000_000).unwrap();
+        world.store([namespace("team"), class("gpu", GPU)].into_iter().chain(objects));
+        world
+    }
+
+    /// Stores objects past admission, a second apart, in place of any of the same name. Then settles.
+    pub fn store(&mut self, objects: impl IntoIterator<Item = Value>) {
+        for object in objects {
+            self.api.now += Duration::from_secs(1);
+            self.api.remove(kind_of(&object), &key_of(&object));
+            self.api.create(object);
+        }
+        self.settle();
+    }
+
+    /// Creates an object through admission, and settles.
+    #[track_caller]
+    pub fn create(&mut self, object: Value) {
+        let object = self.admit(object).unwrap();
+        self.store([object]);
+    }
+
+    pub fn patch(&mut self, kind: Kind, name: &str, patch: Value) {
+        assert!(self.api.patch(kind, &looks::key_in(kind, name), &patch), "{name} did not change");
+        self.settle();
+    }
+
+    pub fn delete(&mut self, kind: Kind, name: &str) {
+        assert!(self.api.delete(kind, &looks::key_in(kind, name)), "there is no {name}");
+        self.settle();
+    }
+
+    pub fn run_strategy(&mut self, vm: &str, strategy: &str) {
+        self.patch(Kind::Vm, vm, json!({"spec": {"runStrategy": strategy}}));
+    }
+
+    pub fn cordon(&mut self, node: &str, is_cordoned: bool) {
+        self.patch(Kind::Node, node, json!({"spec": {"unschedulable": is_cordoned}}));
+    }
+
+    pub fn readiness(&self, is_ready: bool) -> Value {
+        let status = if is_ready { "True" } else { "Unknown" };
+        json!({"status": {"conditions": [{"type": "Ready", "status": status, "lastTransitionTime": self.api.stamp()}]}})
+    }
+
+    pub fn set_ready(&mut self, node: &str, is_ready: bool) {
+        self.patch(Kind::Node, node, self.readiness(is_ready));
+    }
+
+    /// Lets time pass, stopping wherever the engine asks to.
+    pub fn wait(&mut self, seconds: u64) {
+        let end = self.api.now + Duration::from_secs(seconds);
+        while self.api.now < end {
+            self.api.now = self.engine.next_time().map_or(end, |time| time.clamp(self.api.now, end));
+            self.settle();
+        }
+    }
+
+    /// Runs everything until nothing changes, and checks that no wake-up was missed on the way.
+    pub fn settle(&mut self) {
+        self.run_until_quiet(|world, write| world.send(write));
+        naive::compare(self.engine.ledger()).unwrap();
+        self.check_wakes().unwrap();
+    }
+
+    pub fn check_wakes(&mut self) -> Result<(), String> {
+        self.engine.wake_all();
+        self.step();
+        // A reason may be outdated by a change that helps nobody. A booking may not.
+        let missed = self.outbox.iter().find(|write| write.purpose != "explain").map(|write| format!("a wake-up was missed: {write:?}"));
+        self.run_until_quiet(|world, write| world.send(write));
+        missed.map_or(Ok(()), Err)
+    }
+
+    pub fn run_until_quiet(&mut self, mut send: impl FnMut(&mut Self, &Write) -> Outcome) {
+        for _ in 0..300 {
+            let before = self.api.revision;
+            Kind::ALL.iter().for_each(|kind| self.deliver(*kind, usize::MAX));
+            self.step();
+            let writes = std::mem::take(&mut self.outbox);
+            for write in &writes {
+                let outcome = send(self, write);
+                self.engine.finish(write.id, outcome, self.api.now);
+            }
+            self.run_others();
+            if self.api.revision == before && writes.is_empty() {
+                match self.engine.next_time().filter(|time| *time <= self.api.now + Duration::from_secs(1)) {
+                    Some(time) => self.api.now = self.api.now.max(time),
+                    None => return,
+                }
+            }
+        }
+        self.step();
+        panic!("the cluster never comes to rest: {:#?}", self.outbox);
+    }
+
+    pub fn run_others(&mut self) {
+        self.deliver_to_webhook(Kind::ALL);
+        self.run_kubevirt();
+        self.persist();
+        self.run_scheduler();
+        self.run_kubelets();
+        self.collect_garbage();
+    }
+
+    pub fn deliver(&mut self, kind: Kind, most: usize) {
+        for change in std::iter::from_fn(|| self.engine_watcher.next(&self.api, kind)).take(most) {
+            self.engine.observe(change, self.api.now);
+        }
+    }
+
+    pub fn deliver_to_webhook(&mut self, kinds: &[Kind]) {
+        for kind in kinds.iter().filter(|kind| **kind != Kind::Vm) {
+            while let Some(change) = self.webhook_watcher.next(&self.api, *kind) {
+                self.webhook.observe(change, self.api.now);
+            }
+        }
+    }
+
+    pub fn step(&mut self) {
+        let step = self.engine.step(self.api.now, usize::MAX);
+        self.outbox.extend(step.writes);
+        self.events.extend(step.events);
+    }
+
+    pub fn guards_hold(&self, write: &Write) -> bool {
+        let holds = |guard: &crate::Guard| {
+            let found: Option<Vec<_>> = guard.reads().iter().map(|read| self.api.read(read)).collect();
+            found.is_some_and(|found| guard.holds(&found.concat()))
+        };
+        self.skips_guards || write.guards.iter().all(holds)
+    }
+
+    pub fn send(&mut self, write: &Write) -> Outcome {
+        let outcome = if self.guards_hold(write) { self.api.apply(write) } else { Outcome::Withheld };
+        assert_ne!(outcome, Outcome::Unchanged, "{write:?}");
+        self.events.extend(write.event.clone().filter(|_| outcome == Outcome::Applied));
+        outcome
+    }
+
+    /// A new leader.
+    pub fn restart(&mut self) {
+        let skips_booking = self.engine.skips_booking;
+        (self.engine, self.engine_watcher) = (Engine::new(self.rules.clone()), Watcher::default());
+        self.engine.skips_booking = skips_booking;
+        self.outbox.clear();
+    }
+
+    pub fn review(&self, hook: Hook, username: &str, object: &Value, old_object: &Value) -> Result<Verdict, String> {
+        let namespace = object["metadata"]["namespace"].as_str().unwrap_or_default();
+        let (mut live, request) = (Live::default(), Request { namespace, username, object, old_object });
+        loop {
+            match admit::admit(hook, &self.webhook, &live, &request) {
+                Ok(verdict) => return Ok(verdict),
+                Err(Halt::Malformed(why)) => return Err(why),
+                Err(Halt::Read(reads)) => {
+                    for read in reads {
+                        live.insert(read.clone(), self.api.read(&read).filter(|_| !self.webhook_reads_fail));
+                    }
+                }
+            }
+        }
+    }
+
+    /// The object as all our hooks leave it, or their refusal. KubeVirt creates what has its label.
+    pub fn admit(&self, object: Value) -> Result<Value, String> {
+        let is_launcher = object["metadata"]["labels"]["kubevirt.io"].is_string();
+        let username = if is_launcher { self.rules.kubevirt_controller() } else { "tenant".into() };
+        let hooks: &[Hook] = match kind_of(&object) {
+            Kind::Pod => &[Hook::MutatePod, Hook::ValidatePod],
+            Kind::Vmi => &[Hook::MutateVmi],
+            Kind::Claim => &[Hook::ValidateClaim],
+            _ => &[],
+        };
+        hooks.iter().try_fold(object, |object, hook| match self.review(*hook, &username, &object, &Value::Null)?.decision {
+            Decision::Allow => Ok(object),
+            Decision::Change(changed) => Ok(changed),
+            Decision::Refuse(message) => Err(message),
+        })
+    }
+}
