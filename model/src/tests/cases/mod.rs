@@ -1,1 +1,41 @@
+//! One story for each rule, with small data. The numbered ones are the design's own cases.
 
+mod admission;
+mod budgets;
+mod engine;
+mod failures;
+mod holding;
+mod pin;
+mod placement;
+mod raw;
+
+use serde_json::{Value, json};
+
+use super::world::objects::*;
+use super::world::{GRACE, World};
+use crate::Rules;
+use crate::admit::{Decision, Hook};
+use crate::objects::Kind;
+
+#[track_caller]
+fn assert_names(message: &str, words: &[&str]) {
+    for word in words {
+        assert!(message.contains(word), "{word:?} is not in {message:?}");
+    }
+}
+
+fn zone(name: &str) -> Value {
+    json!({"zone": name})
+}
+
+fn of_class(name: &str) -> Value {
+    json!({"className": name})
+}
+
+/// The warnings for an object that the hook allows.
+#[track_caller]
+fn warnings(world: &World, hook: Hook, object: &Value) -> String {
+    let verdict = world.review(hook, "tenant", object, &Value::Null).unwrap();
+    assert!(!matches!(verdict.decision, Decision::Refuse(_)), "{verdict:?}");
+    verdict.warnings.join("\n")
+}

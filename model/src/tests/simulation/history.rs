@@ -30,19 +30,35 @@ pub enum Fate {
 
 #[derive(Clone, Debug)]
 pub enum Move {
-    Order { name: String, class: &'static str, count: u64, for_vm: Option<&'static str> },
+    Order {
+        name: String,
+        class: &'static str,
+        count: u64,
+        for_vm: Option<&'static str>,
+    },
     Recount(String, u64),
     /// With the entries of its annotation, or else raw.
-    StartVm { name: String, entries: Option<String>, zone: Option<&'static str> },
+    StartVm {
+        name: String,
+        entries: Option<String>,
+        zone: Option<&'static str>,
+    },
     StopVm(String),
-    CreatePod { name: String, entries: Option<String>, is_replicated: bool },
+    CreatePod {
+        name: String,
+        entries: Option<String>,
+        is_replicated: bool,
+    },
     Delete(Kind, usize),
     /// Past its finalizers and its kubelet.
     Remove(Kind, usize),
     EndPod(usize),
     /// Another writer's change, which makes ours conflict.
     Relabel(Kind, usize),
-    Node { name: &'static str, units: u64 },
+    Node {
+        name: &'static str,
+        units: u64,
+    },
     Ready(&'static str, bool),
     Cordon(&'static str, bool),
     Refuse(&'static str),
@@ -79,8 +95,26 @@ fn pick<T: Copy>(rng: &mut Rng, items: &[T]) -> T {
 }
 
 fn next(rng: &mut Rng, namespaces: &[&str], has_failures: bool) -> Move {
-    let name = |rng: &mut Rng, names: &[&str]| format!("{}/{}", pick(rng, namespaces), pick(rng, names));
-    let entries = |rng: &mut Rng| pick(rng, &[Some("a"), Some("b"), Some("a b"), Some("b a"), Some("c 1"), Some("1"), Some("2"), Some("1 1"), None, None]).map(String::from);
+    let name =
+        |rng: &mut Rng, names: &[&str]| format!("{}/{}", pick(rng, namespaces), pick(rng, names));
+    let entries = |rng: &mut Rng| {
+        pick(
+            rng,
+            &[
+                Some("a"),
+                Some("b"),
+                Some("a b"),
+                Some("b a"),
+                Some("c 1"),
+                Some("1"),
+                Some("2"),
+                Some("1 1"),
+                None,
+                None,
+            ],
+        )
+        .map(String::from)
+    };
     let (index, node) = (rng.usize(..12), pick(rng, &NODES));
     match rng.u8(..if has_failures { 112 } else { 100 }) {
         0..11 => Move::Order {
@@ -90,13 +124,26 @@ fn next(rng: &mut Rng, namespaces: &[&str], has_failures: bool) -> Move {
             for_vm: pick(rng, &[None, None, None, Some("v")]),
         },
         11 => Move::Recount(name(rng, &CLAIMS), rng.u64(1..4)),
-        12..21 => Move::StartVm { name: name(rng, &VMS), entries: entries(rng), zone: pick(rng, &[None, None, None, Some("x"), Some("y")]) },
+        12..21 => Move::StartVm {
+            name: name(rng, &VMS),
+            entries: entries(rng),
+            zone: pick(rng, &[None, None, None, Some("x"), Some("y")]),
+        },
         21..26 => Move::StopVm(name(rng, &VMS)),
-        26..32 => Move::CreatePod { name: name(rng, &PODS), entries: entries(rng), is_replicated: rng.bool() },
-        32..37 => Move::Delete(pick(rng, &[Kind::Claim, Kind::Claim, Kind::Pod, Kind::Pod, Kind::Vmi, Kind::Vm]), index),
+        26..32 => Move::CreatePod {
+            name: name(rng, &PODS),
+            entries: entries(rng),
+            is_replicated: rng.bool(),
+        },
+        32..37 => Move::Delete(
+            pick(rng, &[Kind::Claim, Kind::Claim, Kind::Pod, Kind::Pod, Kind::Vmi, Kind::Vm]),
+            index,
+        ),
         37 => Move::Remove(pick(rng, &[Kind::Pod, Kind::Vmi]), index),
         38..40 => Move::EndPod(index),
-        40..42 => Move::Relabel(pick(rng, &[Kind::Claim, Kind::Claim, Kind::Pod, Kind::Class]), index),
+        40..42 => {
+            Move::Relabel(pick(rng, &[Kind::Claim, Kind::Claim, Kind::Pod, Kind::Class]), index)
+        }
         42 => Move::Limit(index, rng.u64(..6)),
         43..46 => Move::Wait(pick(rng, &[1, 1, 31, 301])),
         46..51 => Move::Deliver(pick(rng, &WATCHED), rng.usize(1..4)),
@@ -105,7 +152,21 @@ fn next(rng: &mut Rng, namespaces: &[&str], has_failures: bool) -> Move {
         55 => Move::StallWebhook(pick(rng, &WATCHED)),
         56..58 => Move::Resume,
         58..61 => Move::Step,
-        61..72 => Move::Send(index, pick(rng, &[Fate::Answered, Fate::Answered, Fate::Unanswered, Fate::Lost, Fate::Late, Fate::Duplicated, Fate::Refused])),
+        61..72 => Move::Send(
+            index,
+            pick(
+                rng,
+                &[
+                    Fate::Answered,
+                    Fate::Answered,
+                    Fate::Unanswered,
+                    Fate::Lost,
+                    Fate::Late,
+                    Fate::Duplicated,
+                    Fate::Refused,
+                ],
+            ),
+        ),
         72..75 => Move::Arrive(index),
         75 => Move::Crash(rng.u64(..)),
         76..78 => Move::KubeVirt,

@@ -27,13 +27,22 @@ pub struct Judge {
 
 pub fn limits(api: &Api) -> Limits {
     let of_tenants = api.all::<Tenant>().flat_map(|tenant| {
-        let limit = |key: &Name| key.strip_prefix("gpu.cozystack.io/").map_or(Limit::Raw(key.clone()), Limit::of_key);
+        let limit = |key: &Name| {
+            key.strip_prefix("gpu.cozystack.io/").map_or(Limit::Raw(key.clone()), Limit::of_key)
+        };
         let id = BudgetId::Tenant(tenant.namespace().unwrap());
-        tenant.quotas.iter().flatten().map(move |(key, most)| ((id.clone(), limit(key)), most.clone().unwrap()))
+        tenant
+            .quotas
+            .iter()
+            .flatten()
+            .map(move |(key, most)| ((id.clone(), limit(key)), most.clone().unwrap()))
     });
     let of_budgets = api.all::<Budget>().flat_map(|budget| {
         let id = BudgetId::Selector(budget.meta.name().clone());
-        budget.quotas.iter().map(move |(key, most)| ((id.clone(), Limit::of_key(key)), most.clone().unwrap()))
+        budget
+            .quotas
+            .iter()
+            .map(move |(key, most)| ((id.clone(), Limit::of_key(key)), most.clone().unwrap()))
     });
     of_tenants.chain(of_budgets).collect()
 }
@@ -52,7 +61,9 @@ impl Judge {
     pub fn look(&mut self, world: &World, is_network_empty: bool) -> Result<(), String> {
         let api = &world.api;
         let is_current = |kinds: &[Kind]| {
-            is_network_empty && world.engine.is_idle() && kinds.iter().all(|kind| world.engine_watcher.is_current(api, *kind))
+            is_network_empty
+                && world.engine.is_idle()
+                && kinds.iter().all(|kind| world.engine_watcher.is_current(api, *kind))
         };
         if is_current(&[Kind::Node]) {
             self.most_served.clear();
@@ -64,22 +75,33 @@ impl Judge {
         }
         for node in api.all::<Node>() {
             for resource in api.all::<Class>().map(|class| &class.spec.resource) {
-                let most = self.most_served.entry((node.meta.name().clone(), resource.clone())).or_default();
+                let most = self
+                    .most_served
+                    .entry((node.meta.name().clone(), resource.clone()))
+                    .or_default();
                 *most = naive::served(api, node, resource).max(*most);
             }
         }
         for (name, old) in &self.nodes {
-            let is_sound = |new: &Node| new.down_since.is_none() && old.allocatable.iter().all(|(it, had)| new.allocatable.get(it) >= had);
-            self.failed.extend((!api.get(&old.meta.key).is_some_and(is_sound)).then(|| name.clone()));
+            let is_sound = |new: &Node| {
+                new.down_since.is_none()
+                    && old.allocatable.iter().all(|(it, had)| new.allocatable.get(it) >= had)
+            };
+            self.failed
+                .extend((!api.get(&old.meta.key).is_some_and(is_sound)).then(|| name.clone()));
         }
-        self.nodes = api.all::<Node>().map(|node| (node.meta.name().clone(), node.clone())).collect();
+        self.nodes =
+            api.all::<Node>().map(|node| (node.meta.name().clone(), node.clone())).collect();
         self.judge_admissions(world)?;
         self.judge_running(api)
     }
 
     /// Stores a write, and judges what it did.
     pub fn apply(&mut self, world: &mut World, write: &Write) -> Result<Outcome, String> {
-        let (claim, pod) = (world.api.get::<Claim>(&write.key).cloned(), world.api.get::<Pod>(&write.key).cloned());
+        let (claim, pod) = (
+            world.api.get::<Claim>(&write.key).cloned(),
+            world.api.get::<Pod>(&write.key).cloned(),
+        );
         let outcome = world.api.apply(write);
         let api = &world.api;
         match (write.kind, claim, pod) {
@@ -90,43 +112,84 @@ impl Judge {
                 new.map_or(Ok(()), |new| self.judge_booking(api, &old, new))?;
             }
             (Kind::Pod, _, Some(old)) if matches!(write.action, Action::Delete { .. }) => {
-                ensure(old.node.is_none(), || format!("promise 4: the running pod {} was deleted", write.key))?;
+                ensure(old.node.is_none(), || {
+                    format!("promise 4: the running pod {} was deleted", write.key)
+                })?;
             }
-            (Kind::Pod, _, Some(old)) if old.is_gated() => api.get(&write.key).map_or(Ok(()), |new| self.judge_pin(api, new))?,
+            (Kind::Pod, _, Some(old)) if old.is_gated() => {
+                api.get(&write.key).map_or(Ok(()), |new| self.judge_pin(api, new))?
+            }
             _ => {}
         }
         Ok(outcome)
     }
 
     fn judge_booking(&self, api: &Api, old: &Claim, new: &Claim) -> Result<(), String> {
-        let (key, resource) = (&new.meta.key, &naive::class_of(api, &new.class).unwrap().spec.resource);
-        if let Some(node) = new.home().filter(|node| old.home() != Some(node) || new.status.held > old.status.held) {
-            let (held, served) = (naive::held(api, node, resource), self.most_served.get(&(node.clone(), resource.clone())));
-            ensure(served.is_some_and(|served| held <= *served), || format!("promise 1: {key} makes {held} held on {node}, which serves {served:?}"))?;
+        let (key, resource) =
+            (&new.meta.key, &naive::class_of(api, &new.class).unwrap().spec.resource);
+        if let Some(node) =
+            new.home().filter(|node| old.home() != Some(node) || new.status.held > old.status.held)
+        {
+            let (held, served) = (
+                naive::held(api, node, resource),
+                self.most_served.get(&(node.clone(), resource.clone())),
+            );
+            ensure(served.is_some_and(|served| held <= *served), || {
+                format!("promise 1: {key} makes {held} held on {node}, which serves {served:?}")
+            })?;
         }
-        for ((budget, limit), most) in self.most_allowed.iter().filter(|_| new.status.held > old.status.held) {
-            if naive::contains(api, budget, &key.namespace) && naive::counts(api, limit, &new.class) {
+        for ((budget, limit), most) in
+            self.most_allowed.iter().filter(|_| new.status.held > old.status.held)
+        {
+            if naive::contains(api, budget, &key.namespace) && naive::counts(api, limit, &new.class)
+            {
                 let used = naive::claimed(api, budget, limit);
-                ensure(used <= *most, || format!("promise 3: {key} makes {used} of {limit} in {budget}, which allows {most}"))?;
+                ensure(used <= *most, || {
+                    format!(
+                        "promise 3: {key} makes {used} of {limit} in {budget}, which allows {most}"
+                    )
+                })?;
             }
         }
         Ok(())
     }
 
     /// A claim stays with a pod that has been let onto it, and an idle one stays held, unless its node fails.
-    fn judge_taking(&self, api: &Api, old: &Claim, new: Option<&Claim>, write: &Write) -> Result<(), String> {
+    fn judge_taking(
+        &self,
+        api: &Api,
+        old: &Claim,
+        new: Option<&Claim>,
+        write: &Write,
+    ) -> Result<(), String> {
         let (Some(node), key) = (old.home(), &old.meta.key) else { return Ok(()) };
         if new.is_some_and(Claim::is_lost) {
-            return ensure(self.failed.contains(node), || format!("promise 4: {key} is Lost on the sound node {node}"));
+            return ensure(self.failed.contains(node), || {
+                format!("promise 4: {key} is Lost on the sound node {node}")
+            });
         }
-        let is_kept = old.is_template || old.meta.is_deleting || new.is_some_and(|new| new.status.held == old.status.held);
+        let is_kept = old.is_template
+            || old.meta.is_deleting
+            || new.is_some_and(|new| new.status.held == old.status.held);
         ensure(is_kept, || format!("promise 2: {key} lost its units by {}", write.purpose))?;
-        let is_user = |pod: &&Pod| !pod.has_ended && !pod.is_gated() && pod.consumer().is_some_and(|id| old.is_attached_to(&id));
+        let is_user = |pod: &&Pod| {
+            !pod.has_ended
+                && !pod.is_gated()
+                && pod.consumer().is_some_and(|id| old.is_attached_to(&id))
+        };
         let Some(pod) = api.all::<Pod>().find(is_user) else { return Ok(()) };
-        let stays = new.is_some_and(|new| new.home() == Some(node) && new.status.attached == old.status.attached);
+        let stays = new.is_some_and(|new| {
+            new.home() == Some(node) && new.status.attached == old.status.attached
+        });
         // A claim `for` the VM is about to hold these very units.
-        let gives_way = old.is_template && write.purpose == "release" && pod.node.is_some() && pod.vmi.is_some() && pod.annotation.is_none();
-        ensure(stays || gives_way, || format!("promise 4: {key} was taken from under {} by {}", pod.meta.key, write.purpose))
+        let gives_way = old.is_template
+            && write.purpose == "release"
+            && pod.node.is_some()
+            && pod.vmi.is_some()
+            && pod.annotation.is_none();
+        ensure(stays || gives_way, || {
+            format!("promise 4: {key} was taken from under {} by {}", pod.meta.key, write.purpose)
+        })
     }
 
     fn judge_admissions(&mut self, world: &World) -> Result<(), String> {
@@ -141,11 +204,25 @@ impl Judge {
 
     /// A pod is at the gate, or pinned to where its own claims hold all that it asks for.
     fn judge_pin(&self, api: &Api, pod: &Pod) -> Result<(), String> {
-        for resource in api.all::<Class>().map(|class| &class.spec.resource).filter(|_| !pod.is_gated()) {
-            let is_its = |claim: &&Claim| claim.is_attached_to(&pod.consumer().unwrap()) && claim.home().is_some() && claim.home() == pod.our_pin();
-            let held: u64 = naive::claims_with(api, resource).filter(is_its).map(|claim| claim.status.held).sum();
+        for resource in
+            api.all::<Class>().map(|class| &class.spec.resource).filter(|_| !pod.is_gated())
+        {
+            let is_its = |claim: &&Claim| {
+                claim.is_attached_to(&pod.consumer().unwrap())
+                    && claim.home().is_some()
+                    && claim.home() == pod.our_pin()
+            };
+            let held: u64 = naive::claims_with(api, resource)
+                .filter(is_its)
+                .map(|claim| claim.status.held)
+                .sum();
             let asked = pod.requests.get(resource);
-            ensure(asked <= held, || format!("promise 2: {} was let go with {asked} of {resource}, and holds {held}", pod.meta.key))?;
+            ensure(asked <= held, || {
+                format!(
+                    "promise 2: {} was let go with {asked} of {resource}, and holds {held}",
+                    pod.meta.key
+                )
+            })?;
         }
         Ok(())
     }
@@ -156,9 +233,18 @@ impl Judge {
             let uncovered = naive::uncovered(api, resource);
             for node in api.all::<Node>().filter(|node| !self.failed.contains(node.meta.name())) {
                 let name = node.meta.name();
-                let loose: u64 = uncovered.iter().filter(|(pod, ..)| pod.node.as_ref() == Some(name)).map(|it| it.1).sum();
-                let (held, served) = (naive::held(api, name, resource), naive::served(api, node, resource));
-                ensure(loose == 0 || held + loose <= served, || format!("promise 2: pods run on {loose} units of {name} beside {held} held, of {served}"))?;
+                let loose: u64 = uncovered
+                    .iter()
+                    .filter(|(pod, ..)| pod.node.as_ref() == Some(name))
+                    .map(|it| it.1)
+                    .sum();
+                let (held, served) =
+                    (naive::held(api, name, resource), naive::served(api, node, resource));
+                ensure(loose == 0 || held + loose <= served, || {
+                    format!(
+                        "promise 2: pods run on {loose} units of {name} beside {held} held, of {served}"
+                    )
+                })?;
             }
         }
         Ok(())

@@ -42,8 +42,11 @@ fn shrink(seed: u64, mut moves: Vec<Move>) -> Vec<Move> {
 
 fn seeds() -> Range<u64> {
     let Ok(text) = std::env::var("GPUCLAIM_SEEDS") else { return DEFAULT_SEEDS };
-    let bounds = text.split_once("..").and_then(|(from, to)| Some(from.parse().ok()?..to.parse().ok()?));
-    bounds.filter(|seeds| !seeds.is_empty()).expect("GPUCLAIM_SEEDS must be a range, such as 0..100000")
+    let bounds =
+        text.split_once("..").and_then(|(from, to)| Some(from.parse().ok()?..to.parse().ok()?));
+    bounds
+        .filter(|seeds| !seeds.is_empty())
+        .expect("GPUCLAIM_SEEDS must be a range, such as 0..100000")
 }
 
 #[test]
@@ -51,26 +54,37 @@ fn the_promises_hold_in_every_history() {
     let seeds = seeds();
     let next = AtomicU64::new(seeds.start);
     let work = || {
-        let mut mine = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|seed| seeds.contains(seed));
+        let mut mine = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
+            .take_while(|seed| seeds.contains(seed));
         let failed = mine.find(|seed| play(*seed, &history(*seed), Sabotage::None).is_err());
         failed.inspect(|_| next.store(seeds.end, Ordering::Relaxed))
     };
     let failed = std::thread::scope(|scope| {
-        let workers: Vec<_> = (0..std::thread::available_parallelism().map_or(1, usize::from)).map(|_| scope.spawn(work)).collect();
+        let workers: Vec<_> = (0..std::thread::available_parallelism().map_or(1, usize::from))
+            .map(|_| scope.spawn(work))
+            .collect();
         workers.into_iter().filter_map(|worker| worker.join().unwrap()).min()
     });
     if let Some(seed) = failed {
         let moves = shrink(seed, history(seed));
         let fault = play(seed, &moves, Sabotage::None).unwrap_err();
         let lines: Vec<_> = moves.iter().map(|next| format!("  {next:?}")).collect();
-        panic!("seed {seed} (GPUCLAIM_SEEDS={seed}..{}): {fault}\nshrunk history:\n{}", seed + 1, lines.join("\n"));
+        panic!(
+            "seed {seed} (GPUCLAIM_SEEDS={seed}..{}): {fault}\nshrunk history:\n{}",
+            seed + 1,
+            lines.join("\n")
+        );
     }
 }
 
 #[track_caller]
 fn assert_caught(sabotage: Sabotage, promise: &str) {
-    let is_caught = |seed: &u64| play(*seed, &history(*seed), sabotage).is_err_and(|fault| fault.starts_with(promise));
-    let seed = (0..20_000).find(is_caught).unwrap_or_else(|| panic!("no seed shows {promise} broken by {sabotage:?}"));
+    let is_caught = |seed: &u64| {
+        play(*seed, &history(*seed), sabotage).is_err_and(|fault| fault.starts_with(promise))
+    };
+    let seed = (0..20_000)
+        .find(is_caught)
+        .unwrap_or_else(|| panic!("no seed shows {promise} broken by {sabotage:?}"));
     assert_eq!(play(seed, &history(seed), Sabotage::None), Ok(()));
     println!("{sabotage:?}: seed {seed}: {}", play(seed, &history(seed), sabotage).unwrap_err());
 }

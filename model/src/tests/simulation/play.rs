@@ -43,7 +43,9 @@ fn budget_source(index: usize, limit: u64) -> Value {
 }
 
 fn zoned_node(name: &str, units: u64) -> Value {
-    node(name, units).with(offering(OTHER_GPU, 2)).labelled(json!({"zone": if name == "n1" { "x" } else { "y" }}))
+    node(name, units)
+        .with(offering(OTHER_GPU, 2))
+        .labelled(json!({"zone": if name == "n1" { "x" } else { "y" }}))
 }
 
 impl Play {
@@ -51,15 +53,29 @@ impl Play {
         let rng = &mut Rng::with_seed(!seed);
         let when_not_ready = if rng.u8(..8) == 0 { WhenNotReady::Deny } else { WhenNotReady::Gate };
         let mut objects = vec![class("stay", OTHER_GPU).spec(json!({"onCordon": "Stay"}))];
-        objects.extend(NAMESPACES.map(|name| namespace(name).labelled(json!({"shared": if name == "tenant-a-b" { "no" } else { "yes" }}))));
-        objects.extend(NODES[..rng.usize(1..=3)].iter().map(|name| zoned_node(name, rng.u64(1..5))));
-        objects.extend((0..4).filter_map(|index| (rng.u8(..3) == 0).then(|| budget_source(index, rng.u64(2..6)))));
+        objects.extend(NAMESPACES.map(|name| {
+            namespace(name)
+                .labelled(json!({"shared": if name == "tenant-a-b" { "no" } else { "yes" }}))
+        }));
+        objects
+            .extend(NODES[..rng.usize(1..=3)].iter().map(|name| zoned_node(name, rng.u64(1..5))));
+        objects.extend(
+            (0..4).filter_map(|index| {
+                (rng.u8(..3) == 0).then(|| budget_source(index, rng.u64(2..6)))
+            }),
+        );
         let mut world = World::under(Rules { when_not_ready, ..Rules::default() }, objects);
         world.engine.skips_booking = sabotage == Sabotage::NoBooking;
         world.api.ignores_versions = sabotage == Sabotage::NoVersions;
         world.skips_guards = sabotage == Sabotage::NoLiveReads;
         let judge = Judge::new(&world);
-        Self { world, judge, on_the_way: Vec::new(), stalled: BTreeSet::new(), stalled_for_webhook: BTreeSet::new() }
+        Self {
+            world,
+            judge,
+            on_the_way: Vec::new(),
+            stalled: BTreeSet::new(),
+            stalled_for_webhook: BTreeSet::new(),
+        }
     }
 
     pub fn make(&mut self, next: &Move) -> Result<(), String> {
@@ -101,7 +117,11 @@ impl Play {
         while !self.world.outbox.is_empty() {
             self.send(0, Fate::Answered)?;
         }
-        let kinds: Vec<_> = Kind::ALL.iter().copied().filter(|kind| !self.stalled_for_webhook.contains(kind)).collect();
+        let kinds: Vec<_> = Kind::ALL
+            .iter()
+            .copied()
+            .filter(|kind| !self.stalled_for_webhook.contains(kind))
+            .collect();
         self.world.deliver_to_webhook(&kinds);
         self.world.persist();
         self.world.run_kubevirt();
@@ -113,7 +133,10 @@ impl Play {
     }
 
     fn watch_and_plan(&mut self) {
-        Kind::ALL.iter().filter(|kind| !self.stalled.contains(kind)).for_each(|kind| self.world.deliver(*kind, usize::MAX));
+        Kind::ALL
+            .iter()
+            .filter(|kind| !self.stalled.contains(kind))
+            .for_each(|kind| self.world.deliver(*kind, usize::MAX));
         self.world.step();
     }
 
@@ -132,14 +155,23 @@ impl Play {
             Fate::Refused => Outcome::Refused("no".into()),
         };
         self.world.engine.finish(write.id, outcome, self.world.api.now);
-        self.on_the_way.extend((is_sent && matches!(fate, Fate::Late | Fate::Duplicated)).then_some(write));
+        self.on_the_way
+            .extend((is_sent && matches!(fate, Fate::Late | Fate::Duplicated)).then_some(write));
         Ok(())
     }
 
     /// A leader's writes time out before its lease can pass on, so none arrives under the next.
     fn crash(&mut self, arriving: u64) -> Result<(), String> {
-        let unsent: Vec<_> = self.world.outbox.iter().filter(|write| self.world.guards_hold(write)).cloned().collect();
-        for (index, write) in std::mem::take(&mut self.on_the_way).into_iter().chain(unsent).enumerate() {
+        let unsent: Vec<_> = self
+            .world
+            .outbox
+            .iter()
+            .filter(|write| self.world.guards_hold(write))
+            .cloned()
+            .collect();
+        for (index, write) in
+            std::mem::take(&mut self.on_the_way).into_iter().chain(unsent).enumerate()
+        {
             if arriving >> (index % 64) & 1 == 1 {
                 self.judge.apply(&mut self.world, &write)?;
             }
@@ -150,47 +182,83 @@ impl Play {
 
     fn nth(&self, kind: Kind, index: usize) -> Key {
         let count = self.world.api.of_kind(kind).count().max(1);
-        self.world.api.of_kind(kind).nth(index % count).map(|it| it.meta().key.clone()).unwrap_or_default()
+        self.world
+            .api
+            .of_kind(kind)
+            .nth(index % count)
+            .map(|it| it.meta().key.clone())
+            .unwrap_or_default()
     }
 
     fn upsert(&mut self, object: Value) {
         let (kind, key) = (kind_of(&object), key_of(&object));
-        let patch = if kind == Kind::Node { json!({"status": {"allocatable": object["status"]["allocatable"]}}) } else { object.clone() };
+        let patch = if kind == Kind::Node {
+            json!({"status": {"allocatable": object["status"]["allocatable"]}})
+        } else {
+            object.clone()
+        };
         if !self.world.api.create(object) {
             self.world.api.patch(kind, &key, &patch);
         }
     }
 
     fn change_cluster(&mut self, next: &Move) {
-        let patch = |play: &mut Self, kind, key: Key, patch: Value| _ = play.world.api.patch(kind, &key, &patch);
+        let patch = |play: &mut Self, kind, key: Key, patch: Value| {
+            _ = play.world.api.patch(kind, &key, &patch)
+        };
         match next {
             Move::Order { name, class, count, for_vm: vm } => {
-                let order = claim(name, *count).spec(json!({"className": class})).spec(vm.map_or(json!({}), for_vm));
+                let order = claim(name, *count)
+                    .spec(json!({"className": class}))
+                    .spec(vm.map_or(json!({}), for_vm));
                 self.world.admit(order).map(|order| self.world.api.create(order)).ok();
             }
-            Move::Recount(name, count) => patch(self, Kind::Claim, key(name), json!({"spec": {"count": count}})),
+            Move::Recount(name, count) => {
+                patch(self, Kind::Claim, key(name), json!({"spec": {"count": count}}))
+            }
             Move::StartVm { name, .. } if self.world.api.json(Kind::Vm, &key(name)).is_some() => {
                 patch(self, Kind::Vm, key(name), json!({"spec": {"runStrategy": "Always"}}));
             }
             Move::StartVm { name, entries, zone } => {
-                let machine = entries.as_ref().map_or_else(|| raw_vm(name, 2), |entries| vm(name, entries));
+                let machine =
+                    entries.as_ref().map_or_else(|| raw_vm(name, 2), |entries| vm(name, entries));
                 self.world.api.create(machine.guest(json!({"nodeSelector": {"zone": zone}})));
             }
             Move::StopVm(name) => patch(self, Kind::Vm, key(name), json!({"spec": halted()})),
             Move::CreatePod { name, entries, is_replicated } => {
-                let object = entries.as_ref().map_or_else(|| raw_pod(name, 1), |entries| pod(name, entries));
-                self.world.submit(object.with(owned_by(if *is_replicated { "ReplicaSet" } else { "Job" }, "owner", "owner")), None);
+                let object =
+                    entries.as_ref().map_or_else(|| raw_pod(name, 1), |entries| pod(name, entries));
+                self.world.submit(
+                    object.with(owned_by(
+                        if *is_replicated { "ReplicaSet" } else { "Job" },
+                        "owner",
+                        "owner",
+                    )),
+                    None,
+                );
             }
             Move::Delete(kind, index) => _ = self.world.api.delete(*kind, &self.nth(*kind, *index)),
             Move::Remove(kind, index) => self.world.api.remove(*kind, &self.nth(*kind, *index)),
-            Move::EndPod(index) => patch(self, Kind::Pod, self.nth(Kind::Pod, *index), json!({"status": {"phase": "Failed"}})),
+            Move::EndPod(index) => patch(
+                self,
+                Kind::Pod,
+                self.nth(Kind::Pod, *index),
+                json!({"status": {"phase": "Failed"}}),
+            ),
             Move::Relabel(kind, index) => {
                 let labels = json!({"metadata": {"labels": {"touched": self.world.api.revision.to_string()}}});
                 patch(self, *kind, self.nth(*kind, *index), labels);
             }
             Move::Node { name, units } => self.upsert(zoned_node(name, *units)),
-            Move::Ready(name, is_ready) => patch(self, Kind::Node, Key::cluster(*name), self.world.readiness(*is_ready)),
-            Move::Cordon(name, is_on) => patch(self, Kind::Node, Key::cluster(*name), json!({"spec": {"unschedulable": is_on}})),
+            Move::Ready(name, is_ready) => {
+                patch(self, Kind::Node, Key::cluster(*name), self.world.readiness(*is_ready))
+            }
+            Move::Cordon(name, is_on) => patch(
+                self,
+                Kind::Node,
+                Key::cluster(*name),
+                json!({"spec": {"unschedulable": is_on}}),
+            ),
             Move::Refuse(name) => _ = self.world.refusing.insert((*name).into()),
             Move::Limit(index, limit) => self.upsert(budget_source(*index, *limit)),
             Move::Wait(seconds) => self.world.api.now += Duration::from_secs(*seconds),

@@ -33,16 +33,26 @@ impl Play {
         self.world.check_wakes().map_err(|fault| format!("promise 6: after a restart, {fault}"))?;
 
         self.clear(&[Kind::Vm, Kind::Vmi, Kind::Pod])?;
-        if let Some(claim) = self.world.api.all::<Claim>().find(|it| it.is_template || it.is_protected() || it.status.attached.is_some()) {
+        if let Some(claim) = self
+            .world
+            .api
+            .all::<Claim>()
+            .find(|it| it.is_template || it.is_protected() || it.status.attached.is_some())
+        {
             return Err(format!("a claim outlives all consumers: {claim:?}"));
         }
         self.clear(&[Kind::Claim])?;
-        self.world.api.all::<Class>().find(|class| class.is_protected()).map_or(Ok(()), |class| Err(format!("a finalizer is left: {class:?}")))
+        self.world
+            .api
+            .all::<Class>()
+            .find(|class| class.is_protected())
+            .map_or(Ok(()), |class| Err(format!("a finalizer is left: {class:?}")))
     }
 
     fn clear(&mut self, kinds: &[Kind]) -> Result<(), String> {
         for kind in kinds {
-            let keys: Vec<_> = self.world.api.of_kind(*kind).map(|object| object.meta().key.clone()).collect();
+            let keys: Vec<_> =
+                self.world.api.of_kind(*kind).map(|object| object.meta().key.clone()).collect();
             keys.iter().for_each(|key| self.world.api.remove(*kind, key));
         }
         self.run_out()
@@ -57,12 +67,17 @@ impl Play {
                 self.world.step();
                 match self.world.engine.next_time() {
                     _ if !self.world.outbox.is_empty() => {}
-                    Some(time) => self.world.api.now = time.max(self.world.api.now + Duration::from_millis(1)),
+                    Some(time) => {
+                        self.world.api.now = time.max(self.world.api.now + Duration::from_millis(1))
+                    }
                     None => return Ok(()),
                 }
             }
         }
-        Err(format!("the cluster never comes to rest: {:?}", self.world.api.history.values().filter_map(|it| it.last()).collect::<Vec<_>>()))
+        Err(format!(
+            "the cluster never comes to rest: {:?}",
+            self.world.api.history.values().filter_map(|it| it.last()).collect::<Vec<_>>()
+        ))
     }
 }
 
@@ -72,18 +87,27 @@ fn check_waiters(api: &Api) -> Result<(), String> {
         if pod.claims_ready.as_ref().is_none_or(|it| it.holds() || it.message.is_empty()) {
             return Err(format!("promise 7: the pod {key} waits with no reason"));
         }
-        if let Some(node) = wants(api, pod).and_then(|wants| fitting_node(api, &key.namespace, &wants, needs)) {
+        if let Some(node) =
+            wants(api, pod).and_then(|wants| fitting_node(api, &key.namespace, &wants, needs))
+        {
             return Err(format!("the pod {key} waits, but fits {node}: {:?}", pod.claims_ready));
         }
     }
-    for claim in api.all::<Claim>().filter(|claim| claim.home().is_none() && !claim.meta.is_deleting) {
+    for claim in
+        api.all::<Claim>().filter(|claim| claim.home().is_none() && !claim.meta.is_deleting)
+    {
         let key = &claim.meta.key;
         if claim.status.conditions.get(WAITING).is_none() {
             return Err(format!("promise 7: the claim {key} waits with no reason"));
         }
-        let is_kept = claim.for_vm.is_some() || api.all::<Vm>().any(|vm| vm.meta.namespace() == &key.namespace && vm.named_claims().any(|it| it == key.name));
+        let is_kept = claim.for_vm.is_some()
+            || api.all::<Vm>().any(|vm| {
+                vm.meta.namespace() == &key.namespace && vm.named_claims().any(|it| it == key.name)
+            });
         let want = [(claim.class.clone(), claim.units(), Some(claim).filter(|it| it.is_charged()))];
-        if let Some(node) = fitting_node(api, &key.namespace, &want, &Needs::default()).filter(|_| !is_kept && claim.consumer().is_none()) {
+        if let Some(node) = fitting_node(api, &key.namespace, &want, &Needs::default())
+            .filter(|_| !is_kept && claim.consumer().is_none())
+        {
             return Err(format!("the claim {key} waits, but fits {node}"));
         }
     }
@@ -95,46 +119,94 @@ fn wants<'a>(api: &'a Api, pod: &Pod) -> Option<Vec<Want<'a>>> {
     let (id, key) = (pod.consumer()?, &pod.meta.key);
     let vm = api.all::<Vmi>().find(|vmi| vmi.id() == id).and_then(|vmi| vmi.vm.as_ref());
     let named = |claim: &'a Claim| {
-        let is_free = !claim.meta.is_deleting && claim.status.attached.is_none() && (claim.for_vm.is_none() || claim.for_vm.as_ref() == vm);
-        (is_free || claim.is_attached_to(&id)).then(|| (claim.class.clone(), claim.units(), Some(claim).filter(|it| it.is_charged())))
+        let is_free = !claim.meta.is_deleting
+            && claim.status.attached.is_none()
+            && (claim.for_vm.is_none() || claim.for_vm.as_ref() == vm);
+        (is_free || claim.is_attached_to(&id))
+            .then(|| (claim.class.clone(), claim.units(), Some(claim).filter(|it| it.is_charged())))
     };
     let wants: Vec<_> = match &pod.annotation {
         Some(claims) => {
             let want = |entry: &Entry| match entry {
                 Entry::Claim(name) => named(api.get(&key.sibling(name))?),
-                Entry::Template { class_name, count } => Some((class_name.into(), (*count).into(), None)),
+                Entry::Template { class_name, count } => {
+                    Some((class_name.into(), (*count).into(), None))
+                }
             };
             claims.as_ref().ok()?.entries().iter().map(want).collect::<Option<_>>()?
         }
         None => {
-            let is_tied = |it: &&Claim| it.meta.namespace() == &key.namespace && vm.is_some() && it.for_vm.as_ref() == vm && it.class == "gpu";
-            let mut wants = api.all::<Claim>().filter(is_tied).map(named).collect::<Option<Vec<_>>>()?;
-            let rest = pod.requests.get(crate::tests::world::objects::GPU).saturating_sub(wants.iter().map(|it| it.1).sum());
+            let is_tied = |it: &&Claim| {
+                it.meta.namespace() == &key.namespace
+                    && vm.is_some()
+                    && it.for_vm.as_ref() == vm
+                    && it.class == "gpu"
+            };
+            let mut wants =
+                api.all::<Claim>().filter(is_tied).map(named).collect::<Option<Vec<_>>>()?;
+            let rest = pod
+                .requests
+                .get(crate::tests::world::objects::GPU)
+                .saturating_sub(wants.iter().map(|it| it.1).sum());
             wants.extend((rest > 0).then(|| ("gpu".into(), rest, None)));
             wants
         }
     };
-    let has = |class: &Class| wants.iter().filter(|it| it.0 == *class.name()).map(|it| it.1).sum::<u64>();
-    api.all::<Class>().all(|class| pod.requests.get(&class.spec.resource) <= has(class)).then_some(wants)
+    let has =
+        |class: &Class| wants.iter().filter(|it| it.0 == *class.name()).map(|it| it.1).sum::<u64>();
+    api.all::<Class>()
+        .all(|class| pod.requests.get(&class.spec.resource) <= has(class))
+        .then_some(wants)
 }
 
-fn fitting_node<'a>(api: &'a Api, namespace: &Name, wants: &[Want<'_>], needs: &Needs) -> Option<&'a Name> {
-    for ((budget, limit), most) in limits(api).iter().filter(|((budget, _), _)| naive::contains(api, budget, namespace)) {
-        let asked: u64 = wants.iter().filter(|it| it.2.is_none() && naive::counts(api, limit, &it.0)).map(|it| it.1).sum();
+fn fitting_node<'a>(
+    api: &'a Api,
+    namespace: &Name,
+    wants: &[Want<'_>],
+    needs: &Needs,
+) -> Option<&'a Name> {
+    for ((budget, limit), most) in
+        limits(api).iter().filter(|((budget, _), _)| naive::contains(api, budget, namespace))
+    {
+        let asked: u64 = wants
+            .iter()
+            .filter(|it| it.2.is_none() && naive::counts(api, limit, &it.0))
+            .map(|it| it.1)
+            .sum();
         if asked > 0 && naive::used(api, budget, limit) + asked > *most {
             return None;
         }
     }
     let home = |want: &Want<'_>| want.2.and_then(Claim::home).cloned();
-    let must_stay = |node: &Node| node.is_cordoned && wants.iter().any(|want| want.0 == "stay" && home(want).as_ref() == Some(node.meta.name()));
+    let must_stay = |node: &Node| {
+        node.is_cordoned
+            && wants
+                .iter()
+                .any(|want| want.0 == "stay" && home(want).as_ref() == Some(node.meta.name()))
+    };
     let fits = |node: &&Node| {
         let has_room = |class: &Class| {
-            let (name, resource, ours) = (node.meta.name(), &class.spec.resource, || wants.iter().filter(|want| want.0 == *class.name()));
-            let coming: u64 = ours().filter(|want| home(want).as_ref() != Some(name)).map(|want| want.1).sum();
-            let is_whole = naive::held(api, name, resource) + naive::uncovered(api, resource).iter().filter(|it| it.0.place() == Some(name)).map(|it| it.1).sum::<u64>() <= naive::served(api, node, resource);
-            ours().next().is_none() || (naive::is_eligible(api, class, node) && is_whole && coming <= naive::free(api, node, resource))
+            let (name, resource, ours) = (node.meta.name(), &class.spec.resource, || {
+                wants.iter().filter(|want| want.0 == *class.name())
+            });
+            let coming: u64 =
+                ours().filter(|want| home(want).as_ref() != Some(name)).map(|want| want.1).sum();
+            let is_whole = naive::held(api, name, resource)
+                + naive::uncovered(api, resource)
+                    .iter()
+                    .filter(|it| it.0.place() == Some(name))
+                    .map(|it| it.1)
+                    .sum::<u64>()
+                <= naive::served(api, node, resource);
+            ours().next().is_none()
+                || (naive::is_eligible(api, class, node)
+                    && is_whole
+                    && coming <= naive::free(api, node, resource))
         };
         needs.selects(node) && api.all::<Class>().all(has_room)
     };
-    api.all::<Node>().find(fits).filter(|_| !api.all::<Node>().any(must_stay)).map(|node| node.meta.name())
+    api.all::<Node>()
+        .find(fits)
+        .filter(|_| !api.all::<Node>().any(must_stay))
+        .map(|node| node.meta.name())
 }

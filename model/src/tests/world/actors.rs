@@ -15,7 +15,9 @@ impl World {
             let is_halted = json["spec"]["runStrategy"] == "Halted";
             match self.api.get::<Vmi>(key) {
                 None if vm.restarts && !self.is_admitting(key) => self.submit(vmi_of(json), None),
-                Some(vmi) if is_halted || (vmi.has_ended && vm.restarts) => _ = self.api.delete(Kind::Vmi, key),
+                Some(vmi) if is_halted || (vmi.has_ended && vm.restarts) => {
+                    _ = self.api.delete(Kind::Vmi, key)
+                }
                 _ => {}
             }
         }
@@ -30,10 +32,17 @@ impl World {
     fn run_vmi(&mut self, vmi: &Vmi) {
         let key = &vmi.meta.key;
         let json = self.api.json(Kind::Vmi, key).unwrap();
-        let pod = self.api.all::<Pod>().find(|pod| pod.vmi.as_ref() == Some(&vmi.meta.uid) && !pod.is_migration_target).cloned();
+        let pod = self
+            .api
+            .all::<Pod>()
+            .find(|pod| pod.vmi.as_ref() == Some(&vmi.meta.uid) && !pod.is_migration_target)
+            .cloned();
         let has_had_pod = json["status"]["phase"].is_string();
         let status = match pod {
-            Some(pod) if vmi.meta.is_deleting && !pod.meta.is_deleting => return _ = self.api.delete(Kind::Pod, &pod.meta.key),
+            Some(pod) if vmi.meta.is_deleting && !pod.meta.is_deleting => {
+                self.api.delete(Kind::Pod, &pod.meta.key);
+                return;
+            }
             None if vmi.meta.is_deleting => return self.api.remove(Kind::Vmi, key),
             _ if vmi.has_ended => return,
             None if !has_had_pod => return self.submit(launcher_of(json), Some(key.clone())),
@@ -46,7 +55,9 @@ impl World {
     }
 
     fn is_admitting(&self, key: &Key) -> bool {
-        self.admitted.iter().any(|(object, vmi)| vmi.as_ref() == Some(key) || key_of(object) == *key)
+        self.admitted
+            .iter()
+            .any(|(object, vmi)| vmi.as_ref() == Some(key) || key_of(object) == *key)
     }
 
     /// Admits an object now, to be stored by a later [`Self::persist`].
@@ -60,38 +71,66 @@ impl World {
     pub fn persist(&mut self) {
         for (object, vmi) in std::mem::take(&mut self.admitted) {
             self.api.create(object);
-            vmi.map(|key| self.api.patch(Kind::Vmi, &key, &json!({"status": {"phase": "Scheduling"}})));
+            vmi.map(|key| {
+                self.api.patch(Kind::Vmi, &key, &json!({"status": {"phase": "Scheduling"}}))
+            });
         }
     }
 
     /// Knows nothing of claims, and takes the last node that fits: any choice that we leave it is a bad one.
     pub fn run_scheduler(&mut self) {
-        let is_ready = |pod: &&Pod| !pod.has_ended && !pod.meta.is_deleting && pod.pending.as_ref().is_some_and(|it| it.gates.is_empty());
+        let is_ready = |pod: &&Pod| {
+            !pod.has_ended
+                && !pod.meta.is_deleting
+                && pod.pending.as_ref().is_some_and(|it| it.gates.is_empty())
+        };
         for pod in self.api.all::<Pod>().filter(is_ready).cloned().collect::<Vec<_>>() {
             let needs = &pod.pending.as_ref().unwrap().needs;
             let fits = |node: &&Node| {
-                let there = || self.api.all::<Pod>().filter(|other| !other.has_ended && other.node.as_ref() == Some(node.meta.name()));
+                let there = || {
+                    self.api.all::<Pod>().filter(|other| {
+                        !other.has_ended && other.node.as_ref() == Some(node.meta.name())
+                    })
+                };
                 let used = |name| there().map(|other| other.requests.get(name)).sum::<u64>();
                 needs.selects(node)
                     && node.admits(needs.tolerations.iter())
                     && !self.refusing.contains(node.meta.name().as_str())
-                    && pod.requests.iter().all(|(name, asked)| used(name) + asked <= node.allocatable.get(name))
+                    && pod
+                        .requests
+                        .iter()
+                        .all(|(name, asked)| used(name) + asked <= node.allocatable.get(name))
             };
             match self.api.all::<Node>().filter(fits).last().map(|node| node.meta.name().clone()) {
-                Some(node) => self.api.patch(Kind::Pod, &pod.meta.key, &json!({"spec": {"nodeName": node}})),
-                None => self.api.set_pod_condition(&pod.meta.key, json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable"})),
+                Some(node) => {
+                    self.api.patch(Kind::Pod, &pod.meta.key, &json!({"spec": {"nodeName": node}}))
+                }
+                None => self.api.set_pod_condition(
+                    &pod.meta.key,
+                    json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}),
+                ),
             };
         }
     }
 
     /// Stops deleted pods on nodes that are up. Pods of deleted nodes go too.
     pub fn run_kubelets(&mut self) {
-        let is_done = |pod: &&Pod| match pod.node.clone().map(|name| self.api.get::<Node>(&Key::cluster(name))) {
+        let is_done = |pod: &&Pod| match pod
+            .node
+            .clone()
+            .map(|name| self.api.get::<Node>(&Key::cluster(name)))
+        {
             Some(Some(node)) => pod.meta.is_deleting && node.down_since.is_none(),
             Some(None) => true,
             None => false,
         };
-        for key in self.api.all::<Pod>().filter(is_done).map(|pod| pod.meta.key.clone()).collect::<Vec<_>>() {
+        for key in self
+            .api
+            .all::<Pod>()
+            .filter(is_done)
+            .map(|pod| pod.meta.key.clone())
+            .collect::<Vec<_>>()
+        {
             self.api.remove(Kind::Pod, &key);
         }
     }
@@ -99,9 +138,15 @@ impl World {
     pub fn collect_garbage(&mut self) {
         let api = &self.api;
         let is_gone = |kind, uid: &str| api.of_kind(kind).all(|object| object.meta().uid != uid);
-        let claims = api.all::<Claim>().filter(|claim| claim.owner.as_ref().is_some_and(|it| is_gone(it.kind, &it.uid)));
-        let pods = api.all::<Pod>().filter(|pod| pod.vmi.as_ref().is_some_and(|uid| is_gone(Kind::Vmi, uid)));
-        let vmis = api.all::<Vmi>().filter(|vmi| vmi.vm.is_some() && api.get::<Vm>(&vmi.meta.key).is_none());
+        let claims = api
+            .all::<Claim>()
+            .filter(|claim| claim.owner.as_ref().is_some_and(|it| is_gone(it.kind, &it.uid)));
+        let pods = api
+            .all::<Pod>()
+            .filter(|pod| pod.vmi.as_ref().is_some_and(|uid| is_gone(Kind::Vmi, uid)));
+        let vmis = api
+            .all::<Vmi>()
+            .filter(|vmi| vmi.vm.is_some() && api.get::<Vm>(&vmi.meta.key).is_none());
         let orphans = (claims.map(|it| (Kind::Claim, it.meta.key.clone())))
             .chain(pods.map(|it| (Kind::Pod, it.meta.key.clone())))
             .chain(vmis.map(|it| (Kind::Vmi, it.meta.key.clone())));

@@ -50,17 +50,24 @@ impl Api {
         if self.unserved.contains(&kind) {
             return Change::Unserved(kind);
         }
-        Change::Listed { kind, objects: self.of_kind(kind).cloned().collect(), unreadable: Vec::new() }
+        Change::Listed {
+            kind,
+            objects: self.of_kind(kind).cloned().collect(),
+            unreadable: Vec::new(),
+        }
     }
 
     pub fn read(&self, read: &Read) -> Option<Vec<Object>> {
         let is_meant = |(key, (json, _)): &(&Key, &(Value, Object))| {
             (read.namespace.is_empty() || key.namespace == read.namespace)
                 && read.name.as_ref().is_none_or(|name| key.name == *name)
-                && read.label.as_ref().is_none_or(|(label, value)| json["metadata"]["labels"][label] == value.as_str())
+                && read.label.as_ref().is_none_or(|(label, value)| {
+                    json["metadata"]["labels"][label] == value.as_str()
+                })
         };
         let found = self.objects.get(&read.kind).into_iter().flatten().filter(is_meant);
-        (!self.unserved.contains(&read.kind)).then(|| found.map(|(_, (_, object))| object.clone()).collect())
+        (!self.unserved.contains(&read.kind))
+            .then(|| found.map(|(_, (_, object))| object.clone()).collect())
     }
 
     /// False if the name is taken.
@@ -85,7 +92,9 @@ impl Api {
         let is_changed = new != *old;
         if is_changed {
             let metadata = &new["metadata"];
-            let is_kept = metadata["deletionTimestamp"].is_null() || metadata["finalizers"][0].is_string() || metadata["deletionGracePeriodSeconds"] == 30;
+            let is_kept = metadata["deletionTimestamp"].is_null()
+                || metadata["finalizers"][0].is_string()
+                || metadata["deletionGracePeriodSeconds"] == 30;
             self.store(kind, key.clone(), is_kept.then_some(new));
         }
         is_changed
@@ -93,9 +102,11 @@ impl Api {
 
     /// A pod that runs stays until its kubelet has stopped it.
     pub fn delete(&mut self, kind: Kind, key: &Key) -> bool {
-        let is_running = kind == Kind::Pod && self.get::<Pod>(key).is_some_and(|pod| pod.node.is_some() && !pod.has_ended);
+        let is_running = kind == Kind::Pod
+            && self.get::<Pod>(key).is_some_and(|pod| pod.node.is_some() && !pod.has_ended);
         let metadata = json!({"deletionTimestamp": self.stamp(), "deletionGracePeriodSeconds": if is_running { 30 } else { 0 }});
-        self.json(kind, key).is_some_and(|old| old["metadata"]["deletionTimestamp"].is_null()) && self.patch(kind, key, &json!({"metadata": metadata}))
+        self.json(kind, key).is_some_and(|old| old["metadata"]["deletionTimestamp"].is_null())
+            && self.patch(kind, key, &json!({"metadata": metadata}))
     }
 
     /// Whatever its finalizers.
@@ -108,11 +119,14 @@ impl Api {
     pub fn apply(&mut self, write: &Write) -> Outcome {
         let (kind, key) = (write.kind, &write.key);
         let version = self.json(kind, key).map(|stored| &stored["metadata"]["resourceVersion"]);
-        let is_current = |base: &Value| version.is_some_and(|version| self.ignores_versions || version == base);
+        let is_current =
+            |base: &Value| version.is_some_and(|version| self.ignores_versions || version == base);
         let is_changed = match &write.action {
             Action::Create(object) if version.is_none() => self.create(object.clone()),
             Action::Delete { .. } if is_current(&json!(write.base)) => self.delete(kind, key),
-            Action::Patch(patch) | Action::PatchStatus(patch) if is_current(&patch["metadata"]["resourceVersion"]) => {
+            Action::Patch(patch) | Action::PatchStatus(patch)
+                if is_current(&patch["metadata"]["resourceVersion"]) =>
+            {
                 match patch["status"]["conditions"].get(0).filter(|_| kind == Kind::Pod) {
                     Some(condition) => self.set_pod_condition(key, condition.clone()),
                     None => self.patch(kind, key, patch),

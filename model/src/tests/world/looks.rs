@@ -9,7 +9,12 @@ use crate::objects::{Claim, Key, Kind, Pod, Vmi};
 
 pub(super) fn key_in(kind: Kind, name: &str) -> Key {
     match kind {
-        Kind::Class | Kind::Inventory | Kind::Budget | Kind::Node | Kind::Namespace | Kind::Volume => Key::cluster(name),
+        Kind::Class
+        | Kind::Inventory
+        | Kind::Budget
+        | Kind::Node
+        | Kind::Namespace
+        | Kind::Volume => Key::cluster(name),
         _ => key(name),
     }
 }
@@ -21,7 +26,12 @@ impl World {
             let Some(claim) = self.api.get::<Claim>(&key(name)) else { return "gone".into() };
             let node = claim.status.node.as_ref().map(|node| format!("@{node}"));
             let reason = claim.status.conditions.get(WAITING).map(|it| format!("/{}", it.reason));
-            format!("{:?}{}{}", claim.status.phase, node.unwrap_or_default(), reason.unwrap_or_default())
+            format!(
+                "{:?}{}{}",
+                claim.status.phase,
+                node.unwrap_or_default(),
+                reason.unwrap_or_default()
+            )
         };
         names.split(' ').map(state).collect::<Vec<_>>().join(" ")
     }
@@ -32,7 +42,9 @@ impl World {
             None => "none".into(),
             Some(pod) if pod.has_ended => "ended".into(),
             Some(Pod { node: Some(node), .. }) => format!("runs@{node}"),
-            Some(pod) if pod.is_gated() => format!("gated/{}", pod.claims_ready.as_ref().map_or("", |it| &it.reason)),
+            Some(pod) if pod.is_gated() => {
+                format!("gated/{}", pod.claims_ready.as_ref().map_or("", |it| &it.reason))
+            }
             Some(pod) => pod.our_pin().map_or("pending".into(), |node| format!("pinned@{node}")),
         };
         names.split(' ').map(state).collect::<Vec<_>>().join(" ")
@@ -67,7 +79,8 @@ impl World {
 
     /// The reasons of the Warning events about objects of this name.
     pub fn warnings(&self, name: &str) -> Vec<&str> {
-        let about = self.events.iter().filter(|event| event.is_warning && event.regarding.key.name == name);
+        let about =
+            self.events.iter().filter(|event| event.is_warning && event.regarding.key.name == name);
         about.map(|event| event.reason).collect()
     }
 }

@@ -118,7 +118,8 @@ impl World {
     pub fn wait(&mut self, seconds: u64) {
         let end = self.api.now + Duration::from_secs(seconds);
         while self.api.now < end {
-            self.api.now = self.engine.next_time().map_or(end, |time| time.clamp(self.api.now, end));
+            self.api.now =
+                self.engine.next_time().map_or(end, |time| time.clamp(self.api.now, end));
             self.settle();
         }
     }
@@ -134,7 +135,11 @@ impl World {
         self.engine.wake_all();
         self.step();
         // A reason may be outdated by a change that helps nobody. A booking may not.
-        let missed = self.outbox.iter().find(|write| write.purpose != "explain").map(|write| format!("a wake-up was missed: {write:?}"));
+        let missed = self
+            .outbox
+            .iter()
+            .find(|write| write.purpose != "explain")
+            .map(|write| format!("a wake-up was missed: {write:?}"));
         self.run_until_quiet(|world, write| world.send(write));
         missed.map_or(Ok(()), Err)
     }
@@ -151,7 +156,11 @@ impl World {
             }
             self.run_others();
             if self.api.revision == before && writes.is_empty() {
-                match self.engine.next_time().filter(|time| *time <= self.api.now + Duration::from_secs(1)) {
+                match self
+                    .engine
+                    .next_time()
+                    .filter(|time| *time <= self.api.now + Duration::from_secs(1))
+                {
                     Some(time) => self.api.now = self.api.now.max(time),
                     None => return,
                 }
@@ -192,14 +201,16 @@ impl World {
 
     pub fn guards_hold(&self, write: &Write) -> bool {
         let holds = |guard: &crate::Guard| {
-            let found: Option<Vec<_>> = guard.reads().iter().map(|read| self.api.read(read)).collect();
+            let found: Option<Vec<_>> =
+                guard.reads().iter().map(|read| self.api.read(read)).collect();
             found.is_some_and(|found| guard.holds(&found.concat()))
         };
         self.skips_guards || write.guards.iter().all(holds)
     }
 
     pub fn send(&mut self, write: &Write) -> Outcome {
-        let outcome = if self.guards_hold(write) { self.api.apply(write) } else { Outcome::Withheld };
+        let outcome =
+            if self.guards_hold(write) { self.api.apply(write) } else { Outcome::Withheld };
         assert_ne!(outcome, Outcome::Unchanged, "{write:?}");
         self.events.extend(write.event.clone().filter(|_| outcome == Outcome::Applied));
         outcome
@@ -213,16 +224,26 @@ impl World {
         self.outbox.clear();
     }
 
-    pub fn review(&self, hook: Hook, username: &str, object: &Value, old_object: &Value) -> Result<Verdict, String> {
+    pub fn review(
+        &self,
+        hook: Hook,
+        username: &str,
+        object: &Value,
+        old_object: &Value,
+    ) -> Result<Verdict, String> {
         let namespace = object["metadata"]["namespace"].as_str().unwrap_or_default();
-        let (mut live, request) = (Live::default(), Request { namespace, username, object, old_object });
+        let (mut live, request) =
+            (Live::default(), Request { namespace, username, object, old_object });
         loop {
             match admit::admit(hook, &self.webhook, &live, &request) {
                 Ok(verdict) => return Ok(verdict),
                 Err(Halt::Malformed(why)) => return Err(why),
                 Err(Halt::Read(reads)) => {
                     for read in reads {
-                        live.insert(read.clone(), self.api.read(&read).filter(|_| !self.webhook_reads_fail));
+                        live.insert(
+                            read.clone(),
+                            self.api.read(&read).filter(|_| !self.webhook_reads_fail),
+                        );
                     }
                 }
             }
@@ -239,10 +260,12 @@ impl World {
             Kind::Claim => &[Hook::ValidateClaim],
             _ => &[],
         };
-        hooks.iter().try_fold(object, |object, hook| match self.review(*hook, &username, &object, &Value::Null)?.decision {
-            Decision::Allow => Ok(object),
-            Decision::Change(changed) => Ok(changed),
-            Decision::Refuse(message) => Err(message),
+        hooks.iter().try_fold(object, |object, hook| {
+            match self.review(*hook, &username, &object, &Value::Null)?.decision {
+                Decision::Allow => Ok(object),
+                Decision::Change(changed) => Ok(changed),
+                Decision::Refuse(message) => Err(message),
+            }
         })
     }
 }

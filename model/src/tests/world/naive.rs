@@ -24,54 +24,83 @@ pub fn class_of<'a>(objects: &'a impl Objects, name: &Name) -> Option<&'a Class>
     objects.every::<Class>().find(|class| class.name() == name)
 }
 
-pub fn claims_with<'a>(objects: &'a impl Objects, resource: &Name) -> impl Iterator<Item = &'a Claim> {
-    objects.every::<Claim>().filter(move |claim| class_of(objects, &claim.class).is_some_and(|it| it.spec.resource == *resource))
+pub fn claims_with<'a>(
+    objects: &'a impl Objects,
+    resource: &Name,
+) -> impl Iterator<Item = &'a Claim> {
+    objects.every::<Claim>().filter(move |claim| {
+        class_of(objects, &claim.class).is_some_and(|it| it.spec.resource == *resource)
+    })
 }
 
 pub fn served(objects: &impl Objects, node: &Node, resource: &Name) -> u64 {
     let inventory = objects.every::<Inventory>().find(|it| it.meta.key == node.meta.key);
-    inventory.and_then(|it| it.units.listed(resource)).unwrap_or(u64::MAX).min(node.allocatable.get(resource))
+    inventory
+        .and_then(|it| it.units.listed(resource))
+        .unwrap_or(u64::MAX)
+        .min(node.allocatable.get(resource))
 }
 
 pub fn held(objects: &impl Objects, node: &Name, resource: &Name) -> u64 {
-    claims_with(objects, resource).filter(|claim| claim.home() == Some(node)).map(|claim| claim.status.held).sum()
+    claims_with(objects, resource)
+        .filter(|claim| claim.home() == Some(node))
+        .map(|claim| claim.status.held)
+        .sum()
 }
 
 /// Each live pod past the gate with the units of it that no held claim covers, and that no Lost one does either.
 pub fn uncovered<'a>(objects: &'a impl Objects, resource: &Name) -> Vec<(&'a Pod, u64, u64)> {
-    let mut covers: Vec<_> = claims_with(objects, resource).map(|claim| (claim, claim.status.held)).collect();
-    let pods = objects.every::<Pod>().filter(|pod| !pod.has_ended && !pod.is_gated() && pod.requests.get(resource) > 0);
+    let mut covers: Vec<_> =
+        claims_with(objects, resource).map(|claim| (claim, claim.status.held)).collect();
+    let pods = objects
+        .every::<Pod>()
+        .filter(|pod| !pod.has_ended && !pod.is_gated() && pod.requests.get(resource) > 0);
     let mut pods: Vec<_> = pods.map(|pod| (pod, pod.requests.get(resource), 0)).collect();
     let mut cover = |pod: &Pod, mut units: u64, counts: &dyn Fn(&Claim) -> bool| {
-        for (_, left) in covers.iter_mut().filter(|(claim, _)| claim.is_attached_to(&pod.consumer().unwrap()) && counts(claim)) {
+        for (_, left) in covers
+            .iter_mut()
+            .filter(|(claim, _)| claim.is_attached_to(&pod.consumer().unwrap()) && counts(claim))
+        {
             let covered = units.min(*left);
             (units, *left) = (units - covered, *left - covered);
         }
         units
     };
-    pods.iter_mut().for_each(|(pod, units, _)| *units = cover(pod, *units, &|claim| claim.home().is_some() && claim.home() == pod.place()));
+    pods.iter_mut().for_each(|(pod, units, _)| {
+        *units = cover(pod, *units, &|claim| claim.home().is_some() && claim.home() == pod.place())
+    });
     pods.iter_mut().for_each(|(pod, units, unpaid)| *unpaid = cover(pod, *units, &Claim::is_lost));
     pods
 }
 
 pub fn free(objects: &impl Objects, node: &Node, resource: &Name) -> u64 {
     let name = node.meta.name();
-    let loose: u64 = uncovered(objects, resource).iter().filter(|(pod, ..)| pod.place() == Some(name)).map(|it| it.1).sum();
+    let loose: u64 = uncovered(objects, resource)
+        .iter()
+        .filter(|(pod, ..)| pod.place() == Some(name))
+        .map(|it| it.1)
+        .sum();
     served(objects, node, resource).saturating_sub(held(objects, name, resource) + loose)
 }
 
 pub fn is_eligible(objects: &impl Objects, class: &Class, node: &Node) -> bool {
-    let rivals = objects.every::<Class>().filter(|it| it.spec.resource == class.spec.resource && it.spec.selector.selects(&node.labels));
+    let rivals = objects.every::<Class>().filter(|it| {
+        it.spec.resource == class.spec.resource && it.spec.selector.selects(&node.labels)
+    });
     rivals.map(Class::name).eq([class.name()]) && node.admits(class.spec.tolerations.iter())
 }
 
 pub fn contains(objects: &impl Objects, budget: &BudgetId, namespace: &str) -> bool {
     match budget {
         BudgetId::Tenant(root) if root == "tenant-root" => namespace.starts_with("tenant-"),
-        BudgetId::Tenant(top) => namespace.strip_prefix(top.as_str()).is_some_and(|rest| rest.is_empty() || rest.starts_with('-')),
+        BudgetId::Tenant(top) => namespace
+            .strip_prefix(top.as_str())
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with('-')),
         BudgetId::Selector(name) => {
             let budget = objects.every::<Budget>().find(|it| it.meta.name() == name).unwrap();
-            objects.every::<Namespace>().any(|it| it.meta.name() == namespace && budget.selector.selects(&it.labels))
+            objects
+                .every::<Namespace>()
+                .any(|it| it.meta.name() == namespace && budget.selector.selects(&it.labels))
         }
     }
 }
@@ -80,41 +109,66 @@ pub fn counts(objects: &impl Objects, limit: &Limit, class: &Name) -> bool {
     match limit {
         Limit::Total => true,
         Limit::Class(name) => name == class,
-        Limit::Raw(resource) => class_of(objects, class).is_some_and(|it| it.spec.resource == *resource),
+        Limit::Raw(resource) => {
+            class_of(objects, class).is_some_and(|it| it.spec.resource == *resource)
+        }
     }
 }
 
 pub fn claimed(objects: &impl Objects, budget: &BudgetId, limit: &Limit) -> u64 {
     let claims = objects.every::<Claim>().filter(|claim| counts(objects, limit, &claim.class));
-    claims.filter(|claim| contains(objects, budget, claim.meta.namespace())).map(|claim| claim.status.held).sum()
+    claims
+        .filter(|claim| contains(objects, budget, claim.meta.namespace()))
+        .map(|claim| claim.status.held)
+        .sum()
 }
 
 pub fn used(objects: &impl Objects, budget: &BudgetId, limit: &Limit) -> u64 {
-    let pods = if let Limit::Raw(resource) = limit { uncovered(objects, resource) } else { Vec::new() };
-    let unpaid = pods.iter().filter(|(pod, ..)| contains(objects, budget, pod.meta.namespace())).map(|it| it.2);
+    let pods =
+        if let Limit::Raw(resource) = limit { uncovered(objects, resource) } else { Vec::new() };
+    let unpaid = pods
+        .iter()
+        .filter(|(pod, ..)| contains(objects, budget, pod.meta.namespace()))
+        .map(|it| it.2);
     claimed(objects, budget, limit) + unpaid.sum::<u64>()
 }
 
 /// Holds a ledger with no write under way against the sums over its own objects.
 pub fn compare(ledger: &Ledger) -> Result<(), String> {
     let same = |what: std::fmt::Arguments<'_>, kept: u64, summed: u64| {
-        if kept == summed { Ok(()) } else { Err(format!("the ledger has {kept} for {what}, but the objects add up to {summed}")) }
+        if kept == summed {
+            Ok(())
+        } else {
+            Err(format!("the ledger has {kept} for {what}, but the objects add up to {summed}"))
+        }
     };
     for class in ledger.all::<Class>() {
         let (resource, mut frees) = (&class.spec.resource, vec![0]);
         for node in ledger.all::<Node>() {
             let (name, free) = (node.meta.name(), free(ledger, node, resource));
-            same(format_args!("{resource} held on {name}"), ledger.held(name, resource), held(ledger, name, resource))?;
+            same(
+                format_args!("{resource} held on {name}"),
+                ledger.held(name, resource),
+                held(ledger, name, resource),
+            )?;
             same(format_args!("{resource} free on {name}"), ledger.free(node, resource), free)?;
             frees.extend(is_eligible(ledger, class, node).then_some(free));
         }
         let kept = ledger.standings(class.name()).map_or((0, 0), |it| (it.free(), it.most_free()));
         same(format_args!("free units of {}", class.name()), kept.0, frees.iter().sum())?;
-        same(format_args!("most free of {}", class.name()), kept.1, frees.into_iter().max().unwrap())?;
+        same(
+            format_args!("most free of {}", class.name()),
+            kept.1,
+            frees.into_iter().max().unwrap(),
+        )?;
     }
     for (budget, terms) in ledger.budgets() {
         for limit in terms.limits.keys() {
-            same(format_args!("{limit} in {budget}"), ledger.used(budget, limit), used(ledger, budget, limit))?;
+            same(
+                format_args!("{limit} in {budget}"),
+                ledger.used(budget, limit),
+                used(ledger, budget, limit),
+            )?;
         }
     }
     Ok(())

@@ -61,7 +61,11 @@ pub fn namespace(name: &str) -> Value {
 }
 
 pub fn class(name: &str, resource: &str) -> Value {
-    cluster_wide("GPUClass", name, json!({"mode": "passthrough", "source": {"devicePlugin": {"resourceName": resource}}}))
+    cluster_wide(
+        "GPUClass",
+        name,
+        json!({"mode": "passthrough", "source": {"devicePlugin": {"resourceName": resource}}}),
+    )
 }
 
 pub fn node(name: &str, units: u64) -> Value {
@@ -86,7 +90,8 @@ pub fn claim(name: &str, count: u64) -> Value {
 }
 
 pub fn in_phase(phase: &str, name: &str, node: &str, count: u64) -> Value {
-    claim(name, count).with(json!({"status": {"phase": phase, "nodeName": node, "heldCount": count}}))
+    claim(name, count)
+        .with(json!({"status": {"phase": phase, "nodeName": node, "heldCount": count}}))
 }
 
 pub fn held(name: &str, node: &str, count: u64) -> Value {
@@ -128,7 +133,11 @@ pub fn owned_by(kind: &str, name: &str, uid: &str) -> Value {
 
 fn bare_vm(name: &str) -> Value {
     let guest = json!({"domain": {"memory": {"guest": "4Gi"}}});
-    namespaced("VirtualMachine", name, json!({"runStrategy": "Always", "template": {"metadata": {}, "spec": guest}}))
+    namespaced(
+        "VirtualMachine",
+        name,
+        json!({"runStrategy": "Always", "template": {"metadata": {}, "spec": guest}}),
+    )
 }
 
 pub fn vm(name: &str, entries: &str) -> Value {
@@ -136,7 +145,9 @@ pub fn vm(name: &str, entries: &str) -> Value {
 }
 
 pub fn raw_vm(name: &str, units: usize) -> Value {
-    let gpus = Value::from_iter((0..units).map(|unit| json!({"name": format!("gpu{unit}"), "deviceName": GPU})));
+    let gpus = Value::from_iter(
+        (0..units).map(|unit| json!({"name": format!("gpu{unit}"), "deviceName": GPU})),
+    );
     bare_vm(name).guest(json!({"domain": {"devices": {"gpus": gpus}}}))
 }
 
@@ -158,7 +169,9 @@ pub fn launcher_of(vmi: &Value) -> Value {
     let parsed: crate::objects::Vmi = serde::Deserialize::deserialize(vmi).unwrap();
     let (key, uid, spec) = (&parsed.meta.key, &parsed.meta.uid, &vmi["spec"]);
     let requests = parsed.devices.iter().map(|(name, units)| (name.as_str(), json!(units)));
-    let requests = Value::from_iter(requests.chain([("memory", json!(parsed.load.get("memory") + (1 << 30)))]));
+    let requests = Value::from_iter(
+        requests.chain([("memory", json!(parsed.load.get("memory") + (1 << 30)))]),
+    );
     namespaced("Pod", &format!("{}/launcher-{}-{uid}", key.namespace, key.name), asking(requests))
         .spec(json!({"nodeSelector": spec["nodeSelector"], "affinity": spec["affinity"], "volumes": spec["volumes"]}))
         .with(json!({"metadata": {"annotations": vmi["metadata"]["annotations"]}}))
@@ -169,7 +182,11 @@ pub fn launcher_of(vmi: &Value) -> Value {
 /// The release of the tenant with this path, such as `acme-dev`.
 pub fn tenant(path: &str, quotas: Value) -> Value {
     let (parent, name) = path.rsplit_once('-').unwrap_or(("root", path));
-    namespaced("HelmRelease", &format!("tenant-{parent}/tenant-{name}"), json!({"values": {"resourceQuotas": quotas}}))
+    namespaced(
+        "HelmRelease",
+        &format!("tenant-{parent}/tenant-{name}"),
+        json!({"values": {"resourceQuotas": quotas}}),
+    )
 }
 
 pub fn total(limit: impl Into<Value>) -> Value {
@@ -177,7 +194,11 @@ pub fn total(limit: impl Into<Value>) -> Value {
 }
 
 pub fn budget(name: &str, labels: Value, limits: Value) -> Value {
-    cluster_wide("GPUBudget", name, json!({"namespaceSelector": {"matchLabels": labels}, "limits": limits}))
+    cluster_wide(
+        "GPUBudget",
+        name,
+        json!({"namespaceSelector": {"matchLabels": labels}, "limits": limits}),
+    )
 }
 
 pub fn required(terms: Value) -> Value {
