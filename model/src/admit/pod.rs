@@ -80,6 +80,11 @@ pub(super) fn validate(view: &View<'_>, request: &Request<'_>) -> Result<Verdict
     if pod.is_gated() || (!expected.is_gated() && expected.our_pin() == pod.our_pin()) {
         return Ok(Verdict::default());
     }
+    if view.live.has_failure() {
+        return Ok(Verdict::refuse(
+            "gpuclaim could not read claims or classes from the API server, so it cannot confirm that the pod may have its GPUs. Try again",
+        ));
+    }
     Ok(Verdict::refuse(
         "The pod uses GPUs, but has neither gpuclaim's scheduling gate nor a pin to the node of its claims. Try again. If this repeats, a mutating webhook that runs after gpuclaim's adds the GPUs or undoes the pin: ask for the GPUs in the manifest itself",
     ))

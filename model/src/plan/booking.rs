@@ -49,7 +49,7 @@ impl Planner<'_> {
             self.plan.intent.claims.push((member.key.clone(), booking));
             self.protect_class(&member.class);
             match (member.claim, consumer) {
-                (None, Some(consumer)) => self.write(create_template(member, consumer)),
+                (None, Some(consumer)) => self.write(create_template(member, consumer, true)),
                 (Some(claim), Some(_)) if !claim.is_protected() && !claim.meta.is_deleting => {
                     self.write(protect(claim, true))
                 }
@@ -82,8 +82,12 @@ pub(super) fn protect(claim: &Claim, is_wanted: bool) -> Write {
     Write::finalizer(Kind::Claim, &claim.meta, &claim.finalizers, CLAIM_FINALIZER, is_wanted)
 }
 
-/// It has its finalizer from the start: its owner's deletion must not free units that a pod still uses.
-pub(super) fn create_template(member: &Member<'_>, consumer: &ConsumerRef) -> Write {
+/// One that is about to be attached has its finalizer from the start, which saves a write.
+pub(super) fn create_template(
+    member: &Member<'_>,
+    consumer: &ConsumerRef,
+    is_booked: bool,
+) -> Write {
     let (endpoint, owner) = (Kind::Claim.endpoint(), consumer.kind.endpoint());
     let claim = json!({
         "apiVersion": endpoint.api_version(),
@@ -92,7 +96,7 @@ pub(super) fn create_template(member: &Member<'_>, consumer: &ConsumerRef) -> Wr
             "namespace": member.key.namespace,
             "name": member.key.name,
             "labels": {TEMPLATE_CLAIM_LABEL: "true", EXCLUDE_FROM_BACKUP_LABEL: "true"},
-            "finalizers": [CLAIM_FINALIZER],
+            "finalizers": Vec::from_iter(is_booked.then_some(CLAIM_FINALIZER)),
             "ownerReferences": [{"apiVersion": owner.api_version(), "kind": owner.kind, "name": consumer.key.name, "uid": consumer.uid, "controller": true}],
         },
         "spec": {"className": member.class, "count": member.units},

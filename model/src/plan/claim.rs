@@ -19,7 +19,7 @@ impl<'a> Planner<'a> {
                 self.wake_on(Signal::Consumer(consumer.id()));
                 if claim.status.attached.is_some() {
                     self.watch_over(claim);
-                } else if claim.meta.is_deleting && claim.is_protected() {
+                } else if claim.is_protected() {
                     self.write(protect(claim, false));
                 }
             }

@@ -68,7 +68,7 @@ impl Planner<'_> {
     /// Every user can read classes, so these name no node.
     fn class_alarms(&mut self, class: &Class, standings: Option<&Standings>) -> [Condition; 4] {
         let (ledger, resource) = (self.ledger, &class.spec.resource);
-        let lost = self.is_past_the_grace(standings.and_then(Standings::troubled_since)).then(|| {
+        let lost = self.is_lost(&class.conditions, standings.and_then(Standings::troubled_since)).then(|| {
             ("NodeFailed", "A node of this class is down, or serves fewer units than are held there. Its GPUNode and the Lost claims say which".into())
         });
         let conflict = standings.is_some_and(Standings::has_conflict).then(|| {
@@ -117,10 +117,10 @@ impl Planner<'_> {
         };
         let short = ledger.history(name).into_iter().flat_map(|history| &history.short_since);
         let short: Vec<_> = short
-            .filter(|(_, since)| self.is_past_the_grace(Some(**since)))
+            .filter(|(_, since)| self.is_lost(&inventory.conditions, Some(**since)))
             .map(|(name, _)| name)
             .collect();
-        let lost = if self.is_past_the_grace(node.down_since) {
+        let lost = if self.is_lost(&inventory.conditions, node.down_since) {
             Some((
                 "NodeNotReady",
                 "The node is not Ready. Its claims move or are Lost until it returns".into(),
@@ -238,8 +238,12 @@ impl Planner<'_> {
         }
     }
 
-    fn is_past_the_grace(&mut self, since: Option<Timestamp>) -> bool {
-        since.is_some_and(|since| self.has_passed(since, self.ledger.rules.lost_capacity_grace))
+    /// A restart begins the grace anew, but must not withdraw an alarm whose cause is still there.
+    fn is_lost(&mut self, old: &Conditions, since: Option<Timestamp>) -> bool {
+        let is_raised = old.get(LOST_CAPACITY).is_some_and(Condition::holds);
+        since.is_some_and(|since| {
+            is_raised || self.has_passed(since, self.ledger.rules.lost_capacity_grace)
+        })
     }
 
     fn updated(

@@ -6,8 +6,8 @@ use gpuclaim_api::conditions::WaitReason;
 use super::booking::Member;
 use super::claim_status::Waiting;
 use super::{Planner, Wait};
-use crate::ledger::{Consumer, Signal, Takeover};
-use crate::objects::{Claim, Kind, Node, named_claims};
+use crate::ledger::{Account, Consumer, Limit, Purchase, Signal, Takeover};
+use crate::objects::{Claim, ConsumerId, Kind, Node, named_claims};
 
 impl<'a> Planner<'a> {
     pub(super) fn running(&mut self, consumer: &Consumer<'a>) {
@@ -15,22 +15,16 @@ impl<'a> Planner<'a> {
         if self.takeable(consumer).into_iter().any(|claim| self.take_over(consumer, claim)) {
             return;
         }
+        if ledger.claims_of(&id).any(|claim| self.restore_template(consumer, claim)) {
+            return;
+        }
         let note = consumer.released.iter().find_map(|pod| self.unscheduled(consumer, pod));
         if self.has_writes() {
             return;
         }
-        for claim in ledger.attached_claims(&id) {
-            let lost = claim.is_lost().then(|| {
-                let node = claim.status.node.as_deref().unwrap_or("its node");
-                Wait::new(WaitReason::Capacity, format!("Node {node} has failed under {}. This ends when the node returns, or when the pod is gone and another node has room", consumer.reference))
-            });
-            self.write(self.set_status(
-                claim,
-                claim.status.clone(),
-                Waiting::Set(lost.as_ref().or(note.as_ref())),
-            ));
-        }
-        self.delete_strays(consumer, &[]);
+        self.explain_attached(&id, note.as_ref());
+        let owed = ledger.claims_of(&id).filter(|claim| self.owed_to(consumer, claim).is_some());
+        self.delete_strays(consumer, &owed.map(Member::of).collect::<Vec<_>>());
         consumer.released.iter().for_each(|pod| self.write(self.tell_pod(pod, None)));
 
         let behind = consumer.released.first().map(|pod| {
@@ -45,6 +39,20 @@ impl<'a> Planner<'a> {
         });
         self.write(consumer.pod_to_release().and_then(|pod| self.tell_pod(pod, behind.as_ref())));
         self.warn(consumer, note.as_ref());
+    }
+
+    pub(super) fn explain_attached(&mut self, id: &ConsumerId, note: Option<&Wait>) {
+        for claim in self.ledger.attached_claims(id) {
+            let lost = claim.consumer().filter(|_| claim.is_lost()).map(|consumer| {
+                let node = claim.status.node.as_deref().unwrap_or("its node");
+                Wait::new(WaitReason::Capacity, format!("Node {node} has failed under {consumer}. This ends when the node returns, or when the pod is gone and another node has room"))
+            });
+            self.write(self.set_status(
+                claim,
+                claim.status.clone(),
+                Waiting::Set(lost.as_ref().or(note)),
+            ));
+        }
     }
 
     /// The claims of its set that do not cover it.
@@ -99,6 +107,60 @@ impl<'a> Planner<'a> {
         };
         self.write(write);
         true
+    }
+
+    /// The node, and the units there that a template claim gave up for a takeover that has not come.
+    fn owed_to(&self, consumer: &Consumer<'a>, claim: &Claim) -> Option<(&'a Node, u64)> {
+        let node = consumer.released.iter().find_map(|pod| pod.node.as_ref())?;
+        let account = Account::Loose(node.clone(), self.ledger.resource_of(&claim.class)?.clone());
+        let owed = self
+            .ledger
+            .share(&consumer.id(), &account)
+            .min(claim.count.saturating_sub(claim.status.held));
+        let is_its_place = claim
+            .home()
+            .map_or(!claim.is_charged() && !claim.meta.is_deleting, |home| home == node);
+        Some((self.ledger.facts.named(node)?, owed))
+            .filter(|_| claim.is_template && is_its_place && owed > 0)
+    }
+
+    /// Otherwise a takeover that failed halfway would leave its VM outside budgets and bills for good.
+    fn restore_template(&mut self, consumer: &Consumer<'a>, claim: &'a Claim) -> bool {
+        let ledger = self.ledger;
+        let (Some((node, owed)), Some(resource)) =
+            (self.owed_to(consumer, claim), ledger.resource_of(&claim.class))
+        else {
+            return false;
+        };
+        let name = node.meta.name();
+        self.wake_on(Signal::Node(name.clone()));
+        let mut purchase = Purchase::default();
+        purchase.ask([Limit::Total, Limit::Class(claim.class.clone())], owed);
+        let mut wait = self.may_buy(claim.meta.namespace(), &purchase).err();
+        if node.down_since.is_some()
+            || ledger.held(name, resource) + owed > ledger.served(node, resource)
+        {
+            wait = Some(Wait::new(
+                WaitReason::Capacity,
+                format!(
+                    "Node {name} does not serve the units that {} runs on. This ends when it does",
+                    consumer.reference
+                ),
+            ));
+        }
+        let units = claim.status.held + owed;
+        if wait.is_some() {
+            let write = self.set_status(claim, claim.status.clone(), Waiting::Set(wait.as_ref()));
+            self.write(write.filter(|_| !claim.is_charged()));
+        } else if self.prepare(
+            &[Member { units, ..Member::of(claim) }],
+            name,
+            Some(&consumer.reference),
+        ) {
+            let status = self.held(claim, name, units, Some(&consumer.reference));
+            self.write(self.set_status(claim, status, Waiting::Set(None)));
+        }
+        self.has_writes()
     }
 
     fn may_take_over(&mut self, claim: &Claim, takeover: &Takeover<'_>) -> Result<(), Wait> {

@@ -20,7 +20,13 @@ impl<'a> Planner<'a> {
             _ if self.has_writes() => {}
             Some(consumer) if ledger.is_starting(&consumer) => self.start(&consumer),
             Some(consumer) if !consumer.released.is_empty() => self.running(&consumer),
-            _ => self.plan.warnings = Some(Vec::new()),
+            _ => {
+                self.plan.warnings = Some(Vec::new());
+                // A pod on a dead node outlives its VMI.
+                if ledger.live_pods(id).any(|pod| pod.node.is_some()) {
+                    self.explain_attached(id, None);
+                }
+            }
         }
     }
 
@@ -218,7 +224,8 @@ impl<'a> Planner<'a> {
         for member in members {
             let Some(claim) = member.claim else {
                 self.write(
-                    (member.units <= MAX_UNITS.into()).then(|| create_template(member, reference)),
+                    (member.units <= MAX_UNITS.into())
+                        .then(|| create_template(member, reference, false)),
                 );
                 continue;
             };

@@ -127,6 +127,31 @@ fn case_12_a_vm_older_than_its_class_is_taken_over_too() {
 }
 
 #[test]
+fn a_takeover_that_fails_halfway_gives_the_units_back_to_the_template() {
+    for count in [1, 2] {
+        let mut world = World::new([node("n1", 2), raw_vm("v", 2)]);
+        world.api.create(claim("kept", count).spec(for_vm("v")));
+        let mut released = 0;
+        world.run_until_quiet(|world, write| {
+            released += usize::from(write.purpose == "release");
+            if write.purpose == "bind" {
+                world.api.remove(Kind::Claim, &key("kept"));
+            }
+            world.send(write)
+        });
+        let held = &world.json(Kind::Claim, "v-gpu-0")["status"]["heldCount"];
+        assert_eq!((released, world.claims("v-gpu-0"), held), (1, "Attached@n1".into(), &json!(2)));
+    }
+}
+
+#[test]
+fn a_template_claim_that_waits_blocks_no_deletion() {
+    let mut world = World::new([node("n1", 1)]);
+    world.create(raw_pod("p", 2));
+    assert_eq!(world.json(Kind::Claim, "p-gpu-0")["metadata"]["finalizers"], json!([]));
+}
+
+#[test]
 fn a_smaller_claim_for_a_vm_leaves_the_rest_to_a_template() {
     let mut world = World::new([node("n1", 3), raw_vm("v", 3), claim("kept", 1).spec(for_vm("v"))]);
     let held = |world: &World| {

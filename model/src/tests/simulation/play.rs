@@ -59,11 +59,8 @@ impl Play {
         }));
         objects
             .extend(NODES[..rng.usize(1..=3)].iter().map(|name| zoned_node(name, rng.u64(1..5))));
-        objects.extend(
-            (0..4).filter_map(|index| {
-                (rng.u8(..3) == 0).then(|| budget_source(index, rng.u64(2..6)))
-            }),
-        );
+        let limits = (0..4).map(|index| (index, rng.u64(2..14))).filter(|(_, limit)| *limit < 6);
+        objects.extend(limits.map(|(index, limit)| budget_source(index, limit)));
         let mut world = World::under(Rules { when_not_ready, ..Rules::default() }, objects);
         world.engine.skips_booking = sabotage == Sabotage::NoBooking;
         world.api.ignores_versions = sabotage == Sabotage::NoVersions;
@@ -238,6 +235,9 @@ impl Play {
                 );
             }
             Move::Delete(kind, index) => _ = self.world.api.delete(*kind, &self.nth(*kind, *index)),
+            // A stated limit of promise 2: no read shows a launcher that is admitted and not yet stored.
+            Move::Remove(Kind::Vmi, index)
+                if self.world.is_admitting(&self.nth(Kind::Vmi, *index)) => {}
             Move::Remove(kind, index) => self.world.api.remove(*kind, &self.nth(*kind, *index)),
             Move::EndPod(index) => patch(
                 self,

@@ -93,6 +93,13 @@ fn check_waiters(api: &Api) -> Result<(), String> {
             return Err(format!("the pod {key} waits, but fits {node}: {:?}", pod.claims_ready));
         }
     }
+    if let Some(claim) =
+        api.all::<Claim>().find(|claim| claim.is_protected() != claim.status.attached.is_some())
+    {
+        return Err(format!(
+            "only attached claims carry the finalizer, and all of them: {claim:?}"
+        ));
+    }
     for claim in
         api.all::<Claim>().filter(|claim| claim.home().is_none() && !claim.meta.is_deleting)
     {

@@ -54,7 +54,7 @@ impl World {
         self.api.patch(Kind::Vmi, key, &json!({"status": status}));
     }
 
-    fn is_admitting(&self, key: &Key) -> bool {
+    pub fn is_admitting(&self, key: &Key) -> bool {
         self.admitted
             .iter()
             .any(|(object, vmi)| vmi.as_ref() == Some(key) || key_of(object) == *key)
