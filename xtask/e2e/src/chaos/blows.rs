@@ -24,14 +24,16 @@ enum Blow {
     KillLeader,
 }
 
-/// The first round goes in a fixed order, so that a short run has the hardest blows.
+/// The first round goes in a fixed order, so that a short run has the hardest blows. Later rounds
+/// leave longer pauses, since races between bookings need a leader at work.
 pub async fn strike_until(rig: &Rig, mut dice: Rng, end: Instant) -> Result<Counts> {
     use Blow::*;
     let mut round = [PauseLeader, RestartApiServer, KillAll, KillWebhook, StopLeader, KillLeader];
     let (started, mut counts) = (Instant::now(), Counts::new());
+    let mut longest_pause_ms = 14_000;
     loop {
         for blow in round {
-            sleep(Duration::from_millis(dice.u64(4_000..14_000))).await;
+            sleep(Duration::from_millis(dice.u64(4_000..longest_pause_ms))).await;
             // None of them may end by itself.
             SERVICES.iter().try_for_each(|process| rig.pid(process).map(drop))?;
             if Instant::now() >= end {
@@ -42,6 +44,7 @@ pub async fn strike_until(rig: &Rig, mut dice: Rng, end: Instant) -> Result<Coun
             *counts.entry(blow.name()).or_default() += 1;
         }
         dice.shuffle(&mut round);
+        longest_pause_ms = 40_000;
     }
 }
 
