@@ -117,7 +117,7 @@ catalogue! { LEDGER:
     UNIT_SECONDS = Kind::Counter, "cozystack_gpu_unit_seconds_total", ["namespace", "class", "phase"],
         "Units of claims, multiplied by the seconds that they spent in a phase.";
     BUDGET_USED = Kind::Gauge, "cozystack_gpu_budget_used_units", ["budget", "key"],
-        "Units that count against one limit of a budget.";
+        "Units that count against one limit of a budget, which is `tenant/<namespace>` or a GPUBudget's name.";
     BUDGET_LIMIT = Kind::Gauge, "cozystack_gpu_budget_limit_units", ["budget", "key"],
         "One limit of a budget.";
     BIND_DURATION = WAIT_SECONDS, "cozystack_gpu_bind_duration_seconds", ["class"],

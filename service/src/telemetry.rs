@@ -9,7 +9,7 @@ use opentelemetry::KeyValue;
 use opentelemetry::trace::TracerProvider;
 use opentelemetry_otlp::{ExporterBuildError, MetricExporter, SpanExporter};
 use opentelemetry_sdk::Resource;
-use opentelemetry_sdk::metrics::SdkMeterProvider;
+use opentelemetry_sdk::metrics::{Instrument, MeterProviderBuilder, SdkMeterProvider, Stream};
 use opentelemetry_sdk::trace::{Sampler, SdkTracerProvider};
 use prometheus::Registry;
 use tracing::Level;
@@ -19,7 +19,13 @@ use tracing_subscriber::{EnvFilter, filter};
 
 pub use logs::{LogFormat, printable};
 
-const DEFAULT_LOG_FILTER: &str = "info,actix_server=warn,opentelemetry=warn";
+use crate::metrics::{BUDGET_LIMIT, BUDGET_USED, UNIT_SECONDS};
+
+/// kube's client logs each failed call as an error, which its caller reports with the cause.
+const DEFAULT_LOG_FILTER: &str =
+    "info,actix_server=warn,opentelemetry=warn,kube_client::client::builder=off";
+/// Past its limit the SDK folds new series into one, and its own limit of 2000 would spoil bills.
+const MOST_TENANT_SERIES: usize = 100_000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum TelemetryError {
@@ -56,11 +62,7 @@ impl Telemetry {
         };
 
         let registry = Registry::new();
-        let scraped = opentelemetry_prometheus::exporter()
-            .with_registry(registry.clone())
-            .scope_info_enabled(false);
-        let mut meters =
-            SdkMeterProvider::builder().with_resource(resource).with_reader(scraped.build()?);
+        let mut meters = scraped_meters(&registry)?.with_resource(resource);
         if exports("METRICS", variable)? {
             meters = meters.with_periodic_exporter(MetricExporter::builder().with_tonic().build()?);
         }
@@ -94,6 +96,19 @@ impl Telemetry {
             }
         }
     }
+}
+
+fn scraped_meters(registry: &Registry) -> Result<MeterProviderBuilder, TelemetryError> {
+    let scraped = opentelemetry_prometheus::exporter()
+        .with_registry(registry.clone())
+        .scope_info_enabled(false);
+    let per_tenant = |instrument: &Instrument| {
+        [UNIT_SECONDS, BUDGET_USED, BUDGET_LIMIT]
+            .iter()
+            .find(|metric| metric.instrument_name() == instrument.name())?;
+        Stream::builder().with_cardinality_limit(MOST_TENANT_SERIES).build().ok()
+    };
+    Ok(SdkMeterProvider::builder().with_reader(scraped.build()?).with_view(per_tenant))
 }
 
 fn variable(name: &str) -> Option<String> {
@@ -163,6 +178,21 @@ mod tests {
             variables.iter().find(|(key, _)| *key == name).map(|(_, value)| value.to_string())
         };
         exports("TRACES", variable).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn thousands_of_tenants_keep_a_series_each() {
+        let registry = Registry::new();
+        let meters = scraped_meters(&registry).unwrap().build();
+        let meter = opentelemetry::metrics::MeterProvider::meter(&meters, "test");
+        let seconds =
+            meter.f64_counter(UNIT_SECONDS.instrument_name()).with_description("kept").build();
+        for tenant in 0..5000 {
+            seconds.add(1.0, &[KeyValue::new("namespace", format!("tenant-{tenant}"))]);
+        }
+        let families = registry.gather();
+        let billed = families.iter().find(|family| family.name() == UNIT_SECONDS.name).unwrap();
+        assert_eq!((billed.get_metric().len(), billed.help()), (5000, "kept"));
     }
 
     #[test]
