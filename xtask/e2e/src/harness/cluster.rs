@@ -110,6 +110,14 @@ impl Local {
         Ok(String::from_utf8_lossy(&output.stdout).into_owned())
     }
 
+    /// Where one of xtask's pinned tools is, once it has been fetched.
+    pub async fn tool(&self, name: &str) -> Result<PathBuf> {
+        let output =
+            Command::new(&self.xtask).args(["tools", name]).kill_on_drop(true).output().await?;
+        ensure!(output.status.success(), "no {name}: {}", String::from_utf8_lossy(&output.stderr));
+        Ok(String::from_utf8(output.stdout)?.trim_end().into())
+    }
+
     pub fn sysfs(&self, node: &str) -> Sysfs {
         Sysfs::of(&self.folder, node)
     }

@@ -2,17 +2,20 @@
 
 mod admission;
 mod budgets;
+mod certificates;
 mod deletion;
 mod examples;
 mod failover;
 mod helm;
 mod holding;
 mod isolation;
+mod monitoring;
 mod nodes;
 mod operation;
 mod placement;
 mod policies;
 mod raw;
+mod reviews;
 mod roles;
 mod simulator;
 mod sticky;
@@ -43,6 +46,9 @@ pub fn all() -> Vec<Scenario> {
         sticky::scenarios(),
         sticky_chart::scenarios(),
         failover::scenarios(),
+        reviews::scenarios(),
+        monitoring::scenarios(),
+        certificates::scenarios(),
     ]
     .into_iter()
     .flatten()
