@@ -24,8 +24,8 @@ enum Blow {
     KillLeader,
 }
 
-/// The first round goes in a fixed order, so that a short run has the hardest blows. Later rounds
-/// leave longer pauses, since races between bookings need a leader at work.
+/// The first round is always finished, so that a short run on a slow machine has every kind of blow too.
+/// Later rounds leave longer pauses, since races between bookings need a leader at work.
 pub async fn strike_until(rig: &Rig, mut dice: Rng, end: Instant) -> Result<Counts> {
     use Blow::*;
     let mut round = [PauseLeader, RestartApiServer, KillAll, KillWebhook, StopLeader, KillLeader];
@@ -36,7 +36,7 @@ pub async fn strike_until(rig: &Rig, mut dice: Rng, end: Instant) -> Result<Coun
             sleep(Duration::from_millis(dice.u64(4_000..longest_pause_ms))).await;
             // None of them may end by itself.
             SERVICES.iter().try_for_each(|process| rig.pid(process).map(drop))?;
-            if Instant::now() >= end {
+            if Instant::now() >= end && counts.len() == round.len() {
                 return Ok(counts);
             }
             println!("{:5}s {}", started.elapsed().as_secs(), blow.name());

@@ -47,7 +47,7 @@ pub struct Options {
     place: Place,
     #[arg(long)]
     seed: u64,
-    /// How long the storm lasts
+    /// How long the storm lasts at least: it goes on until every kind of blow has been struck
     #[arg(long, value_parser = minutes)]
     minutes: Duration,
 }
@@ -60,7 +60,7 @@ fn minutes(text: &str) -> Result<Duration, &'static str> {
 }
 
 pub async fn run(options: &Options) -> Result<()> {
-    println!("chaos: seed {}, a storm of {:.0?}", options.seed, options.minutes);
+    println!("chaos: seed {}, a storm of at least {:.0?}", options.seed, options.minutes);
     let mut dice = Rng::with_seed(options.seed);
     let local = options.place.local(SETUP.name);
     let proxy = Proxy::start(&local.path("kubeconfig"), dice.u64(..)).await?;
