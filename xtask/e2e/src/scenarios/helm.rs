@@ -40,6 +40,7 @@ pub fn scenarios() -> Vec<Scenario> {
         scenario!(helm_upgrade_keeps_the_authority_that_the_webhook_has_published)
             .on(&EMPTY)
             .alone(),
+        scenario!(helm_reinstall_finds_claims_bound_as_before).on(&EMPTY).alone(),
     ]
 }
 
@@ -91,6 +92,38 @@ async fn helm_upgrade_keeps_the_authority_that_the_webhook_has_published(w: &Wor
     let after = w.get(&key).await?;
     ensure!(after.at("/webhooks/0/timeoutSeconds") == 7, "the upgrade has changed nothing");
     ensure!(bundles(&after) == bundles(&before), "the upgrade has changed caBundle");
+    uninstall(home, "gpuclaim").await
+}
+
+async fn helm_reinstall_finds_claims_bound_as_before(w: &World) -> Result<()> {
+    prepare(w).await?;
+    let home = &at_level(w, "privileged").await?;
+    // Nothing answers at the webhook's Service here, so claims are made while it is not installed.
+    helm(home, "install gpuclaim gpuclaim --set=webhook.enabled=false").await?;
+    let controller = Process::start(home, "controller", &[]).await?;
+    w.offer(&[("n1", 2), ("n2", 3)]).await?;
+    let held = [w.hold("first", 2, "n1").await?, w.hold("second", 2, "n2").await?];
+    controller.stop().await?;
+    // One unit is left, so the rival fits only if a booking is forgotten.
+    w.create(w.claim("small", 1)).await?;
+    w.create(w.claim("rival", 2)).await?;
+
+    helm(home, "upgrade gpuclaim gpuclaim --reset-values").await?;
+    pods_run(home, "gpuclaim-webhook", 2, "--log-format=json").await?;
+    helm(home, "rollback gpuclaim 1").await?;
+    home.gone(&MUTATING_WEBHOOKS.key("", "cozystack-gpu")).await?;
+    uninstall(home, "gpuclaim").await?;
+
+    helm(home, "install gpuclaim gpuclaim").await?;
+    let controller = Process::start(home, "controller", &[]).await?;
+    w.claim_is("small", "Bound", "n2").await?;
+    w.claim_waits("rival", "Capacity", &[]).await?;
+    w.free(0).await?;
+    for before in held {
+        let after = w.get(&before.key(CLAIM)).await?;
+        ensure!(after == before, "a claim has changed from {before} to {after}");
+    }
+    controller.stop().await?;
     uninstall(home, "gpuclaim").await
 }
 
