@@ -8,6 +8,7 @@ mod command;
 mod generate;
 mod images;
 mod kind;
+mod packages;
 mod scenarios;
 mod signals;
 mod tools;
@@ -38,6 +39,12 @@ enum Task {
     E2e(scenarios::E2eOptions),
     /// Run tenants against a faulty API server, and judge the promises
     Chaos(scenarios::ChaosOptions),
+    /// Measure how long no order is bound after the leader is killed or stopped
+    Failover {
+        /// How often to do each
+        #[arg(long, default_value_t = 5)]
+        rounds: u32,
+    },
     /// Unit-test the alerts, and parse the dashboard's queries
     Alerts,
     /// Run the benchmarks, on optimised builds
@@ -48,6 +55,8 @@ enum Task {
     Generate(generate::Options),
     /// Build the services' images as OCI archives
     Images(images::Options),
+    /// Build against the packaged api crate and install from git, as others would
+    Packages,
     /// Start a local cluster and leave it running
     Up(UpOptions),
     /// End the local cluster
@@ -93,6 +102,7 @@ fn run(task: Task) -> Result<()> {
         Task::Test => checks::run_all(),
         Task::E2e(options) => scenarios::e2e(&options),
         Task::Chaos(options) => scenarios::chaos(&options),
+        Task::Failover { rounds } => scenarios::failover(rounds),
         Task::Alerts => alerts::check().inspect(|()| println!("the alerts and the dashboard pass")),
         Task::Bench => cargo::command().args(["bench", "--workspace", "--bench", "*"]).run(),
         Task::Crds(options) => {
@@ -104,6 +114,7 @@ fn run(task: Task) -> Result<()> {
             generate::all(&options)
         }
         Task::Images(options) => images::run(&options),
+        Task::Packages => packages::check(),
         Task::Up(options) => cluster::up(&Folder::from_env()?, &options),
         Task::Down => cluster::down(&Folder::from_env()?),
         Task::Stop { name } => cluster::stop(&Folder::from_env()?, &name),

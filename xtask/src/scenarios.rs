@@ -68,6 +68,11 @@ pub fn chaos(options: &ChaosOptions) -> Result<()> {
     run_chaos(options.seed.unwrap_or_else(|| fastrand::u32(..).into()), options.minutes)
 }
 
+pub fn failover(rounds: u32) -> Result<()> {
+    cargo::build_programs()?;
+    run_harness("failover", &[format!("--rounds={rounds}")])
+}
+
 /// Needs the workspace to be built, as does [`run_chaos`].
 pub fn run_local(names: &[String]) -> Result<()> {
     run_harness("run", names)

@@ -24,6 +24,10 @@ impl Folder {
         }
     }
 
+    pub fn at(root: PathBuf) -> Self {
+        Self(root)
+    }
+
     pub fn root(&self) -> &Path {
         &self.0
     }
@@ -102,6 +106,13 @@ impl Folder {
         ["bin", "pki", "run", "tls"]
             .iter()
             .try_for_each(|name| Ok(fs::create_dir(self.path(name))?))
+    }
+
+    /// xtask, for a cluster in this folder that ends with us at the latest.
+    pub fn xtask(&self) -> Result<Command> {
+        let mut xtask = Command::new(crate::cargo::built("xtask")?);
+        xtask.env(VARIABLE, &self.0).env("XTASK_OWNER_PID", std::process::id().to_string());
+        Ok(xtask)
     }
 
     /// kubectl, as the cluster's admin.

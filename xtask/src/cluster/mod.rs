@@ -19,7 +19,7 @@ mod wait;
 
 pub use self::control::{down, start, stop};
 pub use self::folder::Folder;
-pub use self::up::{UpOptions, up};
+pub use self::up::{BINARIES_VARIABLE, UpOptions, up};
 
 pub const NAMESPACE: &str = "gpuclaim-system";
 pub const RELEASE: &str = "gpuclaim";

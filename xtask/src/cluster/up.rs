@@ -17,6 +17,9 @@ use crate::command::variable;
 use crate::tools::{self, Tools};
 use crate::{cargo, signals};
 
+/// Names a folder with the webhook's and the controller's binaries, to run in the place of cargo's.
+pub const BINARIES_VARIABLE: &str = "XTASK_BINARIES_DIR";
+
 #[derive(Args)]
 pub struct UpOptions {
     /// A value of the umbrella chart, such as global.whenNotReady=deny or webhook.enabled=false
@@ -124,6 +127,8 @@ fn populate(
     control_plane::start_controllers(folder, tools)?;
     let server =
         options.api_proxy.clone().unwrap_or_else(|| format!("https://{}", ports.api_server()));
+    let given = variable(BINARIES_VARIABLE).map(std::path::absolute).transpose()?;
+    let binaries = given.as_deref().unwrap_or(binaries);
     Services { folder, chart: &chart, ports, binaries, server }.start()?;
     control_plane::wait_for_controllers(folder)?;
     folder.write(keeper::COMPLETE, "")
