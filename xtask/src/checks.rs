@@ -20,7 +20,9 @@ pub fn run_all() -> Result<()> {
     step("build", || cargo::build(&["--bins", "--tests", "--examples", "--locked"]))?;
     step("generated files", || generate::all(&generate::Options { check: true }))?;
     step("tests", || cargo("test --workspace --locked"))?;
+    step("demo", scenarios::run_demo)?;
     step("scenarios", || scenarios::run_local(&[]))?;
+    step("chaos", || scenarios::run_chaos(1, 1.0))?;
     println!("all checks passed");
     Ok(())
 }

@@ -41,14 +41,14 @@ pub struct ChaosOptions {
     /// Decides the workload and the faults [default: random]
     #[arg(long)]
     seed: Option<u64>,
-    /// How long to run; may be a fraction
+    /// How long to run at least; may be a fraction
     #[arg(long, default_value_t = 2.0)]
     minutes: f64,
 }
 
 pub fn demo() -> Result<()> {
     cargo::build_programs()?;
-    run_harness("demo", &[])
+    run_demo()
 }
 
 pub fn e2e(options: &E2eOptions) -> Result<()> {
@@ -73,7 +73,11 @@ pub fn failover(rounds: u32) -> Result<()> {
     run_harness("failover", &[format!("--rounds={rounds}")])
 }
 
-/// Needs the workspace to be built, as does [`run_chaos`].
+/// Needs the workspace to be built, as do [`run_local`] and [`run_chaos`].
+pub fn run_demo() -> Result<()> {
+    run_harness("demo", &[])
+}
+
 pub fn run_local(names: &[String]) -> Result<()> {
     run_harness("run", names)
 }
