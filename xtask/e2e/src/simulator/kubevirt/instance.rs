@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::launcher::Outfit;
 use super::{INSTANCE_FINALIZER, KubeVirt, MACHINE_FINALIZER, difference, launcher, not_yet};
 use crate::client::{Answer, Failure, if_unchanged};
 use crate::kinds::{NODE, POD, STORAGE_CLASS, VM, VMI, VOLUME_CLAIM};
@@ -116,7 +117,7 @@ impl KubeVirt {
     }
 
     async fn launch(&self, vmi: &Value) -> Answer<()> {
-        let mut pod = launcher::render(vmi, self.nodes_offer_housekeeping());
+        let mut pod = launcher::render(vmi, Outfit::of(&self.mirror.read().list(NODE, "")));
         if self.waits_for_volumes(vmi).await? {
             pod = launcher::for_volume_binding(pod);
         }
@@ -193,21 +194,6 @@ impl KubeVirt {
 
     fn is_up(&self, node: &str) -> bool {
         self.mirror.get(&NODE.key("", node)).is_some_and(|node| node.is("Ready"))
-    }
-
-    /// Launchers ask for KubeVirt's own devices and for disk space only if every KubeVirt node offers them, so that
-    /// a Node written by hand needs no more than CPU, memory, pods and its GPUs.
-    fn nodes_offer_housekeeping(&self) -> bool {
-        let mut nodes = self.mirror.read().list(NODE, "");
-        nodes.retain(|node| node.label(launcher::SCHEDULABLE).is_some());
-        let offers = |node: &Arc<Value>| {
-            let allocatable = node.at("/status/allocatable");
-            launcher::OWN_DEVICES
-                .iter()
-                .chain(&["ephemeral-storage"])
-                .all(|name| !allocatable[name].is_null())
-        };
-        !nodes.is_empty() && nodes.iter().all(offers)
     }
 }
 

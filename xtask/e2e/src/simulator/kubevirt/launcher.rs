@@ -1,6 +1,7 @@
 //! Renders a VirtualMachineInstance's launcher pod in the shape that virt-controller gives it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 
@@ -9,12 +10,48 @@ use crate::object::{Object, controlled_by, thousandths};
 pub const SCHEDULABLE: &str = "kubevirt.io/schedulable";
 pub const OWN_DEVICES: [&str; 3] =
     ["devices.kubevirt.io/kvm", "devices.kubevirt.io/tun", "devices.kubevirt.io/vhost-net"];
+const ARCHITECTURE: &str = "kubernetes.io/arch";
+const MACHINE_TYPE: &str = "machine-type.node.kubevirt.io/";
 const VOLUME_BINDING: &str = "kubevirt.io/ephemeral-provisioning";
 const IMAGE: &str = "registry.example/virt-launcher:v1.9.0";
 const MEBIBYTE: i128 = 1 << 20;
 
-/// With `housekeeping`, the pod also asks for [`OWN_DEVICES`] and disk space, as a real one always does.
-pub fn render(vmi: &Value, housekeeping: bool) -> Value {
+/// What the cluster's nodes have of all that virt-handler and kubelet give a real one. A real launcher always asks
+/// for all of it. Ours asks for what is there, so that a Node written by hand needs only CPU, memory, pods and GPUs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Outfit {
+    /// Some node has the label [`SCHEDULABLE`]. Then the others do not count.
+    schedulable: bool,
+    architecture: bool,
+    machine_types: bool,
+    /// [`OWN_DEVICES`] and disk space.
+    housekeeping: bool,
+}
+
+impl Outfit {
+    pub fn of(nodes: &[Arc<Value>]) -> Self {
+        let is_marked = |node: &Value| node.label(SCHEDULABLE).is_some();
+        let schedulable = nodes.iter().any(|node| is_marked(node));
+        let all = |has: &dyn Fn(&Value) -> bool| {
+            let mut counted = nodes.iter().filter(|node| is_marked(node) || !schedulable);
+            !nodes.is_empty() && counted.all(|node| has(node))
+        };
+        let offers = |node: &Value, name: &str| !node.at("/status/allocatable")[name].is_null();
+        Self {
+            schedulable,
+            architecture: all(&|node| node.label(ARCHITECTURE).is_some()),
+            machine_types: all(&|node| {
+                node.entries("/metadata/labels").any(|(key, _)| key.starts_with(MACHINE_TYPE))
+            }),
+            housekeeping: all(&|node| {
+                offers(node, "ephemeral-storage")
+                    && OWN_DEVICES.iter().all(|name| offers(node, name))
+            }),
+        }
+    }
+}
+
+pub fn render(vmi: &Value, outfit: Outfit) -> Value {
     let short_name = vmi.name().chars().take(63).collect::<String>();
     let short_name = short_name.trim_end_matches(['-', '.']);
     let labels = copy(vmi, "/metadata/labels").with(json!({
@@ -29,11 +66,14 @@ pub fn render(vmi: &Value, housekeeping: bool) -> Value {
     let annotations = json!({"kubevirt.io/domain": vmi.name(), "kubectl.kubernetes.io/default-container": "compute"})
         .with(inherited.map(|(key, value)| (key.clone(), value.clone())).collect());
     let machine = vmi.at("/spec/domain/machine/type").as_str().unwrap_or("q35");
-    let node_selector = copy(vmi, "/spec/nodeSelector").with(json!({
-        SCHEDULABLE: "true",
-        "kubernetes.io/arch": vmi.at("/spec/architecture").as_str().unwrap_or("amd64"),
-        format!("machine-type.node.kubevirt.io/{machine}"): "true",
-    }));
+    let architecture = vmi.at("/spec/architecture").as_str().unwrap_or("amd64");
+    let node_selector = json!({})
+        .with(json!({
+            SCHEDULABLE: outfit.schedulable.then_some("true"),
+            ARCHITECTURE: outfit.architecture.then_some(architecture),
+            format!("{MACHINE_TYPE}{machine}"): outfit.machine_types.then_some("true"),
+        }))
+        .with(copy(vmi, "/spec/nodeSelector"));
     let claimed = vmi.items("/spec/volumes").iter().filter_map(|volume| {
         Some(json!({"name": volume["name"], "persistentVolumeClaim": {"claimName": volume_claim(volume)?}}))
     });
@@ -43,6 +83,7 @@ pub fn render(vmi: &Value, housekeeping: bool) -> Value {
         .iter()
         .map(|volume| json!({"name": volume["name"], "mountPath": format!("/var/run/{}", volume.text("/name"))}))
         .collect();
+    let guest_grace = vmi.at("/spec/terminationGracePeriodSeconds").as_u64().unwrap_or(30);
     let confined = json!({"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}});
     json!({"apiVersion": "v1", "kind": "Pod"}).with(json!({
         "metadata": {
@@ -59,7 +100,7 @@ pub fn render(vmi: &Value, housekeeping: bool) -> Value {
             }],
             "containers": [{
                 "name": "compute", "image": IMAGE, "command": ["/usr/bin/virt-launcher-monitor"],
-                "resources": resources(vmi, housekeeping), "volumeMounts": mounts, "securityContext": confined,
+                "resources": resources(vmi, outfit.housekeeping), "volumeMounts": mounts, "securityContext": confined,
             }],
             "volumes": volumes,
             "nodeSelector": node_selector,
@@ -70,7 +111,7 @@ pub fn render(vmi: &Value, housekeeping: bool) -> Value {
             "priorityClassName": vmi.at("/spec/priorityClassName"),
             "hostname": short_name.split('.').next(),
             "restartPolicy": "Never",
-            "terminationGracePeriodSeconds": 60,
+            "terminationGracePeriodSeconds": guest_grace.saturating_add(30),
             "automountServiceAccountToken": false,
             "enableServiceLinks": false,
             "securityContext": {"runAsUser": 107, "runAsGroup": 107, "runAsNonRoot": true, "fsGroup": 107},
@@ -168,6 +209,21 @@ fn affinity(vmi: &Value) -> Value {
 mod tests {
     use super::*;
 
+    fn complete() -> Outfit {
+        Outfit::of(&[Arc::new(crate::simulator::ready_node("n1"))])
+    }
+
+    #[test]
+    fn a_launcher_selects_only_the_labels_that_nodes_have() {
+        let selector = |outfit| render(&trainer(), outfit).at("/spec/nodeSelector").clone();
+        let labelled = |labels| Arc::new(json!({"metadata": {"labels": labels}}));
+        let marked = json!({SCHEDULABLE: "true"});
+        assert_eq!(selector(Outfit::of(&[labelled(json!({}))])), json!({}));
+        assert_eq!(selector(Outfit::of(&[labelled(json!({})), labelled(marked.clone())])), marked);
+        let rest = json!({ARCHITECTURE: "amd64", "machine-type.node.kubevirt.io/q35": "true"});
+        assert_eq!(selector(complete()), marked.with(rest));
+    }
+
     fn trainer() -> Value {
         let gpu = json!({"deviceName": "nvidia.com/h100"});
         json!({"metadata": {"name": "trainer"}, "spec": {"domain": {
@@ -181,7 +237,10 @@ mod tests {
             "cpu": "800m", "memory": "66884Mi", "ephemeral-storage": "50M", "nvidia.com/h100": "2",
             "devices.kubevirt.io/kvm": "1", "devices.kubevirt.io/tun": "1", "devices.kubevirt.io/vhost-net": "1",
         });
-        assert_eq!(render(&trainer(), true).at("/spec/containers/0/resources/requests"), &expected);
+        assert_eq!(
+            render(&trainer(), complete()).at("/spec/containers/0/resources/requests"),
+            &expected
+        );
     }
 
     #[test]
@@ -189,7 +248,7 @@ mod tests {
         let five = json!({"nvidia.com/h100": "5"});
         let vmi = trainer()
             .with(json!({"spec": {"domain": {"resources": {"requests": five, "limits": five}}}}));
-        assert_eq!(render(&vmi, false).at("/spec/containers/0/resources/limits"), &five);
+        assert_eq!(render(&vmi, Outfit::of(&[])).at("/spec/containers/0/resources/limits"), &five);
     }
 
     #[test]
@@ -198,7 +257,7 @@ mod tests {
             [json!(7), json!({"domain": [], "affinity": "x", "volumes": [1], "nodeSelector": 2})]
         {
             assert_eq!(
-                render(&trainer().with(json!({"spec": spec})), true)
+                render(&trainer().with(json!({"spec": spec})), complete())
                     .text("/spec/containers/0/name"),
                 "compute"
             );
