@@ -105,6 +105,7 @@ kinds! {
     JOB = namespaced("batch/v1", "Job", "jobs");
     KUBEVIRT = namespaced("kubevirt.io/v1", "KubeVirt", "kubevirts");
     LEASE = namespaced("coordination.k8s.io/v1", "Lease", "leases");
+    LIMIT_RANGE = namespaced("v1", "LimitRange", "limitranges");
     MUTATING_WEBHOOKS = cluster(ADMISSION, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations");
     NAMESPACE = cluster("v1", "Namespace", "namespaces");
     NODE = cluster("v1", "Node", "nodes");

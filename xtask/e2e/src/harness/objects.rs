@@ -99,6 +99,7 @@ impl World {
     pub fn vmi(&self, name: &str) -> Value {
         blank(&self.key(VMI, name)).spec(json!({
             "nodeSelector": self.selector(), "domain": {"memory": {"guest": "1Gi"}, "devices": {}},
+            "terminationGracePeriodSeconds": 0,
         }))
     }
 

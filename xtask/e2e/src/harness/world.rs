@@ -106,10 +106,23 @@ impl World {
         Ok(self.cluster.admin.list(kind, &self.namespace).await?)
     }
 
+    /// On a starved machine admission can run out of time and fail closed. That alone is tried again, twice.
     pub async fn create(&self, object: Value) -> Result<Value> {
         let key = object.key(kind_of(&object)?);
         self.note(format!("create {key}"));
-        self.client.create(&object).await.with_context(|| format!("cannot create {key}"))
+        let timeouts = ["gpuclaim could not read", "context deadline exceeded"];
+        let mut retries = 0..2;
+        loop {
+            match self.client.create(&object).await {
+                Err(failure)
+                    if timeouts.iter().any(|words| failure.message.contains(words))
+                        && retries.next().is_some() =>
+                {
+                    self.note(format!("  again, after: {failure}"));
+                }
+                answer => return answer.with_context(|| format!("cannot create {key}")),
+            }
+        }
     }
 
     /// A JSON merge patch.

@@ -1,16 +1,23 @@
 //! Whatever is deleted goes, or says what it waits for.
 
 use anyhow::{Result, ensure};
+use serde_json::{Value, json};
 
-use crate::harness::{Build, Scenario, World};
-use crate::kinds::{CLAIM, CLASS, NAMESPACE, POD};
+use crate::harness::{Build, Scenario, Setup, World, mentions};
+use crate::kinds::{
+    CLAIM, CLASS, MUTATING_WEBHOOKS, NAMESPACE, POD, POLICY, POLICY_BINDING, VALIDATING_WEBHOOKS,
+};
 use crate::object::Object;
 use crate::scenario;
+
+/// For one scenario, which leaves the cluster of no use to another.
+const DOOMED: Setup = Setup { name: "doomed", values: &[], kubevirt: false };
 
 pub fn scenarios() -> Vec<Scenario> {
     vec![
         scenario!(a_deleted_namespace_frees_all_that_it_held),
         scenario!(a_deleted_claim_or_class_waits_for_its_users),
+        scenario!(what_is_left_after_an_uninstall_can_be_deleted).on(&DOOMED).local(),
     ]
 }
 
@@ -58,4 +65,43 @@ async fn a_deleted_claim_or_class_waits_for_its_users(w: &World) -> Result<()> {
     w.gone(claim).await?;
     w.gone(class).await?;
     w.claim_waits("waiting", "ClassNotFound", &[&class.name]).await.map(drop)
+}
+
+/// Helm takes the services, hooks and policies away, and keeps the CRDs with all their objects.
+async fn what_is_left_after_an_uninstall_can_be_deleted(w: &World) -> Result<()> {
+    w.offer(&[("n1", 2)]).await?;
+    w.hold("idle", 1, "n1").await?;
+    w.hold("used", 1, "n1").await?;
+    w.create(w.pod("running").using("used")).await?;
+    w.pod_runs("running", "n1").await?;
+    w.create(w.raw_pod("gated", 1)).await?;
+    w.pod_waits("gated", "Capacity", &[]).await?;
+
+    for kind in [MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS, POLICY_BINDING, POLICY] {
+        for object in w.client.list(kind, "").await? {
+            w.delete(&object.key(kind)).await?;
+        }
+    }
+    w.local()?.stop("webhook").await?;
+    w.local()?.stop("controller").await?;
+    w.admitted(w.raw_pod("new", 1), &[]).await?;
+    w.create(w.raw_pod("new", 1)).await?;
+    w.pod_runs("new", "n1").await?;
+    w.pod_runs("running", "n1").await?;
+
+    // Only the claim that was in use is left, and the namespace names its finalizer.
+    let namespace = &NAMESPACE.key("", &w.namespace);
+    w.delete(namespace).await?;
+    let explains = |namespace: &Value| {
+        let message = namespace.condition("NamespaceFinalizersRemaining").text("/message");
+        mentions(message, &["gpu.cozystack.io/claim-protection in 1 "])
+    };
+    w.until(namespace, "waiting for one claim", explains).await?;
+    let class = w.key(CLASS, "gpu");
+    w.delete(&class).await?;
+    for key in [w.key(CLAIM, "used"), class] {
+        w.patch(&key, json!({"metadata": {"finalizers": null}})).await?;
+        w.gone(&key).await?;
+    }
+    w.gone(namespace).await
 }

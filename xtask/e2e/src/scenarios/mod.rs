@@ -10,6 +10,7 @@ mod helm;
 mod holding;
 mod isolation;
 mod monitoring;
+mod mutators;
 mod nodes;
 mod operation;
 mod placement;
@@ -37,6 +38,7 @@ pub fn all() -> Vec<Scenario> {
         workloads::scenarios(),
         raw::scenarios(),
         admission::scenarios(),
+        mutators::scenarios(),
         policies::scenarios(),
         operation::scenarios(),
         simulator::scenarios(),

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use crate::harness::{Build, Scenario, World};
+use crate::harness::{Build, STRICT, Scenario, World};
 use crate::kinds::{CLAIM, CLASS, GPU_NODE, NODE, POD, VMI};
 use crate::object::Object;
 use crate::scenario;
@@ -16,6 +16,8 @@ pub fn scenarios() -> Vec<Scenario> {
         scenario!(a_drained_node_keeps_its_stay_claims).local(),
         scenario!(a_node_goes_down_under_a_running_vm),
         scenario!(the_claims_of_a_deleted_node_are_first_in_line),
+        // Its grace period is the default one, which no run outlasts.
+        scenario!(a_restart_of_kubelet_moves_nothing).on(&STRICT).local(),
         scenario!(two_classes_on_one_node_stop_new_bookings),
     ]
 }
@@ -211,6 +213,24 @@ async fn the_claims_of_a_deleted_node_are_first_in_line(w: &World) -> Result<()>
     w.claim_is("a", "Bound", "n4").await?;
     w.claim_is("b", "Bound", "n4").await?;
     w.claim_waits("older", "Capacity", &[]).await.map(drop)
+}
+
+async fn a_restart_of_kubelet_moves_nothing(w: &World) -> Result<()> {
+    w.create(w.class("gpu")).await?;
+    node_with_agent(w, 3).await?;
+    let held = w.hold("held", 1, "n1").await?;
+    w.add_node(w.node("n2", 1)).await?;
+    w.free(3).await?;
+
+    w.set_allocatable("n1", 0).await?;
+    serves(w, 0).await?;
+    w.free(1).await?;
+    w.create(w.claim("new", 2)).await?;
+    w.claim_waits("new", "Capacity", &[]).await?;
+    w.set_allocatable("n1", 3).await?;
+    w.claim_is("new", "Bound", "n1").await?;
+    ensure!(w.get(&held.key(CLAIM)).await? == held, "the held claim was changed");
+    Ok(())
 }
 
 async fn two_classes_on_one_node_stop_new_bookings(w: &World) -> Result<()> {

@@ -20,6 +20,7 @@ pub fn scenarios() -> Vec<Scenario> {
         scenario!(a_set_runs_on_one_node_or_waits),
         scenario!(a_claim_follows_its_pods_selector),
         scenario!(a_claim_follows_a_local_volume),
+        scenario!(a_claim_leaves_a_node_that_only_the_launcher_rules_out),
         scenario!(the_volume_binding_pod_and_the_launcher_share_a_claim),
         scenario!(a_wait_is_reported_once_per_reason),
         scenario!(other_gates_go_first),
@@ -139,6 +140,18 @@ async fn a_claim_follows_its_pods_selector(w: &World) -> Result<()> {
     w.claim_waits("a", "NodeAffinity", &[]).await?;
     w.patch(&w.key(NODE, "n2"), json!({}).labelled(zone)).await?;
     w.pod_runs("picky", "n2").await?;
+    w.claim_is("a", "Attached", "n2").await.map(drop)
+}
+
+/// KubeVirt adds selectors of its own, which the VMI does not show.
+async fn a_claim_leaves_a_node_that_only_the_launcher_rules_out(w: &World) -> Result<()> {
+    w.create(w.class("gpu")).await?;
+    w.add_node(w.node("n1", 1).labelled(json!({launcher::SCHEDULABLE: "false"}))).await?;
+    w.hold("a", 1, "n1").await?;
+    w.create(w.vm("owner").using("a")).await?;
+    let gated = w.pod_waits("owner", "NodeAffinity", &[]).await?;
+    w.add_node(w.node("n2", 1)).await?;
+    ensure!(w.pod_runs("owner", "n2").await?.uid() == gated.uid(), "the launcher was replaced");
     w.claim_is("a", "Attached", "n2").await.map(drop)
 }
 

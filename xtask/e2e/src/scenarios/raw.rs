@@ -7,12 +7,15 @@ use crate::harness::{BARE, Build, STRICT, Scenario, World, is_gated};
 use crate::kinds::{CLAIM, CLASS, NODE, POD};
 use crate::object::Object;
 use crate::scenario;
+use crate::simulator::kubevirt::launcher::Outfit;
+use crate::simulator::kubevirt::{self, launcher};
 
 const ANNOTATION: &str = "gpu.cozystack.io/claims";
 
 pub fn scenarios() -> Vec<Scenario> {
     vec![
         scenario!(raw_requests_are_booked),
+        scenario!(a_migration_target_needs_units_of_its_own),
         scenario!(raw_pods_reach_nodes_that_no_class_selects),
         scenario!(exempt_namespaces_and_ignored_names_pass_untouched),
         scenario!(a_class_outside_the_prefixes_is_unguarded),
@@ -38,6 +41,23 @@ async fn raw_requests_are_booked(w: &World) -> Result<()> {
     w.gone(&w.key(CLAIM, "pod-gpu-0")).await?;
     w.gone(&w.key(CLAIM, "vm-gpu-0")).await?;
     w.free(3).await
+}
+
+async fn a_migration_target_needs_units_of_its_own(w: &World) -> Result<()> {
+    w.offer(&[("n1", 1)]).await?;
+    w.hold("a", 1, "n1").await?;
+    w.create(w.vm("vm").using("a")).await?;
+    let vmi = w.vm_runs("vm", "n1").await?;
+    w.add_node(w.node("n2", 1)).await?;
+    let idle = w.hold("idle", 1, "n2").await?;
+    let target = launcher::render(&vmi, Outfit::of(&[]))
+        .labelled(json!({"kubevirt.io/migrationJobUID": "f1b0", "app": "target"}));
+    w.acting_as(kubevirt::USER)?.create(target).await?;
+    w.pod_waits("target", "Capacity", &[]).await?;
+    w.delete(&idle.key(CLAIM)).await?;
+    w.pod_runs("target", "n2").await?;
+    w.free(0).await?;
+    w.claim_is("a", "Attached", "n1").await.map(drop)
 }
 
 async fn raw_pods_reach_nodes_that_no_class_selects(w: &World) -> Result<()> {
