@@ -1,6 +1,7 @@
 //! Command line of the simulator and the scenarios. `cargo xtask` is its only intended caller.
 
 use std::path::PathBuf;
+use std::process::ExitCode;
 
 use clap::{Parser, ValueEnum};
 use gpuclaim_e2e::{chaos, demo, harness, scenarios, simulator};
@@ -35,8 +36,14 @@ enum KubeVirt {
 }
 
 #[tokio::main]
-async fn main() -> anyhow::Result<()> {
-    match Command::parse() {
+async fn main() -> ExitCode {
+    let Err(error) = run(Command::parse()).await else { return ExitCode::SUCCESS };
+    eprintln!("error: {error:#}");
+    ExitCode::FAILURE
+}
+
+async fn run(command: Command) -> anyhow::Result<()> {
+    match command {
         Command::Simulate { cluster_dir, kubevirt } => {
             let filter = tracing_subscriber::EnvFilter::try_from_default_env()
                 .unwrap_or_else(|_| "info,kube_client=off".into());
