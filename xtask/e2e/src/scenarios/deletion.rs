@@ -25,7 +25,8 @@ async fn a_deleted_namespace_frees_all_that_it_held(w: &World) -> Result<()> {
     w.offer(&[("n1", 3)]).await?;
     w.hold("idle", 1, "n1").await?;
     w.hold("used", 1, "n1").await?;
-    w.create(w.vm("vm").using("used")).await?;
+    // A VirtualMachine's finalizer would cost the namespace controller one more pass over all kinds.
+    w.create(w.vmi("vm").using("used")).await?;
     w.create(w.raw_pod("raw", 1)).await?;
     w.vm_runs("vm", "n1").await?;
     w.pod_runs("raw", "n1").await?;
