@@ -40,12 +40,12 @@ fn main() {
     let count = agent.metric("sync_duration_seconds_count");
     let milliseconds = 1000.0 * agent.metric("sync_duration_seconds_sum") / count;
     println!("agent: {devices} devices, {count} syncs, {milliseconds:.1} ms a sync on average");
-    assert!(milliseconds < MOST_MILLISECONDS, "a sync may take {MOST_MILLISECONDS} ms");
     if cfg!(target_os = "linux") {
         let megabytes = peak_resident_bytes(agent.process.id()) / 1e6;
         println!("agent: {megabytes:.1} MB resident at most");
         assert!(megabytes < MOST_MEGABYTES, "the agent may take {MOST_MEGABYTES} MB");
     }
+    assert!(milliseconds < MOST_MILLISECONDS, "a sync may take {MOST_MILLISECONDS} ms");
 }
 
 fn peak_resident_bytes(pid: u32) -> f64 {

@@ -1,10 +1,13 @@
 //! What sysfs and NVIDIA's part of procfs say. A file that cannot be read costs that one fact.
 
+mod vendors;
+
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use self::vendors::VENDORS;
 use crate::device_id::{PciAddress, Uuid};
 
 /// A sysfs attribute is one page at most.
@@ -13,9 +16,8 @@ const LONGEST_FILE: u64 = 4096;
 const GPU_CLASSES: [u16; 4] = [0x0300, 0x0302, 0x0380, 0x1200];
 const PCI_BRIDGE: u16 = 0x0604;
 
-/// 1da3 is Habana Labs, which makes Intel's Gaudi.
-const VENDORS: [(u16, &str); 4] =
-    [(0x10de, "NVIDIA"), (0x1002, "AMD"), (0x8086, "Intel"), (0x1da3, "Intel")];
+/// Names by vendor and device, sorted.
+static MODELS: &[((u16, u16), &str)] = include!(concat!(env!("OUT_DIR"), "/models.rs"));
 
 #[derive(Clone, Debug, Default)]
 pub struct Hardware {
@@ -117,9 +119,9 @@ impl Function {
     /// The name in the PCI ID database, or the two IDs of a card that is newer than it.
     pub fn model(&self) -> Option<String> {
         let (vendor, device) = (self.vendor?, self.device?);
-        Some(match pci_ids::Device::from_vid_pid(vendor, device) {
-            Some(known) => known.name().into(),
-            None => format!("{vendor:04x}:{device:04x}"),
+        Some(match MODELS.binary_search_by_key(&(vendor, device), |(ids, _)| *ids) {
+            Ok(index) => MODELS[index].1.into(),
+            Err(_) => format!("{vendor:04x}:{device:04x}"),
         })
     }
 
