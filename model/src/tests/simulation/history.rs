@@ -87,7 +87,16 @@ pub fn history(seed: u64) -> Vec<Move> {
     let rng = &mut Rng::with_seed(seed);
     // Some histories keep to one namespace or to sound nodes, so that contention is not drowned out.
     let (namespaces, has_failures) = (rng.usize(1..=3), rng.u8(..3) > 0);
-    (0..rng.usize(30..90)).map(|_| next(rng, &NAMESPACES[..namespaces], has_failures)).collect()
+    // Others give each change time to take effect, or have one slow watch from the start, and so go deeper.
+    let (is_paced, length) = (rng.bool(), rng.usize(30..90));
+    let mut moves = Vec::from_iter((rng.u8(..3) == 0).then(|| Move::Stall(pick(rng, &WATCHED))));
+    while moves.len() < length {
+        let next = next(rng, &NAMESPACES[..namespaces], has_failures);
+        let is_start_or_stop = matches!(next, Move::Order { .. } | Move::StartVm { .. } | Move::StopVm(_));
+        moves.push(next);
+        moves.extend((is_paced && is_start_or_stop).then_some(Move::Rounds(5)));
+    }
+    moves
 }
 
 fn pick<T: Copy>(rng: &mut Rng, items: &[T]) -> T {

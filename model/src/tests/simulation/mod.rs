@@ -77,6 +77,20 @@ fn the_promises_hold_in_every_history() {
     }
 }
 
+#[test]
+fn the_histories_reach_every_kind_of_booking_write() {
+    let mut missing = vec!["bind", "move", "attach", "detach", "lose", "release", "ungate", "delete-pod", "delete-template"];
+    for seed in DEFAULT_SEEDS {
+        let mut play = Play::new(seed, Sabotage::None);
+        history(seed).iter().try_for_each(|next| play.make(next)).unwrap();
+        missing.retain(|purpose| !play.judge.purposes.contains(purpose));
+        if missing.is_empty() {
+            return;
+        }
+    }
+    panic!("no history has a write to {missing:?}");
+}
+
 #[track_caller]
 fn assert_caught(sabotage: Sabotage, promise: &str) {
     let is_caught = |seed: &u64| {
@@ -100,8 +114,7 @@ fn without_booking_before_writing_a_budget_is_exceeded() {
 }
 
 #[test]
-fn without_the_version_condition_a_late_write_undoes_a_later_one() {
-    assert_caught(Sabotage::NoVersions, "promise");
+fn without_the_version_condition_a_late_write_lets_a_pod_go_with_no_claim() { assert_caught(Sabotage::NoVersions, "promise 2");
 }
 
 #[test]
