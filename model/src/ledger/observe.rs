@@ -176,7 +176,14 @@ impl Ledger {
                 });
             }
             Object::Vmi(vmi) => self.touch_set(vmi.annotation.as_ref(), &vmi.meta.key, touched),
-            Object::Vm(vm) => self.touch_set(vm.annotation.as_ref(), &vm.meta.key, touched),
+            Object::Vm(vm) => {
+                self.touch_set(vm.annotation.as_ref(), &vm.meta.key, touched);
+                // It may take a claim out of another VM's family, whose other members wait for that claim.
+                touched.signals.extend(
+                    vm.named_claims()
+                        .map(|name| Signal::Object(Kind::Claim, vm.meta.key.sibling(name))),
+                );
+            }
             Object::KubeVirt(_) => {
                 touched
                     .subjects

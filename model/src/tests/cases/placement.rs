@@ -179,6 +179,15 @@ fn an_idle_claim_is_bound_where_its_vm_can_run_with_the_vms_other_claims() {
 }
 
 #[test]
+fn a_claim_stops_waiting_for_one_that_another_vm_now_keeps() {
+    let mut world =
+        World::new([node("n1", 1), vm("w", "a b").spec(halted()), claim("a", 2), claim("b", 1)]);
+    assert_eq!(world.claims("b"), "Pending/Capacity");
+    world.store([vm("v", "a").spec(halted())]);
+    assert_eq!(world.claims("b"), "Bound@n1");
+}
+
+#[test]
 fn case_31_one_warning_for_each_reason() {
     let mut world = World::new([node("n1", 2), held("a", "n1", 1), claim("idle", 2)]);
     world.create(pod("p", "2"));

@@ -92,7 +92,8 @@ pub fn history(seed: u64) -> Vec<Move> {
     let mut moves = Vec::from_iter((rng.u8(..3) == 0).then(|| Move::Stall(pick(rng, &WATCHED))));
     while moves.len() < length {
         let next = next(rng, &NAMESPACES[..namespaces], has_failures);
-        let is_start_or_stop = matches!(next, Move::Order { .. } | Move::StartVm { .. } | Move::StopVm(_));
+        let is_start_or_stop =
+            matches!(next, Move::Order { .. } | Move::StartVm { .. } | Move::StopVm(_));
         moves.push(next);
         moves.extend((is_paced && is_start_or_stop).then_some(Move::Rounds(5)));
     }

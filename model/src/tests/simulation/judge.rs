@@ -23,8 +23,8 @@ pub struct Judge {
     nodes: BTreeMap<Name, Node>,
     /// Admitted pods whose pins have been judged.
     seen: BTreeSet<Key>,
- /// Of the writes that were stored.
- pub purposes: BTreeSet<&'static str>,
+    /// Of the writes that were stored.
+    pub purposes: BTreeSet<&'static str>,
 }
 
 pub fn limits(api: &Api) -> Limits {
@@ -106,7 +106,8 @@ impl Judge {
         );
         let outcome = world.api.apply(write);
         self.purposes.extend((outcome == Outcome::Applied).then_some(write.purpose));
-let api = &world.api; match (write.kind, claim, pod) {
+        let api = &world.api;
+        match (write.kind, claim, pod) {
             _ if outcome != Outcome::Applied => {}
             (Kind::Claim, Some(old), _) => {
                 let new = api.get::<Claim>(&write.key);

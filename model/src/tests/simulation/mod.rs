@@ -79,7 +79,17 @@ fn the_promises_hold_in_every_history() {
 
 #[test]
 fn the_histories_reach_every_kind_of_booking_write() {
-    let mut missing = vec!["bind", "move", "attach", "detach", "lose", "release", "ungate", "delete-pod", "delete-template"];
+    let mut missing = vec![
+        "bind",
+        "move",
+        "attach",
+        "detach",
+        "lose",
+        "release",
+        "ungate",
+        "delete-pod",
+        "delete-template",
+    ];
     for seed in DEFAULT_SEEDS {
         let mut play = Play::new(seed, Sabotage::None);
         history(seed).iter().try_for_each(|next| play.make(next)).unwrap();
@@ -114,7 +124,8 @@ fn without_booking_before_writing_a_budget_is_exceeded() {
 }
 
 #[test]
-fn without_the_version_condition_a_late_write_lets_a_pod_go_with_no_claim() { assert_caught(Sabotage::NoVersions, "promise 2");
+fn without_the_version_condition_a_late_write_lets_a_pod_go_with_no_claim() {
+    assert_caught(Sabotage::NoVersions, "promise 2");
 }
 
 #[test]

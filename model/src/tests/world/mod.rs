@@ -16,7 +16,7 @@ use self::api::{Api, Watcher, key_of, kind_of};
 use self::objects::{GPU, class, namespace};
 use crate::admit::{self, Decision, Halt, Hook, Live, Request, Verdict};
 use crate::ledger::Ledger;
-use crate::objects::{Key, Kind};
+use crate::objects::{Claim, Key, Kind};
 use crate::{Engine, Event, Outcome, Rules, Write};
 
 /// Just over the default grace.
@@ -135,11 +135,12 @@ impl World {
         self.engine.wake_all();
         self.step();
         // A reason may be outdated by a change that helps nobody. A booking may not.
-        let missed = self
-            .outbox
-            .iter()
-            .find(|write| write.purpose != "explain")
-            .map(|write| format!("a wake-up was missed: {write:?}"));
+        let missed = self.outbox.iter().find(|write| write.purpose != "explain").map(|write| {
+            format!(
+                "a wake-up was missed: {write:?}\nthe claims: {:?}",
+                Vec::from_iter(self.api.all::<Claim>().map(|it| (&it.meta.key, &it.status)))
+            )
+        });
         self.run_until_quiet(|world, write| world.send(write));
         missed.map_or(Ok(()), Err)
     }
