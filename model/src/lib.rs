@@ -2,6 +2,7 @@
 
 pub mod admit;
 mod engine;
+pub mod explain;
 pub mod ledger;
 pub mod objects;
 mod placement;

@@ -160,7 +160,7 @@ impl Ledger {
     }
 
     /// The VirtualMachine that an idle claim is kept for.
-    pub(crate) fn keeper(&self, claim: &Claim) -> Option<&Vm> {
+    pub fn keeper(&self, claim: &Claim) -> Option<&Vm> {
         let named = |vm: &Name| self.facts.get::<Vm>(&claim.meta.key.sibling(vm.clone()));
         match &claim.for_vm {
             Some(vm) => named(vm),

@@ -66,7 +66,11 @@ impl Planner<'_> {
     }
 
     /// Every user can read classes, so these name no node.
-    fn class_alarms(&mut self, class: &Class, standings: Option<&Standings>) -> [Condition; 4] {
+    pub(super) fn class_alarms(
+        &mut self,
+        class: &Class,
+        standings: Option<&Standings>,
+    ) -> [Condition; 4] {
         let (ledger, resource) = (self.ledger, &class.spec.resource);
         let lost = self.is_lost(&class.conditions, standings.and_then(Standings::troubled_since)).then(|| {
             ("NodeFailed", "A node of this class is down, or serves fewer units than are held there. Its GPUNode and the Lost claims say which".into())

@@ -5,6 +5,7 @@ mod booking;
 mod claim;
 mod claim_status;
 mod conditions;
+mod inquiry;
 mod order;
 mod pod;
 mod raw;

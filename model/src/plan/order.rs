@@ -50,7 +50,7 @@ impl<'a> Planner<'a> {
 
     /// The claim, and the idle claims that must share its node. One that has paid for its place does not
     /// wait for one that has not.
-    fn family(&mut self, claim: &'a Claim) -> Vec<&'a Claim> {
+    pub(super) fn family(&mut self, claim: &'a Claim) -> Vec<&'a Claim> {
         let ledger = self.ledger;
         let mut family = vec![claim];
         let Some(vm) = ledger.keeper(claim) else { return family };

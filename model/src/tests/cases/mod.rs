@@ -3,6 +3,7 @@
 mod admission;
 mod budgets;
 mod engine;
+mod explain;
 mod failures;
 mod holding;
 mod pin;

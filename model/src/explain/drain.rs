@@ -1,0 +1,170 @@
+//! What a cordon and a drain would do, found by playing them through the engine.
+
+use std::collections::BTreeSet;
+
+use gpuclaim_api::conditions::WAITING;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::reference;
+use crate::ledger::{Change, Ledger, Link};
+use crate::objects::{Claim, ConsumerRef, Kind, Name, Node, Object, Pod, Vmi};
+use crate::{Action, Engine, Outcome, Write};
+
+/// Each round takes every subject one stage further, so a few are enough.
+const MOST_ROUNDS: usize = 100;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct DrainForecast {
+    pub running: Vec<Occupant>,
+    pub claims: Vec<Prospect>,
+}
+
+/// A pod with GPUs on the node, or the VM that it runs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Occupant {
+    pub namespace: Name,
+    pub workload: String,
+    pub units: u64,
+    pub claims: Vec<Name>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Prospect {
+    pub namespace: Name,
+    pub name: Name,
+    pub class: Name,
+    pub units: u64,
+    pub in_use: bool,
+    #[serde(flatten)]
+    pub fate: Fate,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "fate")]
+pub enum Fate {
+    Moves {
+        to: Name,
+    },
+    /// Even while the node is down.
+    Stays,
+    /// It has nowhere to go, and is Lost once the node has been down for the grace.
+    Lost {
+        why: Name,
+    },
+    /// It goes with its workload.
+    Ends,
+}
+
+impl Engine {
+    /// For an engine that has seen every kind. `None` if there is no such node.
+    pub fn forecast_drain(mut self, name: &Name, now: Timestamp) -> Option<DrainForecast> {
+        let ledger = self.ledger();
+        let mut node = ledger.facts.named::<Node>(name)?.clone();
+        let pods: Vec<_> = (ledger.all::<Pod>())
+            .filter(|pod| !pod.has_ended && pod.node.as_ref().or(pod.our_pin()) == Some(name))
+            .cloned()
+            .collect();
+        let running = pods.iter().filter_map(|pod| occupant(ledger, pod)).collect();
+        let claims: Vec<_> =
+            ledger.facts.linked::<Claim>(Link::HeldOn(name.clone())).cloned().collect();
+        let owners: BTreeSet<_> =
+            pods.iter().filter(|pod| !pod.is_plain()).filter_map(Pod::consumer).collect();
+        let vmis = ledger.all::<Vmi>().filter(|vmi| owners.contains(&vmi.id()));
+        let vmis = vmis.map(|vmi| Change::Deleted(Kind::Vmi, vmi.meta.key.clone()));
+        let evictions: Vec<_> = vmis
+            .chain(pods.into_iter().map(|it| Change::Deleted(Kind::Pod, it.meta.key)))
+            .collect();
+        let later = now.checked_add(ledger.rules.lost_capacity_grace).unwrap_or(Timestamp::MAX);
+
+        node.is_cordoned = true;
+        self.play([Change::Applied(Object::Node(Box::new(node.clone())))], now);
+        self.play(evictions, now);
+        node.down_since = node.down_since.or(Some(now));
+        self.play([Change::Applied(Object::Node(Box::new(node)))], later);
+
+        let prospect = |before: Claim| Prospect {
+            fate: fate(self.ledger().get(&before.meta.key), name),
+            units: before.units(),
+            in_use: before.status.attached.is_some(),
+            class: before.class,
+            namespace: before.meta.key.namespace,
+            name: before.meta.key.name,
+        };
+        Some(DrainForecast { running, claims: claims.into_iter().map(prospect).collect() })
+    }
+
+    /// Stands in for the API server. Only writes to claims decide who gets which units.
+    fn play(&mut self, changes: impl IntoIterator<Item = Change>, now: Timestamp) {
+        changes.into_iter().for_each(|change| self.observe(change, now));
+        for _ in 0..MOST_ROUNDS {
+            let writes = self.step(now, usize::MAX).writes;
+            if writes.is_empty() {
+                return;
+            }
+            for write in writes {
+                match effect(self.ledger(), &write) {
+                    Some(change) => self.observe(change, now),
+                    None => self.finish(write.id, Outcome::Withheld, now),
+                }
+            }
+        }
+    }
+}
+
+fn occupant(ledger: &Ledger, pod: &Pod) -> Option<Occupant> {
+    let (id, gpus) = (pod.consumer()?, pod.requests.only(|name| ledger.is_gpu(name)));
+    let own = || ConsumerRef::new(Kind::Pod, &pod.meta);
+    (!gpus.is_empty()).then(|| Occupant {
+        namespace: id.namespace.clone(),
+        workload: reference(&ledger.consumer(&id).map_or_else(own, |it| it.reference)),
+        units: gpus.iter().fold(0, |sum: u64, (_, units)| sum.saturating_add(units)),
+        claims: ledger.attached_claims(&id).map(|claim| claim.name().clone()).collect(),
+    })
+}
+
+fn fate(claim: Option<&Claim>, node: &Name) -> Fate {
+    let Some(claim) = claim.filter(|claim| claim.is_charged()) else { return Fate::Ends };
+    match claim.home() {
+        Some(home) if home == node => Fate::Stays,
+        Some(home) => Fate::Moves { to: home.clone() },
+        None => {
+            let wait = claim.status.conditions.get(WAITING);
+            Fate::Lost { why: wait.map(|wait| wait.message.clone()).unwrap_or_default() }
+        }
+    }
+}
+
+/// What a watch would report after a write to a claim.
+fn effect(ledger: &Ledger, write: &Write) -> Option<Change> {
+    if write.kind != Kind::Claim {
+        return None;
+    }
+    let old = || ledger.get::<Claim>(&write.key).cloned();
+    let mut claim = match &write.action {
+        Action::Create(claim) => Claim::deserialize(claim).ok()?,
+        Action::Patch(patch) => {
+            Claim { finalizers: Vec::deserialize(&patch["metadata"]["finalizers"]).ok()?, ..old()? }
+        }
+        Action::PatchStatus(patch) => {
+            let mut status = patch["status"].as_object()?.clone();
+            status.retain(|_, value| !value.is_null());
+            let metadata = json!({"namespace": write.key.namespace});
+            let written = Claim::deserialize(json!({"metadata": metadata, "status": status}));
+            Claim { status: written.ok()?.status, ..old()? }
+        }
+        Action::Delete { .. } => {
+            let mut claim = old()?;
+            claim.meta.is_deleting = true;
+            claim
+        }
+    };
+    claim.meta.version = format!("forecast-{}", write.id).into();
+    Some(if claim.meta.is_deleting && claim.finalizers.is_empty() {
+        Change::Deleted(Kind::Claim, write.key.clone())
+    } else {
+        Change::Applied(Object::Claim(Box::new(claim)))
+    })
+}

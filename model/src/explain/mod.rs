@@ -1,0 +1,31 @@
+//! Read-only questions to the ledger. The answers come from the same placement and planners as the
+//! controller's decisions.
+
+mod budgets;
+mod discover;
+mod drain;
+mod keep;
+mod survey;
+mod usage;
+mod why;
+
+pub use self::budgets::{Allowance, BudgetBook, BudgetKind, BudgetView, notice};
+pub use self::discover::Proposal;
+pub use self::drain::{DrainForecast, Fate, Occupant, Prospect};
+pub use self::keep::{Keep, NotKeepable};
+pub use self::survey::NodeGroup;
+pub use self::usage::{ClassUsage, NodeUsage, Units};
+pub use self::why::{Asked, BudgetNeed, Cause, Why};
+use crate::ledger::Ledger;
+use crate::objects::{ConsumerRef, Key, Kind};
+
+impl Ledger {
+    pub fn keys(&self, kind: Kind) -> impl Iterator<Item = &Key> {
+        self.facts.of_kind(kind).map(|object| &object.meta().key)
+    }
+}
+
+/// As kubectl names it, such as `vm/trainer`.
+pub fn reference(consumer: &ConsumerRef) -> String {
+    format!("{}/{}", if consumer.kind == Kind::Vmi { "vm" } else { "pod" }, consumer.key.name)
+}

@@ -1,0 +1,122 @@
+//! What becomes of each unit on each node.
+
+use std::collections::BTreeMap;
+
+use gpuclaim_api::ClaimPhase;
+use serde::Serialize;
+
+use crate::ledger::{Account, Ledger, Standing};
+use crate::objects::{Claim, Class, Key, Name, Node, Pod};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Units {
+    /// By attached claims, and by pods that have none.
+    pub in_use: u64,
+    pub idle: u64,
+    pub free: u64,
+    /// Of claims that were last here, and hold nothing now.
+    pub lost: u64,
+    /// Unused, on a node that takes no booking.
+    pub closed: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct NodeUsage {
+    pub node: Name,
+    #[serde(flatten)]
+    pub units: Units,
+    /// What is amiss there.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+    /// As `namespace/name`.
+    pub claims: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct ClassUsage {
+    pub class: Name,
+    #[serde(flatten)]
+    pub units: Units,
+    /// The units of Pending claims.
+    pub waiting: u64,
+    pub nodes: Vec<NodeUsage>,
+}
+
+impl Ledger {
+    /// Classes that share a resource name and a node both show all that is on it.
+    pub fn usage(&self) -> Vec<ClassUsage> {
+        self.all::<Class>().map(|class| self.class_usage(class)).collect()
+    }
+
+    /// The pods that wait at the scheduler for a class's GPUs, neither gated nor pinned.
+    pub fn ungated_pods(&self) -> Vec<&Key> {
+        let is_ungated = |pod: &&Pod| {
+            let counts = |id| {
+                let mut names = pod.requests.iter();
+                names.any(|(name, _)| self.share(&id, &Account::Ungated(name.clone())) > 0)
+            };
+            !pod.has_ended && pod.node.is_none() && pod.consumer().is_some_and(counts)
+        };
+        self.all::<Pod>().filter(is_ungated).map(|pod| &pod.meta.key).collect()
+    }
+
+    fn class_usage(&self, class: &Class) -> ClassUsage {
+        let standings = self.standings(class.name()).into_iter().flat_map(|it| it.iter());
+        let mut nodes: BTreeMap<_, _> = standings.map(|(node, _)| (node, Vec::new())).collect();
+        let mut waiting = 0;
+        for claim in self.all::<Claim>().filter(|claim| claim.class == *class.name()) {
+            match claim.status.node.as_ref().filter(|_| claim.is_charged()) {
+                Some(node) => nodes.entry(node).or_default().push(claim),
+                None if claim.status.phase == ClaimPhase::Pending => waiting += claim.count,
+                None => {}
+            }
+        }
+        let nodes: Vec<_> =
+            nodes.into_iter().map(|(node, claims)| self.node_usage(class, node, &claims)).collect();
+        let sum = |of: fn(&Units) -> u64| {
+            nodes.iter().fold(0, |sum: u64, node| sum.saturating_add(of(&node.units)))
+        };
+        let units = Units {
+            in_use: sum(|it| it.in_use),
+            idle: sum(|it| it.idle),
+            free: sum(|it| it.free),
+            lost: sum(|it| it.lost),
+            closed: sum(|it| it.closed),
+        };
+        ClassUsage { class: class.name().clone(), units, waiting, nodes }
+    }
+
+    fn node_usage(&self, class: &Class, name: &Name, claims: &[&Claim]) -> NodeUsage {
+        let (resource, node) = (&class.spec.resource, self.facts.named::<Node>(name));
+        let attached = self.total(&Account::Attached(name.clone(), resource.clone()));
+        let lost = claims.iter().filter(|claim| claim.is_lost()).map(|claim| claim.units()).sum();
+        // The pod of a Lost claim is still there, and must not be counted twice.
+        let stranded = claims.iter().filter(|it| it.is_lost() && it.status.attached.is_some());
+        let loose = self.loose(name, resource).saturating_sub(stranded.map(|it| it.units()).sum());
+        let mut units = Units {
+            in_use: attached.saturating_add(loose),
+            idle: self.held(name, resource).saturating_sub(attached),
+            lost,
+            ..Units::default()
+        };
+        let standing = self.standing(class.name(), name);
+        let taken = units.in_use.saturating_add(units.idle);
+        match standing {
+            Some(standing) if standing.is_eligible => units.free = standing.free,
+            Some(standing) => {
+                units.closed = standing.served.saturating_sub(taken).saturating_sub(lost)
+            }
+            None => {}
+        }
+        let note = match (node, standing) {
+            (None, _) => Some("deleted".into()),
+            (Some(_), None) => Some("no longer of this class".into()),
+            (Some(node), Some(Standing { served, .. })) => self
+                .closure(class.name(), node, &class.spec.tolerations)
+                .or_else(|| (*served < taken).then(|| format!("serves only {served}"))),
+        };
+        let claims = claims.iter().map(|claim| claim.meta.key.to_string()).collect();
+        NodeUsage { node: name.clone(), units, note, claims }
+    }
+}

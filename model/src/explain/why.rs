@@ -1,0 +1,254 @@
+//! Why a claim, VM or pod waits. The reason is the controller's, and the numbers are of this moment.
+//!
+//! A ledger of one namespace and the classes is enough. With all kinds, the answer has the nodes too.
+
+use std::collections::BTreeMap;
+
+use gpuclaim_api::ClaimPhase;
+use gpuclaim_api::conditions::WAITING;
+use gpuclaim_api::names::SCHEDULING_GATE;
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::{BudgetView, NodeGroup, reference};
+use crate::ledger::{Consumer, Ledger, Link};
+use crate::objects::{Claim, Condition, Key, Kind, Name, Pod, Vm, Vmi};
+use crate::placement::Demand;
+use crate::words::{listed, units};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Why {
+    /// Words that follow the object's name.
+    pub state: String,
+    pub waits: bool,
+    /// What the controller says.
+    pub causes: Vec<Cause>,
+    pub asked: Vec<Asked>,
+    pub budgets: Vec<BudgetNeed>,
+    /// Empty unless the ledger knows the whole cluster.
+    pub nodes: Vec<NodeGroup>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Cause {
+    pub reason: Name,
+    pub message: Name,
+    pub since: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Asked {
+    pub class: Name,
+    pub units: u64,
+    /// How many of them are held already.
+    pub held: u64,
+    pub free: Option<u64>,
+    pub max_free_per_node: Option<u64>,
+}
+
+/// One limit that the order counts against.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct BudgetNeed {
+    pub budget: String,
+    pub key: Name,
+    pub limit: u64,
+    pub used: u64,
+    pub asked: u64,
+    /// By how many units the order is too large.
+    pub over: u64,
+}
+
+impl Why {
+    fn settled(state: impl Into<String>) -> Self {
+        Self { state: state.into(), ..Self::default() }
+    }
+
+    fn waiting<'a>(state: &str, conditions: impl IntoIterator<Item = &'a Condition>) -> Self {
+        let mut causes = Vec::<Cause>::new();
+        for Condition { reason, message, last_transition_time, .. } in conditions {
+            if causes.iter().all(|known| known.message != *message) {
+                let (reason, message) = (reason.clone(), message.clone());
+                causes.push(Cause { reason, message, since: *last_transition_time });
+            }
+        }
+        Self { waits: true, causes, ..Self::settled(state) }
+    }
+}
+
+fn wait_of(claim: &Claim) -> Option<&Condition> {
+    claim.status.conditions.get(WAITING).filter(|condition| condition.holds())
+}
+
+fn state_of(claim: &Claim) -> String {
+    let what = units(claim.units(), &claim.class);
+    let node = claim.status.node.as_deref().unwrap_or("its node");
+    match (claim.status.phase, &claim.status.attached) {
+        (ClaimPhase::Lost, _) => format!("lost {what} on {node}"),
+        (ClaimPhase::Released, _) => "is released".into(),
+        (phase, _) if !phase.is_held() => format!("waits for {what}"),
+        (_, Some(consumer)) => format!("holds {what} on {node} for {}", reference(consumer)),
+        (_, None) => format!("holds {what} on {node}"),
+    }
+}
+
+impl Ledger {
+    /// About a claim, a VM or a pod. `budgets` are those that contain its namespace. `None` if there is no
+    /// such object.
+    pub fn why(
+        &self,
+        kind: Kind,
+        key: &Key,
+        budgets: &[BudgetView],
+        now: Timestamp,
+    ) -> Option<Why> {
+        let (mut why, demand) = match kind {
+            Kind::Claim => self.why_claim(self.get(key)?, now),
+            Kind::Pod => self.why_pod(self.get(key)?, now),
+            _ => match self.get::<Vmi>(key).and_then(|vmi| self.consumer(&vmi.id())) {
+                Some(consumer) => self.why_consumer(&consumer, now),
+                None => self.why_stopped(key, now)?,
+            },
+        };
+        if let Some(demand) = demand.filter(|_| why.waits) {
+            (why.asked, why.budgets) = (self.asked(&demand), self.needs_of(&demand, budgets));
+            if self.knows(Kind::ALL) {
+                why.nodes = self.survey(&demand);
+            }
+        }
+        Some(why)
+    }
+
+    fn why_claim<'a>(&'a self, claim: &'a Claim, now: Timestamp) -> (Why, Option<Demand<'a>>) {
+        let state = state_of(claim);
+        let is_settled = claim.home().is_some() || claim.status.phase == ClaimPhase::Released;
+        if is_settled && wait_of(claim).is_none() {
+            return (Why::settled(state), None);
+        }
+        let demand = match self.speaker(claim) {
+            Some(id) => (self.consumer(&id).filter(|consumer| self.is_starting(consumer)))
+                .and_then(|consumer| self.demand_of_consumer(&consumer, now)),
+            None => self.demand_of_claim(claim, now),
+        };
+        (Why::waiting(&state, wait_of(claim)), demand)
+    }
+
+    fn why_pod<'a>(&'a self, pod: &'a Pod, now: Timestamp) -> (Why, Option<Demand<'a>>) {
+        if pod.has_ended {
+            return (Why::settled("has ended"), None);
+        }
+        match pod.consumer().and_then(|id| self.consumer(&id)) {
+            // A second launcher waits behind the one that runs.
+            Some(consumer) if pod.is_gated() && !consumer.released.is_empty() => {
+                (Why::waiting("waits at gpuclaim's gate", pod.claims_ready.as_deref()), None)
+            }
+            Some(consumer) => self.why_consumer(&consumer, now),
+            None if pod.consumer().is_some() => (Why::settled("has outlived its VM"), None),
+            None => (Why::settled("asks for no GPU"), None),
+        }
+    }
+
+    fn why_consumer<'a>(
+        &'a self,
+        consumer: &Consumer<'a>,
+        now: Timestamp,
+    ) -> (Why, Option<Demand<'a>>) {
+        let on_claims = || self.claims_of(&consumer.id()).filter_map(wait_of);
+        let why = if let Some(pod) = consumer.released.first() {
+            match (&pod.node, pod.our_pin()) {
+                (Some(node), _) if on_claims().next().is_none() => {
+                    Why::settled(format!("is on {node}, and waits for no GPU"))
+                }
+                (Some(node), _) => Why::waiting(&format!("is on {node}"), on_claims()),
+                (None, Some(node)) if on_claims().next().is_none() => {
+                    Why::settled(format!("has its GPUs on {node}, and is with the scheduler"))
+                }
+                (None, Some(node)) => Why::waiting(&format!("is pinned to {node}"), on_claims()),
+                (None, None) => Why::settled("has no gate of gpuclaim, and is with the scheduler"),
+            }
+        } else if let Some(pod) = consumer.gated {
+            let gates = pod.pending.iter().flat_map(|pending| &pending.gates);
+            match listed(gates.filter(|gate| *gate != SCHEDULING_GATE)) {
+                others if others.is_empty() => {
+                    let told = pod.claims_ready.as_deref().filter(|told| !told.holds());
+                    Why::waiting("waits at gpuclaim's gate", told)
+                }
+                others => Why::settled(format!("gets GPUs only after {others} has let it through")),
+            }
+        } else {
+            let named = crate::objects::named_claims(consumer.annotation)
+                .filter_map(|name| self.get::<Claim>(&consumer.reference.key.sibling(name)));
+            let waits = named.chain(self.claims_for(consumer)).filter_map(wait_of);
+            match Why::waiting("has no pod with GPUs yet", on_claims().chain(waits)) {
+                why if why.causes.is_empty() => Why::settled("has no pod that asks for a GPU"),
+                why => why,
+            }
+        };
+        let demand = self.is_starting(consumer).then(|| self.demand_of_consumer(consumer, now));
+        (why, demand.flatten())
+    }
+
+    /// What a start would find.
+    fn why_stopped(&self, key: &Key, now: Timestamp) -> Option<(Why, Option<Demand<'_>>)> {
+        let Some(vm) = self.get::<Vm>(key) else {
+            return self.get::<Vmi>(key).map(|_| (Why::settled("has ended"), None));
+        };
+        if let Some(Err(error)) = &vm.annotation {
+            return Some((Why::settled(format!("cannot start: {error}")), None));
+        }
+        let named = |name| self.get::<Claim>(&key.sibling(name));
+        if let Some(missing) = vm.named_claims().find(|name| named(*name).is_none()) {
+            let state = format!("cannot start: there is no GPUClaim {missing}. Create it");
+            return Some((Why::settled(state), None));
+        }
+        let tied = self.facts.linked::<Claim>(Link::For(key.clone()));
+        let claims: Vec<_> = vm.named_claims().filter_map(named).chain(tied).collect();
+        let states = claims.iter().map(|claim| format!("{} {}", claim.name(), state_of(claim)));
+        let state = match listed(states) {
+            states if states.is_empty() => "is not running, and no claim keeps GPUs for it".into(),
+            states => format!("is not running. Claim {states}"),
+        };
+        let waiting = claims.iter().map(|claim| self.why_claim(claim, now)).find(|it| it.0.waits);
+        let (why, demand) = waiting.unwrap_or_default();
+        Some((Why { state, ..why }, demand))
+    }
+
+    fn asked(&self, demand: &Demand<'_>) -> Vec<Asked> {
+        let mut by_class = BTreeMap::<&Name, Asked>::new();
+        for part in &demand.parts {
+            let (class, name) = (part.class, part.class.name());
+            let live = self.standings(name).filter(|_| self.knows(Kind::ALL));
+            let asked = by_class.entry(name).or_insert_with(|| Asked {
+                class: name.clone(),
+                free: live.map(|it| it.free()).or(class.free),
+                max_free_per_node: live.map(|it| it.most_free()).or(class.max_free_per_node),
+                ..Asked::default()
+            });
+            asked.units = asked.units.saturating_add(part.units);
+            asked.held += part.home().map_or(0, |_| part.units);
+        }
+        by_class.into_values().collect()
+    }
+
+    fn needs_of(&self, demand: &Demand<'_>, budgets: &[BudgetView]) -> Vec<BudgetNeed> {
+        let mut needs = Vec::new();
+        for budget in budgets {
+            for (key, allowance) in &budget.limits {
+                let counting = demand.parts.iter().filter(|part| {
+                    !part.is_charged()
+                        && self.limits_on(part.class.name()).any(|it| it.key() == key)
+                });
+                let asked = counting.fold(0, |sum: u64, part| sum.saturating_add(part.units));
+                needs.extend((asked > 0).then(|| BudgetNeed {
+                    budget: budget.title(),
+                    key: key.clone(),
+                    limit: allowance.limit,
+                    used: allowance.used,
+                    asked,
+                    over: allowance.used.saturating_add(asked).saturating_sub(allowance.limit),
+                }));
+            }
+        }
+        needs
+    }
+}
