@@ -1,5 +1,6 @@
 //! The one task that owns the engine: it feeds it changes, sends its writes and reports their outcomes.
 
+mod budget_notices;
 mod events;
 mod metrics;
 mod writer;
@@ -14,6 +15,7 @@ use jiff::Timestamp;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};
 
+use self::budget_notices::BudgetNotices;
 use self::events::Events;
 pub use self::metrics::Metrics;
 use self::writer::{WRITE_DEADLINE, Writer};
@@ -37,6 +39,7 @@ pub async fn run(service: &Service, term: &Term, metrics: &Metrics, check: Check
         events: events.sender(),
         metrics: metrics.clone(),
     };
+    let notices = BudgetNotices::start(service.client.clone(), term.clone());
     let mut writes = JoinSet::new();
     let mut census = interval(CENSUS_PERIOD);
     census.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -55,6 +58,7 @@ pub async fn run(service: &Service, term: &Term, metrics: &Metrics, check: Check
             _ = census.tick() => {
                 if engine.is_ready() {
                     metrics.count(engine.ledger().census(), counted_at.elapsed());
+                    notices.update(engine.ledger());
                 }
                 counted_at = Instant::now();
             }

@@ -25,6 +25,14 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
+  # Budget notices. A policy holds `create` to the same name.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [gpuclaim-budget]
+    verbs: [list, watch, update, delete]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create]
   # Usage records.
   - apiGroups: [cozystack.io]
     resources: [workloads]

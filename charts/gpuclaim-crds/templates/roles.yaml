@@ -12,6 +12,10 @@ rules:
   - apiGroups: [gpu.cozystack.io]
     resources: [gpuclaims]
     verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [gpuclaim-budget]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -26,6 +30,10 @@ rules:
   - apiGroups: [gpu.cozystack.io]
     resources: [gpuclaims]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [gpuclaim-budget]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

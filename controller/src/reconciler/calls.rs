@@ -24,14 +24,14 @@ pub enum Failure {
 
 impl Failure {
     /// Whether it only shows that somebody else was quicker.
-    pub(super) fn is_routine(&self) -> bool {
+    pub(crate) fn is_routine(&self) -> bool {
         match self {
             Self::Deposed => true,
             Self::Call { error, .. } => matches!(error.code(), Some(404 | 409)),
         }
     }
 
-    pub(super) fn retry_after(&self) -> Option<Duration> {
+    pub(crate) fn retry_after(&self) -> Option<Duration> {
         if let Self::Call { error, .. } = self { error.retry_after() } else { None }
     }
 }

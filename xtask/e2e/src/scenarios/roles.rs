@@ -65,6 +65,7 @@ async fn roles_give_each_service_only_the_rights_of_its_job(w: &World) -> Result
         (machines, ["", follow, ""]),
         (leases, ["", "", ""]),
         ("secrets", ["", "", ""]),
+        ("configmaps", ["", "create", ""]),
     ];
     for (index, service) in ["webhook", "controller", "agent"].into_iter().enumerate() {
         let user = format!("system:serviceaccount:{HOME}:gpuclaim-{service}");
@@ -80,7 +81,7 @@ async fn roles_give_each_service_only_the_rights_of_its_job(w: &World) -> Result
 async fn every_policy_passes_the_type_check(w: &World) -> Result<()> {
     let (version, name) = ("admissionregistration.k8s.io/v1", "ValidatingAdmissionPolicy");
     let kind = Kind::cluster(version, name, "validatingadmissionpolicies");
-    for name in ["claims", "classes", "pods", "frozen-annotation", "own-node"] {
+    for name in ["claims", "classes", "pods", "frozen-annotation", "own-node", "budget-notices"] {
         let key = kind.key("", &format!("gpuclaim-{name}"));
         let checked = |policy: &Value| policy.at("/status/typeChecking").is_object();
         let policy = w.until(&key, "type-checked", checked).await?;

@@ -1,0 +1,170 @@
+//! Keeps the ConfigMap `gpuclaim-budget` in each budgeted namespace, since tenants cannot read the budgets
+//! themselves. It is for information only: no decision reads it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use gpuclaim_api::names::EXCLUDE_FROM_BACKUP_LABEL;
+use gpuclaim_model::explain::{BudgetBook, BudgetView, notice};
+use gpuclaim_model::ledger::Ledger;
+use gpuclaim_service::retry::Backoff;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::core::ObjectMeta;
+use kube::runtime::reflector::{self, ObjectRef, Store};
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, ResourceExt};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+
+use crate::leader::Term;
+use crate::reconciler::{Calls, Failure};
+
+const PAUSE_BETWEEN_PASSES: Duration = Duration::from_secs(1);
+/// One booking under a budget changes the notice of every namespace in it.
+const PAUSE_BETWEEN_WRITES: Duration = Duration::from_millis(50);
+const RETRIES: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(300));
+
+/// `None` while the budgets are not known, and then every notice stays as it is.
+type Book = Option<Arc<BudgetBook>>;
+
+/// Publishes until it is dropped.
+pub(super) struct BudgetNotices {
+    book: watch::Sender<Book>,
+    _tasks: JoinSet<()>,
+}
+
+impl BudgetNotices {
+    pub fn start(client: kube::Client, term: Term) -> Self {
+        // The role allows a list or a watch only with this selector.
+        let ours = watcher::Config::default().fields(&format!("metadata.name={}", notice::NAME));
+        let (notices, store) = reflector::store();
+        let changes = watcher(Api::<ConfigMap>::all(client.clone()), ours)
+            .default_backoff()
+            .modify(|notice| notice.metadata.managed_fields = None)
+            .reflect(store);
+        let (book, latest) = watch::channel(None);
+        let mut tasks = JoinSet::new();
+        tasks.spawn(changes.for_each(async |change| {
+            if let Err(error) = change {
+                tracing::warn!(%error, "cannot watch the budget notices; trying again");
+            }
+        }));
+        tasks.spawn(publish(Calls { client, term }, notices, latest));
+        Self { book, _tasks: tasks }
+    }
+
+    pub fn update(&self, ledger: &Ledger) {
+        self.book.send_replace(ledger.budget_book().map(Arc::new));
+    }
+}
+
+async fn publish(calls: Calls, notices: Store<ConfigMap>, latest: watch::Receiver<Book>) {
+    let _ = notices.wait_until_ready().await;
+    let book = || latest.borrow().clone();
+    let mut failing = BTreeMap::<String, (Instant, Backoff)>::new();
+    loop {
+        let mut namespaces: BTreeSet<_> =
+            notices.state().iter().filter_map(|notice| notice.namespace()).collect();
+        namespaces.extend(book().iter().flat_map(|it| it.namespaces()).map(|it| it.to_string()));
+        failing.retain(|namespace, _| namespaces.contains(namespace));
+        for namespace in namespaces {
+            let is_due = failing.get(&namespace).is_none_or(|(due, _)| *due <= Instant::now());
+            let Some(book) = book().filter(|_| is_due) else { continue };
+            let seen = notices.get(&ObjectRef::new(notice::NAME).within(&namespace));
+            let Some(step) = step(&book.containing(&namespace), seen.as_deref()) else { continue };
+            match send(&calls, &namespace, step).await {
+                Err(failure) if !failure.is_routine() => {
+                    tracing::warn!(namespace, %failure, "trying again");
+                    let (due, backoff) =
+                        failing.entry(namespace).or_insert((Instant::now(), RETRIES));
+                    *due = Instant::now() + backoff.pause(failure.retry_after());
+                }
+                _ => _ = failing.remove(&namespace),
+            }
+            sleep(PAUSE_BETWEEN_WRITES).await;
+        }
+        sleep(PAUSE_BETWEEN_PASSES).await;
+    }
+}
+
+#[derive(Debug, PartialEq)]
+enum Step {
+    Create(ConfigMap),
+    Replace(ConfigMap),
+    Delete(ObjectMeta),
+}
+
+fn step(budgets: &[BudgetView], seen: Option<&ConfigMap>) -> Option<Step> {
+    let (label, mark) = notice::MARK;
+    let data = Some(BTreeMap::from([(notice::KEY.into(), serde_json::to_string(budgets).ok()?)]));
+    match seen {
+        Some(seen) if seen.labels().get(label).is_none_or(|value| value != mark) => None,
+        Some(seen) if seen.metadata.deletion_timestamp.is_some() => None,
+        Some(seen) if budgets.is_empty() => Some(Step::Delete(seen.metadata.clone())),
+        Some(seen) if seen.data == data => None,
+        // It takes no update, so the next pass makes a new one.
+        Some(seen) if seen.immutable == Some(true) => Some(Step::Delete(seen.metadata.clone())),
+        Some(seen) => Some(Step::Replace(ConfigMap { data, ..seen.clone() })),
+        None if budgets.is_empty() => None,
+        None => {
+            let labels = [notice::MARK, (EXCLUDE_FROM_BACKUP_LABEL, "true")];
+            let metadata = ObjectMeta {
+                name: Some(notice::NAME.into()),
+                labels: Some(labels.map(|(key, value)| (key.into(), value.into())).into()),
+                ..ObjectMeta::default()
+            };
+            Some(Step::Create(ConfigMap { metadata, data, ..ConfigMap::default() }))
+        }
+    }
+}
+
+/// Each write is conditional on what was seen, so a stale view cannot harm another's ConfigMap.
+async fn send(calls: &Calls, namespace: &str, step: Step) -> Result<(), Failure> {
+    let api = Api::<ConfigMap>::namespaced(calls.client.clone(), namespace);
+    let post = Calls::post_params();
+    match step {
+        Step::Create(new) => {
+            calls.write("create a budget notice", api.create(&post, &new)).await.map(drop)
+        }
+        Step::Replace(new) => {
+            let call = api.replace(notice::NAME, &post, &new);
+            calls.write("update a budget notice", call).await.map(drop)
+        }
+        Step::Delete(seen) => {
+            let unchanged = Calls::if_unchanged(&seen);
+            let call = api.delete(notice::NAME, &unchanged);
+            calls.write("delete a budget notice", call).await.map(drop)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn budgets(used: u64) -> Vec<BudgetView> {
+        let limits = json!({"total": {"limit": 4, "used": used}});
+        serde_json::from_value(json!([{"kind": "GPUBudget", "name": "a", "limits": limits}]))
+            .unwrap()
+    }
+
+    #[test]
+    fn a_notice_is_written_only_on_change_and_only_if_it_is_ours() {
+        let Some(Step::Create(ours)) = step(&budgets(1), None) else { panic!() };
+        assert_eq!(step(&[], None), None);
+        assert_eq!(step(&budgets(1), Some(&ours)), None);
+        assert!(matches!(step(&budgets(2), Some(&ours)), Some(Step::Replace(_))));
+        assert!(matches!(step(&[], Some(&ours)), Some(Step::Delete(_))));
+
+        let frozen = ConfigMap { immutable: Some(true), ..ours.clone() };
+        assert!(matches!(step(&budgets(2), Some(&frozen)), Some(Step::Delete(_))));
+
+        let theirs = ConfigMap { metadata: ObjectMeta::default(), ..ours };
+        assert_eq!((step(&budgets(2), Some(&theirs)), step(&[], Some(&theirs))), (None, None));
+    }
+}
