@@ -87,6 +87,14 @@ impl Settings {
         Ok(settings)
     }
 
+    /// The defaults and one YAML text, such as a service's ConfigMap holds. `origin` names it in errors.
+    pub fn from_yaml(text: &str, origin: &str) -> Result<Self, SettingsError> {
+        let table = parse_yaml(text)
+            .map_err(|problem| SettingsError::File { path: origin.into(), problem })?;
+        let mut settings = Self::default();
+        settings.set_table("", table, origin).map(|()| settings)
+    }
+
     /// The settings that decisions depend on. In a started service, its own namespace is exempt.
     pub fn rules(&self) -> Rules {
         self.rules.clone()
@@ -156,7 +164,10 @@ fn read_yaml(path: &Path) -> Result<Map<String, Value>, String> {
         return Err("the file is larger than 1 MiB".into());
     }
     let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
-    let text = text.ok_or("the file is not UTF-8 text; save it as UTF-8")?;
+    parse_yaml(&text.ok_or("the file is not UTF-8 text; save it as UTF-8")?)
+}
+
+fn parse_yaml(text: &str) -> Result<Map<String, Value>, String> {
     let text = text.trim_start_matches('\u{feff}');
     if text
         .lines()

@@ -94,6 +94,9 @@ fn populate(
     for tool in [&tools::KUBECTL, &tools::HELM] {
         symlink(tools.path(tool), folder.path("bin").join(tool.name))?;
     }
+    for plugin in ["kubectl-gpu", "kubectl_complete-gpu"] {
+        symlink(binaries.join(plugin), folder.path("bin").join(plugin))?;
+    }
     eprintln!("starting etcd and the API server");
     control_plane::start_api_server(folder, tools, ports)?;
 

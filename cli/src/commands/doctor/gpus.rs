@@ -1,0 +1,114 @@
+//! Whether the GPUs are guarded and well. The model judges, so this works while the controller is down.
+
+use std::collections::BTreeMap;
+
+use gpuclaim_api::GPUNode;
+use gpuclaim_api::conditions::{LOST_CAPACITY, RESOURCE_NAME_NOT_PERMITTED};
+use gpuclaim_model::ledger::Ledger;
+use gpuclaim_model::objects::{Class, Inventory, Key, Kind, KubeVirt};
+use gpuclaim_model::{RawResourceNames, Rules};
+use kube::ResourceExt;
+
+use super::Level::{self, Fault, Warning};
+use super::Report;
+use crate::cluster::Cluster;
+use crate::text::some_of;
+use crate::{install, load};
+
+const NAMES_WIDTH: usize = 120;
+
+pub(super) async fn check(cluster: &Cluster, report: &mut Report) {
+    let settings = install::settings(cluster).await;
+    let rules = settings.as_ref().cloned().unwrap_or_default();
+    report.add(
+        "settings",
+        "Booking is on, and covers pods with no claim",
+        settings.map(|it| lax(&it)),
+    );
+    let lists = async {
+        let reports = cluster.list(Kind::Inventory, "", |json| serde_json::from_str(json)).await?;
+        anyhow::Ok((load::everywhere(cluster, Kind::ALL).await?, reports))
+    };
+    let (changes, reports): (_, Vec<GPUNode>) = match lists.await {
+        Ok(lists) => lists,
+        Err(error) => return report.add("classes", "", Err(error)),
+    };
+    let engine = load::engine(cluster, rules.clone(), changes);
+    let ledger = engine.ledger();
+
+    let (mut classes, mut table) = (Vec::new(), misplaced_kubevirt(ledger, &rules));
+    for class in ledger.all::<Class>() {
+        for alarm in ledger.alarms(class, cluster.now()) {
+            let level = if alarm.kind == LOST_CAPACITY { Warning } else { Fault };
+            let list =
+                if alarm.kind == RESOURCE_NAME_NOT_PERMITTED { &mut table } else { &mut classes };
+            list.push((level, format!("{} is {}. {}", class.name(), alarm.kind, alarm.message)));
+        }
+    }
+    let unclassed: Vec<_> = ledger.discover(&reports).into_iter().flat_map(|it| it.nodes).collect();
+    if !unclassed.is_empty() {
+        let nodes = some_of(&unclassed, NAMES_WIDTH);
+        classes.push((Warning, format!("No class has the GPUs of {nodes}, so nobody can reserve them. See `kubectl gpu discover`")));
+    }
+    report.add("classes", "Each is guarded, and every GPU has one", Ok(classes));
+    report.add("pods", "None waits for a class's GPUs without a gate", Ok(ungated(ledger)));
+    if ledger.all::<KubeVirt>().next().is_some() {
+        report.add("kubevirt", "It permits every class", Ok(table));
+    }
+    report.add("agents", "Each node of a class reports healthy GPUs", Ok(agents(ledger, &reports)));
+    let budgets = ledger.budgets().filter_map(|(id, terms)| {
+        Some((Fault, format!("Orders wait, since {id} {}. Correct that", terms.fault.as_ref()?)))
+    });
+    report.add("budgets", "All can be read", Ok(budgets.collect()));
+}
+
+fn lax(rules: &Rules) -> Vec<(Level, String)> {
+    let paused = (!rules.enabled).then_some("Nothing new is booked. Set global.enabled=true");
+    let open = (rules.raw_resource_names == RawResourceNames::Allowed).then_some(
+        "A pod with no claim can take a stopped VM's GPUs. Set global.rawResourceNames=booked",
+    );
+    paused.into_iter().chain(open).map(|message| (Warning, message.into())).collect()
+}
+
+fn ungated(ledger: &Ledger) -> Vec<(Level, String)> {
+    let pods: Vec<_> = ledger.ungated_pods().into_iter().map(Key::to_string).collect();
+    let message = format!(
+        "These wait for GPUs with no gate, and can take those of an idle claim: {}. Recreate them, outside the exempt namespaces",
+        some_of(&pods, NAMES_WIDTH)
+    );
+    Vec::from_iter((!pods.is_empty()).then_some((Fault, message)))
+}
+
+fn misplaced_kubevirt(ledger: &Ledger, rules: &Rules) -> Vec<(Level, String)> {
+    let homes: Vec<_> = ledger.all::<KubeVirt>().map(|it| it.meta.namespace()).collect();
+    let other = homes.first().filter(|_| homes.iter().all(|it| **it != rules.kubevirt_namespace));
+    Vec::from_iter(other.map(|home| {
+        (Fault, format!("It runs in {home}, but gpuclaim expects it in {} and refuses its pods. Set global.kubevirt.namespace={home}", rules.kubevirt_namespace))
+    }))
+}
+
+fn agents(ledger: &Ledger, reports: &[GPUNode]) -> Vec<(Level, String)> {
+    let standings = ledger.all::<Class>().filter_map(|class| ledger.standings(class.name()));
+    let mut silent: Vec<_> = standings.flat_map(|it| it.iter()).map(|(node, _)| node).collect();
+    silent.retain(|node| ledger.get::<Inventory>(&Key::cluster((*node).clone())).is_none());
+    silent.sort();
+    silent.dedup();
+    let silent = (!silent.is_empty()).then(|| {
+        format!("No agent reports on {}, so a failed card there goes unseen. See the DaemonSet gpuclaim-agent", some_of(&silent, NAMES_WIDTH))
+    });
+    let mut problems = BTreeMap::<_, Vec<_>>::new();
+    for report in reports {
+        for device in report.status.iter().flat_map(|status| &status.devices) {
+            let Some(problem) = &device.problem else { continue };
+            problems.entry(problem).or_default().push(format!(
+                "{}/{}",
+                report.name_any(),
+                device.pci_address
+            ));
+        }
+    }
+    let problems = problems.into_iter().map(|(problem, devices)| {
+        format!("{}: {}", some_of(&devices, NAMES_WIDTH), problem.trim_end_matches('.'))
+    });
+    silent.into_iter().chain(problems).map(|message| (Warning, message)).collect()
+}

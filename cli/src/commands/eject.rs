@@ -1,0 +1,187 @@
+//! `eject`. It needs none of our services. Standard output is a shell script, and all else goes beside it.
+
+use anyhow::{Result, bail, ensure};
+use gpuclaim_api::annotation::{Claims, Entry};
+use gpuclaim_api::names::{
+    CLAIM_FINALIZER, CLAIM_REFERENCE_LABEL, CLAIMS_ANNOTATION, CLASS_FINALIZER, SCHEDULING_GATE,
+};
+use gpuclaim_model::ledger::Ledger;
+use gpuclaim_model::objects::{Claim, Class, Key, Kind, Name, Pod, Vm};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::cluster::{Cluster, Write, object_path};
+use crate::flags::Rehearsal;
+use crate::install::{self, ADMISSION, HOOK_CONFIGURATIONS};
+use crate::text::{counted, some_of};
+use crate::{load, output};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Do not ask
+    #[arg(short, long)]
+    yes: bool,
+    #[command(flatten)]
+    rehearsal: Rehearsal,
+}
+
+struct Step {
+    title: String,
+    path: String,
+    /// `None` deletes the object.
+    patch: Option<Value>,
+}
+
+pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
+    let is_dry = args.rehearsal.is_dry();
+    if let Some(home) = install::home(cluster).await?.filter(|_| !is_dry)
+        && let Some(leader) = install::leader(cluster, &home).await?
+    {
+        bail!(
+            "the controller {leader} is running, and would undo this. Uninstall the chart first, or run `kubectl scale -n {home} deployment/gpuclaim-controller --replicas=0`"
+        );
+    }
+    let changes = load::everywhere(cluster, &[Kind::Class, Kind::Claim, Kind::Pod]).await?;
+    let engine = load::engine(cluster, Default::default(), changes);
+    let (ledger, script) = (engine.ledger(), vm_patches(cluster, engine.ledger()).await?);
+    let steps = plan(cluster, ledger).await?;
+    if steps.is_empty() {
+        output::aside("gpuclaim has no hook, gate or finalizer left.");
+    } else {
+        output::aside("The plan. Nothing that runs is stopped, and no GPU is reserved afterwards:");
+        steps.iter().for_each(|step| output::aside(format!("  {}", step.title)));
+        if !is_dry && !args.yes {
+            output::confirm("Eject?")?;
+        }
+    }
+    let mut failures = 0;
+    for step in &steps {
+        let write = step.patch.as_ref().map_or(Write::Delete(&Value::Null), Write::JsonPatch);
+        match cluster.write(&step.path, write, args.rehearsal.dry_run).await {
+            Err(failure) if !failure.is_missing() => {
+                output::aside(format!("error: cannot {}: {failure}", step.title));
+                failures += 1;
+            }
+            _ => {}
+        }
+    }
+    if !script.is_empty() {
+        output::aside("These VMs get no GPUs at their next start until you run:");
+        script.into_iter().for_each(output::line);
+    }
+    let is_annotated = |pod: &&Pod| pod.is_plain() && pod.annotation.is_some() && !pod.has_ended;
+    let pods: Vec<_> =
+        ledger.all::<Pod>().filter(is_annotated).map(|it| it.meta.key.to_string()).collect();
+    if !pods.is_empty() {
+        output::aside(format!(
+            "These pods name claims. Their successors must ask for GPUs by resource name: {}",
+            some_of(&pods, 400)
+        ));
+    }
+    ensure!(failures == 0, "{} failed. Run it again to finish", counted(failures, "step"));
+    Ok(())
+}
+
+/// The hooks go first: they fail closed, and would go on gating pods if they came back.
+async fn plan(cluster: &Cluster, ledger: &Ledger) -> Result<Vec<Step>> {
+    let mut steps = Vec::new();
+    for name in HOOK_CONFIGURATIONS {
+        let path = format!("{ADMISSION}/{name}");
+        if cluster.get::<Value>(&path).await?.is_some() {
+            steps.push(Step { title: format!("delete {name}"), path, patch: None });
+        }
+    }
+    for pod in ledger.all::<Pod>() {
+        let gates = pod.pending.as_ref().map_or(&[][..], |pending| &pending.gates);
+        steps.extend(removal(Kind::Pod, &pod.meta.key, gates, SCHEDULING_GATE));
+    }
+    for claim in ledger.all::<Claim>() {
+        steps.extend(removal(Kind::Claim, &claim.meta.key, &claim.finalizers, CLAIM_FINALIZER));
+    }
+    for class in ledger.all::<Class>() {
+        steps.extend(removal(Kind::Class, &class.meta.key, &class.finalizers, CLASS_FINALIZER));
+    }
+    Ok(steps)
+}
+
+/// Takes our gate or finalizer out of a list, and fails if another's has taken its place.
+fn removal(kind: Kind, key: &Key, list: &[Name], ours: &str) -> Option<Step> {
+    let index = list.iter().position(|name| name == ours)?;
+    let (what, field, value) = match kind {
+        Kind::Pod => ("gate", "/spec/schedulingGates", json!({"name": ours})),
+        _ => ("finalizer", "/metadata/finalizers", json!(ours)),
+    };
+    let path = format!("{field}/{index}");
+    Some(Step {
+        title: format!("lift the {what} of {} {key}", kind.endpoint().kind),
+        path: object_path(kind, &key.namespace, &key.name),
+        patch: Some(
+            json!([{"op": "test", "path": path, "value": value}, {"op": "remove", "path": path}]),
+        ),
+    })
+}
+
+/// A command, or a comment, for each VM whose template has the annotation.
+async fn vm_patches(cluster: &Cluster, ledger: &Ledger) -> Result<Vec<String>> {
+    let line = |json: &str| {
+        let object: Value = serde_json::from_str(json)?;
+        let Vm { meta, annotation, .. } = Vm::deserialize(&object)?;
+        Ok(annotation.map(|claims| {
+            let claims = claims.map_err(|_| "its annotation cannot be read".to_owned());
+            match claims.and_then(|claims| plain_gpus(ledger, &meta.key, &claims, &object)) {
+                Ok(patch) => format!(
+                    "kubectl patch virtualmachine {} -n {} --type=merge -p {}",
+                    meta.name(),
+                    meta.namespace(),
+                    quoted(&patch.to_string())
+                ),
+                Err(why) => format!("# Give the VM {} its gpus yourself: {why}", meta.key),
+            }
+        }))
+    };
+    match cluster.list(Kind::Vm, "", line).await {
+        Err(failure) if failure.is_missing() => Ok(Vec::new()),
+        lines => Ok(lines?.into_iter().flatten().collect()),
+    }
+}
+
+fn plain_gpus(ledger: &Ledger, vm: &Key, claims: &Claims, object: &Value) -> Result<Value, String> {
+    let present = &object["spec"]["template"]["spec"]["domain"]["devices"]["gpus"];
+    let mut gpus = present.as_array().cloned().unwrap_or_default();
+    let mut names = (0..).map(|index| format!("gpu{index}"));
+    for entry in claims.entries() {
+        let (class, units) = match entry {
+            Entry::Template { class_name, count } => (class_name.into(), u64::from(*count)),
+            Entry::Claim(name) => (ledger.get::<Claim>(&vm.sibling(name)))
+                .map(|claim| (claim.class.clone(), claim.units()))
+                .ok_or_else(|| format!("there is no GPUClaim {name}"))?,
+        };
+        let class = ledger.class(&class).ok_or_else(|| format!("there is no GPUClass {class}"))?;
+        for _ in 0..units {
+            let name = names.find(|name| gpus.iter().all(|gpu| gpu["name"] != *name));
+            gpus.push(json!({"name": name, "deviceName": class.spec.resource}));
+        }
+    }
+    let mut metadata = json!({"annotations": {CLAIMS_ANNOTATION: null}});
+    if object["spec"]["template"]["metadata"]["labels"].get(CLAIM_REFERENCE_LABEL).is_some() {
+        metadata["labels"] = json!({CLAIM_REFERENCE_LABEL: null});
+    }
+    let spec = json!({"domain": {"devices": {"gpus": gpus}}});
+    Ok(json!({"spec": {"template": {"metadata": metadata, "spec": spec}}}))
+}
+
+/// As one word of a POSIX shell. The patch repeats entries that a tenant wrote.
+fn quoted(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_tenants_text_stays_one_word_of_the_script() {
+        let text = r#"{"name":"a'; echo b; '$(echo c)`echo d`\\"}"#;
+        let script = format!("printf %s {}", super::quoted(text));
+        let output = std::process::Command::new("sh").args(["-c", &script]).output().unwrap();
+        assert_eq!(String::from_utf8_lossy(&output.stdout), text);
+    }
+}

@@ -1,0 +1,61 @@
+//! `list`.
+
+use anyhow::Result;
+use gpuclaim_api::conditions::WAITING;
+use gpuclaim_model::explain::reference;
+use gpuclaim_model::objects::{Claim, Kind};
+
+use crate::cells;
+use crate::cluster::Cluster;
+use crate::flags::{Output, Scope};
+use crate::output::{self, Table};
+use crate::text::{age, or_dash};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    scope: Scope,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
+    let namespace = args.scope.namespace(cluster);
+    if args.output.is_structured() {
+        let claims =
+            cluster.list(Kind::Claim, namespace, |json| serde_json::from_str(json)).await?;
+        return args.output.print(&super::list_of(claims));
+    }
+    let claims: Vec<Claim> =
+        cluster.list(Kind::Claim, namespace, |json| serde_json::from_str(json)).await?;
+    if claims.is_empty() {
+        let place = if namespace.is_empty() { "any namespace" } else { namespace };
+        output::aside(format!("No claims in {place}."));
+        return Ok(());
+    }
+    let wide = ["AGE", "FOR", "MESSAGE"];
+    let narrow =
+        ["NAMESPACE", "NAME", "CLASS", "UNITS", "PHASE", "NODE", "USED-BY", "IDLE", "WAITS-FOR"];
+    let (mut table, now) = (Table::new(narrow.into_iter().chain(wide)), cluster.now());
+    for claim in &claims {
+        let (status, wait) = (&claim.status, claim.status.conditions.get(WAITING));
+        let deleting = if claim.meta.is_deleting { ",Releasing" } else { "" };
+        table.row(cells![
+            claim.meta.namespace(),
+            claim.name(),
+            &claim.class,
+            claim.units(),
+            format!("{:?}{deleting}", status.phase),
+            or_dash(status.node.as_ref()),
+            or_dash(claim.consumer().map(reference)),
+            or_dash(status.idle_since.map(|since| age(since, now))),
+            or_dash(wait.map(|wait| &wait.reason)),
+            age(claim.meta.created, now),
+            or_dash(claim.for_vm.as_ref().map(|vm| format!("vm/{vm}"))),
+            or_dash(wait.map(|wait| &wait.message)),
+        ]);
+    }
+    let table = table.without(if args.output.is_wide() { &[] } else { &wide });
+    table.without(if namespace.is_empty() { &[] } else { &["NAMESPACE"] }).print();
+    Ok(())
+}

@@ -1,0 +1,133 @@
+//! `why`.
+
+use anyhow::Result;
+use console::Style;
+use gpuclaim_model::explain::{Cause, Why};
+use gpuclaim_model::objects::{Conditions, Key, Kind};
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::cluster::{Cluster, object_path};
+use crate::flags::{Output, Target, target};
+use crate::output::{self, Table, Text, wrapped};
+use crate::text::{age, or_dash, some_of};
+use crate::{cells, load};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A claim's name, vm/NAME or pod/NAME
+    #[arg(value_name = "NAME", value_parser = target)]
+    target: Target,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub async fn run(cluster: &Cluster, Args { target, output: form }: Args) -> Result<()> {
+    let (kind, key) = (target.kind, Key::new(&cluster.namespace, &target.name));
+    let needed = if kind == Kind::Vm { vec![Kind::Claim, kind, Kind::Vmi] } else { vec![kind] };
+    let mut helpful = vec![Kind::Claim, Kind::Pod, Kind::Vmi, Kind::Vm];
+    helpful.retain(|kind| !needed.contains(kind));
+    let ledger = load::namespace(cluster, &key.namespace, &needed, &helpful).await?;
+    let ask = |budgets: &[_]| ledger.why(kind, &key, budgets, cluster.now());
+    let mut why = ask(&[]).ok_or_else(|| load::missing(&ledger, kind, &key))?;
+    if !why.asked.is_empty() {
+        let fuller = match load::cluster(cluster, Kind::ALL).await {
+            Ok(engine) => {
+                let budgets = engine.ledger().budget_book().unwrap_or_default();
+                engine.ledger().why(kind, &key, &budgets.containing(&key.namespace), cluster.now())
+            }
+            Err(failure) if failure.is_forbidden() => {
+                ask(&load::published_budgets(cluster).await.unwrap_or_else(|error| {
+                    output::aside(format!("Warning: budgets are left out: {error:#}"));
+                    Vec::new()
+                }))
+            }
+            Err(failure) => return Err(failure.into()),
+        };
+        why = fuller.unwrap_or(why);
+    }
+    if kind == Kind::Vm {
+        why.causes.extend(kubevirts_complaint(cluster, &key).await?);
+    }
+    if form.is_structured() {
+        return form.print(&why);
+    }
+    output::lines(render(&target, &why, form.is_wide(), cluster.now(), output::size().1));
+    Ok(())
+}
+
+/// A VMI or launcher that admission refused does not exist. Only KubeVirt's conditions tell of it.
+async fn kubevirts_complaint(cluster: &Cluster, key: &Key) -> Result<Option<Cause>> {
+    for (kind, name, is_bad) in [(Kind::Vm, "Failure", true), (Kind::Vmi, "Synchronized", false)] {
+        let object = cluster.get::<Value>(&object_path(kind, &key.namespace, &key.name)).await?;
+        let conditions =
+            Conditions::deserialize(&object.unwrap_or_default()["status"]["conditions"]);
+        if let Some(it) = conditions.unwrap_or_default().get(name).filter(|it| it.holds() == is_bad)
+        {
+            let (reason, message) = (it.reason.clone(), it.message.clone());
+            return Ok(Some(Cause { reason, message, since: it.last_transition_time }));
+        }
+    }
+    Ok(None)
+}
+
+fn render(target: &Target, why: &Why, is_wide: bool, now: Timestamp, width: usize) -> Vec<Text> {
+    let mut lines = wrapped("", format!("{target} {}.", why.state), width);
+    let mut section = |more: Vec<Text>| lines.extend([Text::default()].into_iter().chain(more));
+    for cause in &why.causes {
+        let since = cause.since.map(|since| format!(", for {}", age(since, now)));
+        let title = Text::from(&cause.reason).styled(Style::new().yellow().bold());
+        let title = title.then(since.unwrap_or_default()).then(":");
+        section(
+            [
+                vec![title],
+                wrapped("  ", format!("{}.", cause.message.trim_end_matches('.')), width),
+            ]
+            .concat(),
+        );
+    }
+    if why.waits && why.causes.is_empty() {
+        section(wrapped(
+            "",
+            "The controller has given no reason yet. If that lasts, it is down, and `kubectl gpu doctor` tells an administrator why.",
+            width,
+        ));
+    }
+    if !why.asked.is_empty() {
+        let mut table = Table::new(["CLASS", "ASKED", "HELD", "FREE", "MOST-ON-ONE-NODE"]);
+        for it in &why.asked {
+            table.row(cells![
+                &it.class,
+                it.units,
+                it.held,
+                or_dash(it.free),
+                or_dash(it.max_free_per_node)
+            ]);
+        }
+        section(table.lines());
+    }
+    if !why.budgets.is_empty() {
+        let mut table = Table::new(["BUDGET", "OF", "LIMIT", "USED", "ASKED", ""]);
+        for need in &why.budgets {
+            let verdict = match need.over {
+                0 => Text::from("fits"),
+                over => Text::from(format!("{over} over")).styled(Style::new().red()),
+            };
+            table.row(cells![&need.budget, &need.key, need.limit, need.used, need.asked, verdict]);
+        }
+        section(table.lines());
+    }
+    if !why.nodes.is_empty() {
+        let longest = why.nodes.iter().map(|group| group.verdict.len()).max().unwrap_or(0);
+        let room = if is_wide { usize::MAX } else { width.saturating_sub(longest.max(7) + 9) };
+        let mut table = Table::new(["NODES", "VERDICT", "NAMES"]);
+        for group in &why.nodes {
+            let style = if group.fits { Style::new().green() } else { Style::new() };
+            let verdict = Text::from(&group.verdict).styled(style);
+            table.row(cells![group.nodes.len(), verdict, some_of(&group.nodes, room)]);
+        }
+        section(table.lines());
+    }
+    lines
+}

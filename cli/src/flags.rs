@@ -1,0 +1,171 @@
+//! Flags and operands that several commands share.
+
+use std::fmt;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{Args, ValueEnum};
+use gpuclaim_model::objects::Kind;
+pub use gpuclaim_service::flags::object_name;
+use serde::Serialize;
+
+use crate::cluster::Cluster;
+use crate::output;
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Json,
+    Yaml,
+    Wide,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Output {
+    /// The form of the output
+    #[arg(short, long, value_name = "FORMAT")]
+    pub output: Option<Format>,
+}
+
+impl Output {
+    pub fn is_wide(self) -> bool {
+        self.output == Some(Format::Wide)
+    }
+
+    pub fn is_structured(self) -> bool {
+        matches!(self.output, Some(Format::Json | Format::Yaml))
+    }
+
+    /// In YAML, unless JSON was asked for.
+    pub fn print(self, value: &impl Serialize) -> Result<()> {
+        match self.output {
+            Some(Format::Json) => output::json(value),
+            _ => output::yaml(value),
+        }
+    }
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Scope {
+    /// In all namespaces
+    #[arg(short = 'A', long)]
+    pub all_namespaces: bool,
+}
+
+impl Scope {
+    /// Empty for all.
+    pub fn namespace(self, cluster: &Cluster) -> &str {
+        if self.all_namespaces { "" } else { &cluster.namespace }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum DryRun {
+    None,
+    Client,
+    Server,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Rehearsal {
+    /// Change nothing, and print what would be sent. With =server, the cluster checks it too
+    #[arg(long, value_name = "WHERE", num_args = 0..=1, require_equals = true, default_value = "none", default_missing_value = "client", hide_default_value = true)]
+    pub dry_run: DryRun,
+}
+
+impl Rehearsal {
+    pub fn is_dry(self) -> bool {
+        self.dry_run != DryRun::None
+    }
+}
+
+/// An operand such as `vm/trainer`. A bare name is a claim's.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Target {
+    pub kind: Kind,
+    pub name: String,
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = match self.kind {
+            Kind::Vm => "vm",
+            Kind::Pod => "pod",
+            _ => "gpuclaim",
+        };
+        write!(out, "{kind}/{}", self.name)
+    }
+}
+
+pub fn target(text: &str) -> Result<Target, &'static str> {
+    let (kind, name) = text.split_once('/').unwrap_or(("gpuclaim", text));
+    // As `kubectl get -o name` prints it, the kind has its group.
+    let kind = kind.split('.').next().unwrap_or_default().to_ascii_lowercase();
+    let kind = match kind.strip_suffix('s').unwrap_or(&kind) {
+        "gpuclaim" | "claim" => Kind::Claim,
+        "vm" | "vmi" | "virtualmachine" | "virtualmachineinstance" => Kind::Vm,
+        "po" | "pod" => Kind::Pod,
+        _ => return Err("write a claim's name, vm/NAME or pod/NAME"),
+    };
+    Ok(Target { kind, name: object_name(name)? })
+}
+
+/// The name in `vm/NAME`, or a bare one.
+pub fn vm_name(text: &str) -> Result<String, &'static str> {
+    name_of(Kind::Vm, text, "write vm/NAME")
+}
+
+pub fn claim_name(text: &str) -> Result<String, &'static str> {
+    name_of(Kind::Claim, text, "write a claim's name")
+}
+
+pub fn node_name(text: &str) -> Result<String, &'static str> {
+    object_name(text.strip_prefix("node/").unwrap_or(text))
+}
+
+fn name_of(kind: Kind, text: &str, advice: &'static str) -> Result<String, &'static str> {
+    if !text.contains('/') {
+        return object_name(text);
+    }
+    target(text).ok().filter(|target| target.kind == kind).map(|target| target.name).ok_or(advice)
+}
+
+/// As in kubectl, a bare number is seconds, and zero is no limit.
+pub fn time_limit(text: &str) -> Result<Duration, String> {
+    const NONE: Duration = Duration::from_secs(10 * 365 * 86_400);
+    match text.strip_suffix('s').unwrap_or(text).parse() {
+        Ok(0) => Ok(NONE),
+        Ok(seconds) => Ok(Duration::from_secs(seconds)),
+        Err(_) => gpuclaim_api::parse_duration(text).map_err(|error| error.to_string()),
+    }
+    .map(|limit| limit.min(NONE))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn operands_are_read_as_kubectl_prints_them() {
+        for (text, expected) in [
+            ("train", "gpuclaim/train"),
+            ("gpuclaim.gpu.cozystack.io/train", "gpuclaim/train"),
+            ("virtualmachine.kubevirt.io/a.b", "vm/a.b"),
+            ("VMI/a", "vm/a"),
+            ("pods/a", "pod/a"),
+        ] {
+            assert_eq!(target(text).unwrap().to_string(), expected);
+        }
+        for text in ["", "vm/", "job/a", "vm/../a", "pod/a?watch=1", "a,b"] {
+            assert!(target(text).is_err(), "{text}");
+        }
+        assert_eq!((vm_name("a"), vm_name("pod/a")), (Ok("a".into()), Err("write vm/NAME")));
+    }
+
+    #[test]
+    fn a_time_limit_is_seconds_a_duration_or_none() {
+        let seconds = |text| time_limit(text).unwrap().as_secs();
+        assert_eq!([seconds("30"), seconds("30s"), seconds("2m")], [30, 30, 120]);
+        assert_eq!(seconds("0"), seconds("18446744073709551615"));
+        assert!(time_limit("soon").is_err() && time_limit("-1").is_err());
+    }
+}
