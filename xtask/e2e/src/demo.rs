@@ -6,7 +6,7 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use crate::harness::{Build, CLAIMS_READY, Cluster, Place, Setup, World};
+use crate::harness::{Build, Cluster, Place, Setup, World};
 use crate::kinds::{CLAIM, CLASS, POD};
 use crate::object::Object;
 use crate::simulator::hardware::CARDS;
@@ -49,26 +49,25 @@ async fn tell(alice: &World) -> Result<()> {
     alice.add_node(node.with(json!({"status": {"capacity": gpus, "allocatable": gpus}}))).await?;
     alice.apply_example("class.yaml").await?;
     free(alice, 2).await?;
-    show(alice, "get gpuclasses").await?;
+    show(alice, "gpu classes").await?;
 
     println!("\n2. Alice orders both with a GPUClaim, as she would order a disk.");
-    alice.apply_example("claim.yaml").await?;
+    show(alice, "gpu claim train --class l40s --count 2 --wait -n alice").await?;
     alice.claim_is("train", "Bound", NODE).await?;
     free(alice, 0).await?;
-    show(alice, "get gpuclaims -n alice").await?;
-    println!("   Bound: the GPUs are booked for her, though nothing runs yet.");
+    println!("   The GPUs are booked for her, though nothing runs yet.");
 
     println!("\n3. She starts a VM that names the claim.");
     alice.apply_example("vm.yaml").await?;
     runs_with_both_gpus(alice, "trainer").await?;
     alice.claim_is("train", "Attached", NODE).await?;
-    show(alice, "get gpuclaims -n alice").await?;
+    show(alice, "gpu list -n alice").await?;
     println!("   Attached: the VM runs on {NODE}, with both GPUs.");
 
     println!("\n4. She stops the VM for the night.");
     alice.stop_vm("trainer").await?;
     alice.claim_is("train", "Bound", NODE).await?;
-    show(alice, "get gpuclaims -n alice").await?;
+    show(alice, "gpu list -n alice").await?;
     println!(
         "   Its pod is gone, so the scheduler sees two free GPUs. The claim still holds them."
     );
@@ -77,10 +76,10 @@ async fn tell(alice: &World) -> Result<()> {
     bob.create(bob.vm("rival").asking(GPU, 2)).await?;
     bob.create(bob.pod("notebook").asking(GPU, 1)).await?;
     bob.pod_waits("rival", "Capacity", &[]).await?;
-    let notebook = bob.pod_waits("notebook", "Capacity", &[]).await?;
+    bob.pod_waits("notebook", "Capacity", &[]).await?;
     show(bob, "get pods -n bob").await?;
     println!("   Both must wait, and are told why:");
-    println!("   \"{}\"", notebook.condition(CLAIMS_READY).text("/message"));
+    show(bob, "gpu why vm/rival -n bob").await?;
 
     println!("\n6. In the morning Alice starts her VM again.");
     alice.set_run_strategy("trainer", "Always").await?;

@@ -97,6 +97,7 @@ kinds! {
     CLASS = cluster(GPU, "GPUClass", "gpuclasses");
     CLUSTER_ROLE = cluster(RBAC, "ClusterRole", "clusterroles");
     CLUSTER_ROLE_BINDING = cluster(RBAC, "ClusterRoleBinding", "clusterrolebindings");
+    CONFIG_MAP = namespaced("v1", "ConfigMap", "configmaps");
     CRD = cluster("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
     DEPLOYMENT = namespaced("apps/v1", "Deployment", "deployments");
     EVENT = namespaced("v1", "Event", "events");

@@ -100,6 +100,8 @@ impl Local {
         let output = Command::new(self.path("bin/kubectl"))
             .args(args)
             .arg("--request-timeout=60s")
+            // Where it finds the plugin.
+            .env("PATH", self.path("bin"))
             .env("KUBECONFIG", self.path("kubeconfig"))
             .env("KUBECACHEDIR", self.path("run/kubectl-cache"))
             .kill_on_drop(true)

@@ -12,7 +12,7 @@ use tokio::process::{Child, Command};
 
 use crate::harness::{Build, Scenario, Setup, World, mentions};
 use crate::kinds::{
-    BUDGET, CLAIM, CLASS, DEPLOYMENT, GPU_NODE, Kind, MUTATING_WEBHOOKS, POD, SERVICE_ACCOUNT,
+    BUDGET, CLAIM, CLASS, CONFIG_MAP, DEPLOYMENT, GPU_NODE, MUTATING_WEBHOOKS, POD, SERVICE_ACCOUNT,
 };
 use crate::object::Object;
 use crate::scenario;
@@ -26,7 +26,6 @@ const EMPTY: Setup = Setup {
     kubevirt: false,
 };
 const CHARTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../charts");
-const CONFIG_MAP: Kind = Kind::namespaced("v1", "ConfigMap", "configmaps");
 const OURS: &str = "--selector=app.kubernetes.io/part-of=gpuclaim";
 /// Every kind that the charts make, but for CRDs and those of other operators.
 const RENDERED: &str = "deployments,daemonsets,services,serviceaccounts,configmaps,\

@@ -14,6 +14,7 @@ mod mutators;
 mod nodes;
 mod operation;
 mod placement;
+mod plugin;
 mod policies;
 mod raw;
 mod reviews;
@@ -51,6 +52,7 @@ pub fn all() -> Vec<Scenario> {
         reviews::scenarios(),
         monitoring::scenarios(),
         certificates::scenarios(),
+        plugin::scenarios(),
     ]
     .into_iter()
     .flatten()

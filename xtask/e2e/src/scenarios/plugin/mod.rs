@@ -1,0 +1,12 @@
+//! `kubectl gpu`, typed into a shell. Each scenario's transcript is kept in `xtask/e2e/snapshots`.
+
+mod admin;
+mod notices;
+mod shell;
+mod tenant;
+
+use crate::harness::Scenario;
+
+pub fn scenarios() -> Vec<Scenario> {
+    [tenant::scenarios(), notices::scenarios(), admin::scenarios()].into_iter().flatten().collect()
+}
