@@ -41,6 +41,8 @@ fn main() {
     let milliseconds = 1000.0 * agent.metric("sync_duration_seconds_sum") / count;
     println!("agent: {devices} devices, {count} syncs, {milliseconds:.1} ms a sync on average");
     if cfg!(target_os = "linux") {
+        let busy = processor_milliseconds(agent.process.id()) / count;
+        println!("agent: {busy:.1} ms of processor time a sync");
         let megabytes = peak_resident_bytes(agent.process.id()) / 1e6;
         println!("agent: {megabytes:.1} MB resident at most");
         assert!(megabytes < MOST_MEGABYTES, "the agent may take {MOST_MEGABYTES} MB");
@@ -52,4 +54,12 @@ fn peak_resident_bytes(pid: u32) -> f64 {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
     let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
     peak.trim_end_matches("kB").trim().parse::<f64>().unwrap() * 1024.0
+}
+
+/// Unlike the time on the clock, it leaves out waiting for a core on a busy machine.
+fn processor_milliseconds(pid: u32) -> f64 {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+    // `utime` and `stime`, in hundredths of a second.
+    let ticks = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2);
+    ticks.map(|ticks| 10.0 * ticks.parse::<f64>().unwrap()).sum()
 }
