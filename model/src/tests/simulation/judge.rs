@@ -49,6 +49,20 @@ pub fn limits(api: &Api) -> Limits {
     of_tenants.chain(of_budgets).collect()
 }
 
+/// Whether the claim's consumer runs on all units that it holds of the resource.
+fn is_all_in_use(api: &Api, claim: &Claim, resource: &Name) -> bool {
+    let Some(id) = claim.status.attached.as_ref().map(|consumer| consumer.id()) else {
+        return false;
+    };
+    let held: u64 = naive::claims_with(api, resource)
+        .filter(|it| it.is_attached_to(&id))
+        .map(|it| it.status.held)
+        .sum();
+    let is_user =
+        |pod: &&Pod| pod.consumer().as_ref() == Some(&id) && pod.node.as_ref() == claim.home();
+    api.all::<Pod>().filter(is_user).any(|pod| pod.requests.get(resource) >= held)
+}
+
 fn ensure(holds: bool, fault: impl FnOnce() -> String) -> Result<(), String> {
     if holds { Ok(()) } else { Err(fault()) }
 }
@@ -144,7 +158,11 @@ impl Judge {
         for ((budget, limit), most) in
             self.most_allowed.iter().filter(|_| new.status.held > old.status.held)
         {
-            if naive::contains(api, budget, &key.namespace) && naive::counts(api, limit, &new.class)
+            // A raw key has counted a running pod's units before a claim took them over.
+            let is_counted = matches!(limit, Limit::Raw(_)) && is_all_in_use(api, new, resource);
+            if naive::contains(api, budget, &key.namespace)
+                && naive::counts(api, limit, &new.class)
+                && !is_counted
             {
                 let used = naive::claimed(api, budget, limit);
                 ensure(used <= *most, || {
