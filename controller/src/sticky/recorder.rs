@@ -40,9 +40,15 @@ impl Scene<'_> {
     }
 }
 
+#[derive(Default)]
+pub struct Warnings {
+    node_gone: Warned,
+    label_missing: Warned,
+}
+
 impl Reconciler for Recorder {
     type Subject = PersistentPodState;
-    type Memory = Warned;
+    type Memory = Warnings;
     const JOB: &'static str = "sticky records";
 
     fn subjects(&self) -> &Mirror<PersistentPodState> {
@@ -52,14 +58,22 @@ impl Reconciler for Recorder {
     async fn reconcile(
         &self,
         mut state: PersistentPodState,
-        warned: &mut Warned,
+        warnings: &mut Warnings,
     ) -> Result<Action, Failure> {
         let Some(scene) = self.scene(&state) else { return Ok(Action::await_change()) };
         let stored = state.status.clone();
         state.status = Some(self.status(&state, &scene).await?);
         self.drop_dead_ends(&mut state).await?;
         if state.status == stored {
-            self.free_stranded_pods(&state, &scene, warned).await?;
+            self.free_stranded_pods(&state, &scene, &mut warnings.node_gone).await?;
+            let missing =
+                sticky::missing_label(&state, &scene.members, self.nodes.view().within(None));
+            if let Some(note) = missing {
+                let regarding = state.object_ref(&());
+                self.calls
+                    .warn(&mut warnings.label_missing, &regarding, "LabelMissing", note)
+                    .await?;
+            }
         } else {
             // The write wakes this state again, and only then, with the record gone, is a pod deleted.
             let api =

@@ -34,8 +34,17 @@ pub fn generate(workload: &Workload, states: &[&PersistentPodState]) -> Generati
         return Generation::Nothing;
     }
     let ours = namesake.filter(|state| target.has(state) && is_generated(state));
-    if workload.annotations.get(GENERATE_ANNOTATION).is_none_or(|flag| flag != "true") {
-        return ours.map_or(Generation::Nothing, |state| Generation::Delete(state.clone()));
+    match workload.annotations.get(GENERATE_ANNOTATION).map(String::as_str) {
+        Some("true") => {}
+        None | Some("false" | "") => {
+            return ours.map_or(Generation::Nothing, |state| Generation::Delete(state.clone()));
+        }
+        Some(flag) => {
+            let shown: String = flag.chars().take(20).collect();
+            return Generation::Refuse(format!(
+                "{GENERATE_ANNOTATION} is {shown:?}: write \"true\" or \"false\""
+            ));
+        }
     }
     let spec = match (requested_spec(workload), ours) {
         (Ok(Some(spec)), _) => spec,
@@ -233,6 +242,7 @@ mod tests {
                 "kruise.io/preferred-persistent-topology has \"a; b\"",
             ),
             (json!({REQUIRED_ANNOTATION: "a,".repeat(65)}), "list 64 at most"),
+            (json!({GENERATE_ANNOTATION: "True"}), "is \"True\": write \"true\" or"),
         ] {
             let verdict = generate(&annotated(annotations), &[&generated(json!({}))]);
             assert!(

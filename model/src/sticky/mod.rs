@@ -19,7 +19,7 @@ pub use generate::{Generation, generate};
 pub use inject::inject;
 pub use labels::{Labels, is_object_name};
 pub use member::{Member, Place, Stage};
-pub use record::record;
+pub use record::{missing_label, record};
 pub use stranded::{DeadEnd, StrandedPod, dead_ends, stranded_pods};
 pub use target::{Target, WorkloadKind, WorkloadKinds};
 pub use validate::validate;

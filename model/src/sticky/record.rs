@@ -58,6 +58,23 @@ pub fn record(
     PersistentPodStateStatus { observed_generation, pod_states }
 }
 
+/// What to say if a running pod's node lacks a required label. The pod is then not sent back by that
+/// label, and a misspelt key would otherwise go unnoticed until a pod has moved.
+pub fn missing_label(
+    state: &PersistentPodState,
+    members: &[Member],
+    nodes: &BTreeMap<String, Labels>,
+) -> Option<String> {
+    members.iter().find_map(|member| {
+        let Stage::Ready { node, .. } = &member.stage else { return None };
+        let has = nodes.get(node)?;
+        let key = state.spec.required_keys().iter().find(|key| !has.contains_key(*key))?;
+        Some(format!(
+            "node {node} has no label {key:.317}, so pods there are not sent back by it: label the node, or correct the key"
+        ))
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, json};
@@ -130,6 +147,18 @@ mod tests {
         ] {
             assert_eq!(after(changes), json!({"db-0": on("n1")}));
         }
+    }
+
+    #[test]
+    fn a_required_label_that_a_running_pods_node_lacks_is_reported() {
+        let missing = |keys, changes| {
+            let pods = members(&[pod("db-0", changes)]);
+            missing_label(&state(json!({"spec": requiring(keys)})), &pods, &nodes(&[("n1", "a")]))
+        };
+        let report = missing(&[HOST, "rack"], ready_on("n1")).unwrap();
+        assert!(report.starts_with("node n1 has no label rack,"), "{report}");
+        assert_eq!(missing(&[HOST, ZONE], ready_on("n1")), None);
+        assert_eq!(missing(&["rack"], json!({})), None);
     }
 
     #[test]

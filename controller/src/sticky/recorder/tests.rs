@@ -146,7 +146,7 @@ async fn writes(seen: Seen, answers: &[(&str, Answer)]) -> Vec<String> {
     let recorder = Recorder { calls, states: Mirror::default(), pods, nodes, workloads_by_kind };
     // Only what was sent matters: a failed pass is repeated.
     let _ =
-        recorder.reconcile(serde_json::from_value(state).unwrap(), &mut Warned::default()).await;
+        recorder.reconcile(serde_json::from_value(state).unwrap(), &mut Warnings::default()).await;
     written.lock().unwrap().clone()
 }
 

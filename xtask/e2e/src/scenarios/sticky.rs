@@ -42,6 +42,7 @@ pub fn scenarios() -> Vec<Scenario> {
         scenario!(sticky_vm_that_would_not_restart_keeps_its_stranded_pod).on(&STICKY),
         scenario!(sticky_vm_returns_to_its_node).on(&STICKY),
         scenario!(case_52_sticky_pod_is_freed_only_by_its_nodes_deletion).on(&STICKY),
+        scenario!(sticky_key_that_no_node_has_is_reported).on(&STICKY),
         scenario!(sticky_example_gets_its_state).on(&STICKY),
         scenario!(sticky_states_are_validated_and_those_of_others_left_alone).on(&STICKY),
     ]
@@ -232,6 +233,14 @@ async fn case_52_sticky_pod_is_freed_only_by_its_nodes_deletion(world: &World) -
     world.pod_runs("db-0", "n2").await?;
     remembered(world, "db", "db-0", "n2").await?;
     world.until_any(EVENT, "about the node", |event| event["reason"] == "NodeGone").await.map(drop)
+}
+
+async fn sticky_key_that_no_node_has_is_reported(world: &World) -> Result<()> {
+    world.add_node(world.node("n1", 0)).await?;
+    let set = sticky(world.workload(STATEFUL_SET, "db", 1, world.pod("")));
+    world.create(set.annotated(json!({REQUIRED: "kubernetes.io/host"}))).await?;
+    let names_it = |event: &Value| event.text("/message").contains("no label kubernetes.io/host,");
+    world.until_any(EVENT, "about the key", names_it).await.map(drop)
 }
 
 async fn sticky_example_gets_its_state(world: &World) -> Result<()> {
