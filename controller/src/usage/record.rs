@@ -47,9 +47,8 @@ pub struct Usage {
     name: String,
     uid: String,
     class: String,
-    /// `None` unless it is Bound or Attached.
+    /// `None` unless it is Bound or Attached. A claim that is deleted while in use goes on holding.
     held: Option<i32>,
-    deleting: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -70,7 +69,6 @@ impl Usage {
                 .as_ref()
                 .and_then(|status| status.held_count)
                 .filter(|_| claim.phase().is_held()),
-            deleting: claim.metadata.deletion_timestamp.is_some(),
             namespace: claim.metadata.namespace?,
             name: claim.metadata.name?,
             uid: claim.metadata.uid?,
@@ -103,11 +101,7 @@ impl Usage {
     /// `current` is the Workload that has the record's name.
     pub fn step(&self, current: Option<&DynamicObject>) -> Step {
         let Some(current) = current else {
-            // The garbage collector may be emptying a deleting claim, or its whole namespace.
-            return self
-                .held
-                .filter(|_| !self.deleting)
-                .map_or(Step::Nothing, |held| Step::Create(self.new_record(held)));
+            return self.held.map_or(Step::Nothing, |held| Step::Create(self.new_record(held)));
         };
         // The record of an earlier claim of this name is ours too, and must not bill for this one.
         let owner = owner(current).filter(|owner| owner.name == self.name);
@@ -249,10 +243,15 @@ mod tests {
     }
 
     #[test]
-    fn a_deleting_claim_keeps_its_record_and_gets_no_new_one() {
-        let deleting = Usage { deleting: true, ..claim("train", "Attached", 2) };
+    fn a_deleting_claim_is_billed_for_as_long_as_it_is_held() {
+        let claim = json!({
+            "metadata": {"name": "train", "namespace": "shop", "uid": "u1", "deletionTimestamp": "2026-01-01T00:00:00Z"},
+            "spec": {"className": "h100"},
+            "status": {"phase": "Attached", "heldCount": 2},
+        });
+        let deleting = Usage::of(serde_json::from_value(claim).unwrap()).unwrap();
         assert_eq!(deleting.step(Some(&record(2))), Step::Nothing);
-        assert_eq!(deleting.step(None), Step::Nothing);
+        assert_eq!(deleting.step(None), Step::Create(record(2)));
     }
 
     #[test]

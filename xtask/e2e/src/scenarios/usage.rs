@@ -3,8 +3,8 @@
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use crate::harness::{Scenario, World};
-use crate::kinds::{CLAIM, EVENT, NODE, WORKLOAD};
+use crate::harness::{Build, Scenario, World};
+use crate::kinds::{CLAIM, EVENT, NODE, POD, WORKLOAD};
 use crate::object::{Object, blank};
 use crate::scenario;
 use crate::simulator::install;
@@ -43,7 +43,13 @@ async fn a_claim_has_a_usage_record_while_it_is_held(world: &World) -> Result<()
     world.add_node(world.node("n2", 2)).await?;
     world.until(&key, "billing again", bills).await?;
 
+    // Deleted while in use, it keeps its GPUs, and so its record.
+    world.create(world.pod("work").using("train")).await?;
+    world.pod_runs("work", "n2").await?;
     world.delete(&world.key(CLAIM, "train")).await?;
+    world.delete(&key).await?;
+    world.until(&key, "billing a deleted claim", bills).await?;
+    world.delete(&world.key(POD, "work")).await?;
     world.gone(&key).await
 }
 
