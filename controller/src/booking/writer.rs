@@ -68,7 +68,7 @@ impl Writer {
         let outcome = match within(left, call).await {
             Ok(reply) => accepted(write, &reply),
             Err(error) => {
-                let outcome = failed(write, &error);
+                let outcome = failed(write.base.is_none(), &error);
                 if outcome != Outcome::Conflict {
                     tracing::warn!(write = purpose, kind, object, %error, "a write failed; trying again");
                 }
@@ -143,11 +143,41 @@ fn accepted(write: &Write, reply: &Reply) -> Outcome {
     }
 }
 
-fn failed(write: &Write, error: &CallError) -> Outcome {
+fn failed(is_creation: bool, error: &CallError) -> Outcome {
     match error.code() {
         Some(409) => Outcome::Conflict,
-        Some(404) if write.base.is_some() => Outcome::Conflict,
+        Some(404) if !is_creation => Outcome::Conflict,
         Some(code @ 400..500) if code != 408 && code != 429 => Outcome::Refused(error.to_string()),
         _ => Outcome::Unknown { retry_after: error.retry_after() },
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn answered(code: u16, is_creation: bool) -> Outcome {
+        let status = serde_json::from_value(json!({"code": code, "message": "why"})).unwrap();
+        failed(is_creation, &kube::Error::Api(status).into())
+    }
+
+    #[test]
+    fn only_an_answer_that_rules_out_storing_ends_a_write() {
+        assert_eq!(
+            [answered(409, false), answered(409, true), answered(404, false)],
+            [const { Outcome::Conflict }; 3]
+        );
+        for (code, is_creation) in [(403, false), (422, false), (404, true)] {
+            assert_eq!(answered(code, is_creation), Outcome::Refused(format!("why (HTTP {code})")));
+        }
+        let timed_out = failed(false, &CallError::TimedOut(WRITE_DEADLINE));
+        for outcome in [answered(408, false), answered(500, false), answered(504, true), timed_out]
+        {
+            assert_eq!(outcome, Outcome::Unknown { retry_after: None });
+        }
+        assert_eq!(
+            answered(429, false),
+            Outcome::Unknown { retry_after: Some(Duration::from_secs(1)) }
+        );
     }
 }

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use super::{Plan, Planner};
 use crate::ledger::{Consumer, Ledger};
 use crate::objects::{Claim, Class, Condition};
-use crate::placement::{Demand, Part};
+use crate::placement::Demand;
 
 impl Ledger {
     fn planner(&self, now: Timestamp) -> Planner<'_> {
@@ -18,21 +18,7 @@ impl Ledger {
         claim: &'a Claim,
         now: Timestamp,
     ) -> Option<Demand<'a>> {
-        let mut planner = self.planner(now);
-        let part = |claim: &'a Claim| {
-            Some(Part {
-                class: self.class(&claim.class)?,
-                units: claim.units(),
-                claim: Some(claim),
-            })
-        };
-        Some(Demand {
-            namespace: claim.meta.namespace().clone(),
-            parts: planner.family(claim).into_iter().map(part).collect::<Option<_>>()?,
-            needs: self.keeper(claim).map(|vm| &vm.needs),
-            avoided: claim.home().cloned().into_iter().collect(),
-            ..Demand::default()
-        })
+        self.planner(now).idle_demand(claim).ok()
     }
 
     /// The least that a starting consumer needs of a node. `None` if it has no whole set.

@@ -21,21 +21,8 @@ impl<'a> Planner<'a> {
 
     /// Finds one node for the claim and its family, and books them there.
     pub(super) fn rehouse(&mut self, claim: &'a Claim, guard: Option<Guard>) -> Result<(), Wait> {
-        let family = self.family(claim);
-        let part = |claim: &&'a Claim| {
-            Ok(Part {
-                class: self.class_of(&claim.class)?,
-                units: claim.units(),
-                claim: Some(*claim),
-            })
-        };
-        let demand = Demand {
-            namespace: claim.meta.namespace().clone(),
-            parts: family.iter().map(part).collect::<Result<_, Wait>>()?,
-            needs: self.ledger.keeper(claim).map(|vm| &vm.needs),
-            avoided: claim.home().cloned().into_iter().collect(),
-            ..Demand::default()
-        };
+        let demand = self.idle_demand(claim)?;
+        let family: Vec<_> = demand.parts.iter().filter_map(|part| part.claim).collect();
         let node = self.seat(&demand)?;
         let members: Vec<_> = family.iter().copied().map(Member::of).collect();
         if self.prepare(&members, &node, None) {
@@ -48,9 +35,28 @@ impl<'a> Planner<'a> {
         Ok(())
     }
 
+    /// What the claim and its family need of a node.
+    pub(super) fn idle_demand(&mut self, claim: &'a Claim) -> Result<Demand<'a>, Wait> {
+        let family = self.family(claim);
+        let part = |claim: &&'a Claim| {
+            Ok(Part {
+                class: self.class_of(&claim.class)?,
+                units: claim.units(),
+                claim: Some(*claim),
+            })
+        };
+        Ok(Demand {
+            namespace: claim.meta.namespace().clone(),
+            parts: family.iter().map(part).collect::<Result<_, Wait>>()?,
+            needs: self.ledger.keeper(claim).map(|vm| &vm.needs),
+            avoided: claim.home().cloned().into_iter().collect(),
+            ..Demand::default()
+        })
+    }
+
     /// The claim, and the idle claims that must share its node. One that has paid for its place does not
     /// wait for one that has not.
-    pub(super) fn family(&mut self, claim: &'a Claim) -> Vec<&'a Claim> {
+    fn family(&mut self, claim: &'a Claim) -> Vec<&'a Claim> {
         let ledger = self.ledger;
         let mut family = vec![claim];
         let Some(vm) = ledger.keeper(claim) else { return family };
