@@ -124,7 +124,16 @@ fn check_waiters(api: &Api) -> Result<(), String> {
 /// `None` if its claims are not to be had, or do not have what it asks for.
 fn wants<'a>(api: &'a Api, pod: &Pod) -> Option<Vec<Want<'a>>> {
     let (id, key) = (pod.consumer()?, &pod.meta.key);
-    let vm = api.all::<Vmi>().find(|vmi| vmi.id() == id).and_then(|vmi| vmi.vm.as_ref());
+    let vmi = api.all::<Vmi>().find(|vmi| vmi.id() == id);
+    let (vm, consumer) =
+        (vmi.and_then(|vmi| vmi.vm.as_ref()), vmi.map_or(key, |vmi| &vmi.meta.key));
+    // A predecessor's pod on a dead node keeps its template claim, and so the name.
+    let is_taken = |index: usize| {
+        let claim = api.get::<Claim>(&key.sibling(format!("{}-gpu-{index}", consumer.name)));
+        let owner =
+            claim.and_then(Claim::consumer).map(|owner| owner.id()).filter(|owner| *owner != id);
+        owner.is_some() && api.all::<Pod>().any(|pod| !pod.has_ended && pod.consumer() == owner)
+    };
     let named = |claim: &'a Claim| {
         let is_free = !claim.meta.is_deleting
             && claim.status.attached.is_none()
@@ -134,13 +143,14 @@ fn wants<'a>(api: &'a Api, pod: &Pod) -> Option<Vec<Want<'a>>> {
     };
     let wants: Vec<_> = match &pod.annotation {
         Some(claims) => {
-            let want = |entry: &Entry| match entry {
+            let want = |(index, entry): (usize, &Entry)| match entry {
+                Entry::Template { .. } if is_taken(index) => None,
                 Entry::Claim(name) => named(api.get(&key.sibling(name))?),
                 Entry::Template { class_name, count } => {
                     Some((class_name.into(), (*count).into(), None))
                 }
             };
-            claims.as_ref().ok()?.entries().iter().map(want).collect::<Option<_>>()?
+            claims.as_ref().ok()?.entries().iter().enumerate().map(want).collect::<Option<_>>()?
         }
         None => {
             let is_tied = |it: &&Claim| {
