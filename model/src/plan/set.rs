@@ -137,7 +137,7 @@ impl<'a> Planner<'a> {
         let is_usable = |claim: &&Claim| {
             claim.is_template
                 && claim.class == *class
-                && (claim.is_charged() || !claim.meta.is_deleting)
+                && (claim.is_charged() || (!claim.meta.is_deleting && claim.count == units))
         };
         let claim = self.ledger.claims_of(&consumer.id()).find(is_usable);
         let is_free = |key: &Key| {

@@ -145,6 +145,16 @@ fn a_takeover_that_fails_halfway_gives_the_units_back_to_the_template() {
 }
 
 #[test]
+fn a_waiting_template_claim_is_replaced_when_its_share_changes() {
+    let mut world = World::new([node("n1", 1), claim("kept", 1).spec(for_vm("v")), raw_vm("v", 2)]);
+    world.delete(Kind::Claim, "kept");
+    world.store([node("n2", 2)]);
+    let sizes: Vec<_> =
+        world.api.all::<Claim>().map(|claim| (claim.count, claim.status.held)).collect();
+    assert_eq!((world.pods("v"), sizes), ("runs@n2".into(), vec![(2, 2)]));
+}
+
+#[test]
 fn a_template_claim_that_waits_blocks_no_deletion() {
     let mut world = World::new([node("n1", 1)]);
     world.create(raw_pod("p", 2));

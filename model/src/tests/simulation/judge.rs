@@ -142,6 +142,9 @@ impl Judge {
     }
 
     fn judge_booking(&self, api: &Api, old: &Claim, new: &Claim) -> Result<(), String> {
+        ensure(new.status.held <= old.status.held.max(new.count), || {
+            format!("{} holds more than it asks for", new.meta.key)
+        })?;
         let (key, resource) =
             (&new.meta.key, &naive::class_of(api, &new.class).unwrap().spec.resource);
         if let Some(node) =
