@@ -22,6 +22,7 @@ use serde::{Deserialize, Serialize};
     selectable = ".spec.className",
     printcolumn(name = "Class", type_ = "string", json_path = ".spec.className"),
     printcolumn(name = "Count", type_ = "integer", json_path = ".spec.count"),
+    printcolumn(name = "Held", type_ = "integer", json_path = ".status.heldCount", priority = "1"),
     printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"),
     printcolumn(name = "Node", type_ = "string", json_path = ".status.nodeName"),
     printcolumn(name = "VMI", type_ = "string", json_path = ".status.attachedTo.vmi"),
@@ -53,7 +54,8 @@ pub struct GPUClaimSpec {
     #[schemars(length(min = 1, max = 63), regex(pattern = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
     pub class_name: String,
 
-    /// How many units, all on one node. A claim that is already booked keeps status.heldCount when this changes.
+    /// How many units, all on one node. It may be changed: the claim keeps status.heldCount until the new count
+    /// fits. It grows in place at any time, and moves or shrinks only while idle.
     #[schemars(range(min = 1, max = 1024))]
     #[serde(default = "one")]
     pub count: i32,
@@ -62,11 +64,12 @@ pub struct GPUClaimSpec {
     #[serde(rename = "for", skip_serializing_if = "Option::is_none")]
     pub for_: Option<ClaimFor>,
 
-    /// When the tenant no longer needs the claim. Stored, but not acted on.
+    /// From this time on, the claim is Released as soon as it is idle. A later time queues it again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expires_at: Option<Time>,
 
-    /// How long the claim may stay idle, such as 8h or 7d. Stored, but not acted on.
+    /// How long the claim may stay idle before it is Released, such as 8h or 7d. It queues again when a VM or
+    /// pod names it. The class may set a default and a maximum.
     #[schemars(length(max = 40), regex(pattern = crate::duration::PATTERN))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub release_after_idle: Option<String>,
@@ -127,6 +130,19 @@ pub struct GPUClaimStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub idle_since: Option<Time>,
 
+    /// When a Released claim queued again. Its place in the queue goes by this, and not by its age.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub requeued_at: Option<Time>,
+
+    /// When the idle claim was last moved to make room for another. That happens once an hour at most.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repacked_at: Option<Time>,
+
+    /// The node on which units are saved up for the claim, because it has waited longest and too long.
+    #[schemars(length(max = 253))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub earmarked_node: Option<String>,
+
     /// The VMI or pod that uses the claim now.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub attached_to: Option<AttachedTo>,
@@ -137,7 +153,8 @@ pub struct GPUClaimStatus {
     pub rejected_nodes: Vec<RejectedNode>,
 
     /// Ready is True while the units are held. Waiting is there while the claim or its consumer waits, and
-    /// says why and what would end the wait.
+    /// says why and what would end the wait. Resizing is there while a new count waits, and Expiring shortly
+    /// before the claim is Released.
     #[x_kube(merge_strategy = ListMerge::Map(vec!["type".into()]))]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,

@@ -86,12 +86,13 @@ pub struct GPUClassSpec {
     /// How nodes offer the units.
     pub source: ClassSource,
 
-    /// The releaseAfterIdle of claims that set none, such as 8h or 7d. Stored, but not acted on.
+    /// The releaseAfterIdle of claims that set none, such as 8h or 7d.
     #[schemars(length(max = 40), regex(pattern = crate::duration::PATTERN))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub default_release_after_idle: Option<String>,
 
-    /// The longest releaseAfterIdle for claims of this class, such as 30d. Stored, but not acted on.
+    /// The longest releaseAfterIdle for claims of this class, such as 30d. It also applies to claims that set
+    /// none, and to those made before it.
     #[schemars(length(max = 40), regex(pattern = crate::duration::PATTERN))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_release_after_idle: Option<String>,

@@ -6,6 +6,14 @@ use std::fmt;
 pub const READY: &str = "Ready";
 /// On a claim: True, with a [`WaitReason`], while it or its consumer waits. Removed afterwards.
 pub const WAITING: &str = "Waiting";
+/// On a claim: True, with a [`WaitReason`], while it holds another number of units than its `count`.
+pub const RESIZING: &str = "Resizing";
+/// On a claim: True, with the reason [`EXPIRED`] or [`IDLE`], shortly before it is released.
+pub const EXPIRING: &str = "Expiring";
+/// The reason of [`READY`] on a claim that was released by its `expiresAt`.
+pub const EXPIRED: &str = "Expired";
+/// The reason of [`READY`] on a claim that was released by its `releaseAfterIdle`.
+pub const IDLE: &str = "Idle";
 /// On a gated pod: False, with a [`WaitReason`], while it waits.
 pub const POD_CLAIMS_READY: &str = "gpu.cozystack.io/ClaimsReady";
 /// On a class or GPUNode: a node has been down, or short of held units, for the whole grace period.
@@ -55,7 +63,7 @@ wait_reasons! {
     ClassDeleted,
     /// The node that holds the claim is cordoned.
     Cordoned,
-    /// A named claim does not exist, or the pod asks for more than its claims hold.
+    /// A named claim does not exist or has expired, or the pod asks for more than its claims hold.
     ClaimMissing,
     /// Another claim has the name that a template claim needs.
     NameTaken,

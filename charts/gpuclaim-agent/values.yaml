@@ -8,6 +8,9 @@ global:
   exemptNamespaces: [kube-system, gpu-operator]
   whenNotReady: gate
   lostCapacityGrace: 5m
+  starvationAfter: 15m
+  repack:
+    enabled: true
   kubevirt:
     namespace: kubevirt
   persistentPodState:

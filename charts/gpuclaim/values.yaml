@@ -16,6 +16,11 @@ global:
   whenNotReady: gate
   # How long a node may be down or short of GPUs before its claims move.
   lostCapacityGrace: 5m
+  # How long the oldest order of a class waits before a node is earmarked for it.
+  starvationAfter: 15m
+  # Move idle claims to make room for orders that wait.
+  repack:
+    enabled: true
   kubevirt:
     namespace: kubevirt
   # Sticky placement.

@@ -25,6 +25,11 @@ impl<'a> Part<'a> {
     pub fn is_charged(&self) -> bool {
         self.claim.is_some_and(Claim::is_charged)
     }
+
+    /// What budgets are not charged for yet.
+    pub fn unpaid(&self) -> u64 {
+        self.units.saturating_sub(self.claim.map_or(0, |claim| claim.status.held))
+    }
 }
 
 /// All that must be on one node.
@@ -40,6 +45,10 @@ pub(crate) struct Demand<'a> {
     pub rejected: Vec<Name>,
     /// Nodes that it must leave.
     pub avoided: Vec<Name>,
+    /// The node that it cannot leave.
+    pub confined_to: Option<&'a Name>,
+    /// Whether it only gets back what it had, which comes before every order and earmark.
+    pub is_repair: bool,
 }
 
 /// Why a set does not fit a node. A later one is a nearer miss.
@@ -51,6 +60,8 @@ pub(crate) enum Fault {
     /// It is down, cordoned, tainted or claimed by two classes.
     Closed,
     Units,
+    /// Its free units are saved up for an older order.
+    Earmarked,
     Rejected,
     /// It lacks this, which is no GPU.
     Resource(Name),
@@ -63,16 +74,37 @@ impl<'a> Demand<'a> {
         parts.map(|part| (part.class.spec.resource.clone(), part.units)).collect()
     }
 
+    /// What it holds now by resource name, over the claims that `include` accepts.
+    pub fn held(&self, include: impl Fn(&Claim) -> bool) -> Resources {
+        let held = self.parts.iter().filter_map(|part| {
+            let claim = part.claim.filter(|claim| claim.home().is_some() && include(claim))?;
+            Some((part.class.spec.resource.clone(), claim.status.held))
+        });
+        held.collect()
+    }
+
+    pub fn claims(&self) -> impl Iterator<Item = &'a Claim> {
+        self.parts.iter().filter_map(|part| part.claim)
+    }
+
     /// The node that holds all of it.
     pub fn common_home(&self) -> Option<&'a Name> {
         let home = self.parts.first()?.home()?;
         self.parts.iter().all(|part| part.home() == Some(home)).then_some(home)
+    }
+
+    /// A start on held units books nothing, so only what would stop the pod itself matters.
+    pub fn starts_in_place(&self, node: &Name) -> bool {
+        self.consumer.is_some() && self.common_home() == Some(node)
     }
 }
 
 impl Ledger {
     /// The best node, or the nearest miss.
     pub(crate) fn place(&self, demand: &Demand<'_>) -> Result<Name, Fault> {
+        if let Some(node) = demand.confined_to {
+            return self.fit(demand, node).map(|()| node.clone());
+        }
         let first = demand.parts.first().ok_or(Fault::Unselected)?.class;
         let standings = self.standings(first.name()).ok_or(Fault::Unselected)?;
         let mut homes = BTreeMap::<&Name, u64>::new();
@@ -101,14 +133,23 @@ impl Ledger {
     }
 
     pub(crate) fn fit(&self, demand: &Demand<'_>, name: &Name) -> Result<(), Fault> {
+        let node = self.welcome(demand, name)?;
+        if !self.missing_units(demand, node).is_empty() {
+            return Err(Fault::Units);
+        }
+        self.fit_beside_units(demand, node)
+    }
+
+    /// The node, if it is open to the set and suits it, however full it is.
+    pub(crate) fn welcome(&self, demand: &Demand<'_>, name: &Name) -> Result<&Node, Fault> {
         let node = self.facts.named::<Node>(name).ok_or(Fault::Unselected)?;
-        // A start on held units books nothing, so only what would stop the pod itself matters.
-        let is_in_place = demand.consumer.is_some() && demand.common_home() == Some(name);
+        let is_in_place = demand.starts_in_place(name);
         let standings = || demand.parts.iter().map(|part| self.standing(part.class.name(), name));
         if !is_in_place && standings().any(|standing| standing.is_none()) {
             return Err(Fault::Unselected);
         }
         if demand.avoided.contains(name)
+            || demand.confined_to.is_some_and(|only| only != name)
             || demand.needs.is_some_and(|needs| !self.suits(needs, &demand.namespace, node))
         {
             return Err(Fault::Affinity);
@@ -121,11 +162,34 @@ impl Ledger {
         } else {
             standings().flatten().all(|standing| standing.is_eligible)
         };
-        if !is_open {
-            return Err(Fault::Closed);
-        }
-        if !self.has_units(demand, node, is_in_place) {
-            return Err(Fault::Units);
+        if is_open { Ok(node) } else { Err(Fault::Closed) }
+    }
+
+    /// How many more units of each resource name would have to be free.
+    pub(crate) fn missing_units(&self, demand: &Demand<'_>, node: &Node) -> Resources {
+        let name = node.meta.name();
+        let is_in_place = demand.starts_in_place(name);
+        let own = demand.held(|claim| {
+            claim.home() == Some(name) && (!is_in_place || claim.status.attached.is_some())
+        });
+        let missing = |(resource, units): (&Name, u64)| {
+            // On a node that is short, the first owners to start get what still works.
+            let account = if is_in_place { Account::Attached } else { Account::Held };
+            let others = self
+                .total(&account(name.clone(), resource.clone()))
+                .saturating_sub(own.get(resource));
+            let used = others.saturating_add(self.loose(name, resource));
+            let missing = used.saturating_add(units).saturating_sub(self.served(node, resource));
+            (missing > 0).then(|| (resource.clone(), missing))
+        };
+        demand.units(|_| true).iter().filter_map(missing).collect()
+    }
+
+    /// What would still keep the set from a node that welcomes it and has the units.
+    pub(crate) fn fit_beside_units(&self, demand: &Demand<'_>, node: &Node) -> Result<(), Fault> {
+        let name = node.meta.name();
+        if self.is_saved_for_another(demand, name) {
+            return Err(Fault::Earmarked);
         }
         if demand.rejected.contains(name) {
             return Err(Fault::Rejected);
@@ -134,21 +198,12 @@ impl Ledger {
             .map_or(Ok(()), |it| Err(Fault::Resource(it)))
     }
 
-    fn has_units(&self, demand: &Demand<'_>, node: &Node, is_in_place: bool) -> bool {
-        let name = node.meta.name();
-        let own = demand.units(|part| {
-            part.home() == Some(name)
-                && (!is_in_place || part.claim.is_some_and(|it| it.status.attached.is_some()))
-        });
-        demand.units(|_| true).iter().all(|(resource, units)| {
-            // On a node that is short, the first owners to start get what still works.
-            let account = if is_in_place { Account::Attached } else { Account::Held };
-            let others = self
-                .total(&account(name.clone(), resource.clone()))
-                .saturating_sub(own.get(resource));
-            let used = others.saturating_add(self.loose(name, resource));
-            used.saturating_add(units) <= self.served(node, resource)
-        })
+    fn is_saved_for_another(&self, demand: &Demand<'_>, node: &Name) -> bool {
+        let takes_more = |part: &&Part<'_>| part.home() != Some(node) || part.unpaid() > 0;
+        !demand.is_repair
+            && demand.claims().all(|claim| claim.earmark() != Some(node))
+            && (demand.parts.iter().filter(takes_more))
+                .any(|part| self.is_earmarked(part.class.name(), node))
     }
 
     /// The first resource of which the node has too little left, not counting what the consumer has there.

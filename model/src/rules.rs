@@ -18,6 +18,8 @@ pub struct Rules {
     pub exempt_namespaces: BTreeSet<String>,
     pub when_not_ready: WhenNotReady,
     pub lost_capacity_grace: Duration,
+    pub starvation_after: Duration,
+    pub repacks: bool,
     pub kubevirt_namespace: String,
 }
 
@@ -52,7 +54,9 @@ impl Default for Rules {
             ignored_resource_names: BTreeSet::new(),
             exempt_namespaces: ["kube-system", "gpu-operator"].map(String::from).into(),
             when_not_ready: WhenNotReady::default(),
-            lost_capacity_grace: Duration::from_secs(300),
+            lost_capacity_grace: Duration::from_mins(5),
+            starvation_after: Duration::from_mins(15),
+            repacks: true,
             kubevirt_namespace: "kubevirt".into(),
         }
     }

@@ -40,3 +40,22 @@ pub(crate) fn above_max_count(class: &crate::objects::Class, asked: u64) -> Stri
         "One VM or pod may have at most {most} (the class's maxCount), not {asked}. Ask for fewer"
     )
 }
+
+pub(crate) fn expired(claim: &str) -> String {
+    format!(
+        "GPUClaim {claim} has expired. Extend its expiresAt, as with `kubectl gpu extend {claim} --by 1d`"
+    )
+}
+
+/// As the fields take it, such as `1h30m`.
+pub(crate) fn duration(span: std::time::Duration) -> String {
+    let units = [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)];
+    let (mut text, mut rest) = (String::new(), span.as_millis());
+    for (unit, size) in units {
+        if rest >= size {
+            text += &format!("{}{unit}", rest / size);
+            rest %= size;
+        }
+    }
+    if text.is_empty() { "0s".into() } else { text }
+}

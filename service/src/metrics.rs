@@ -114,6 +114,8 @@ catalogue! { LEDGER:
         "Units of Lost claims.";
     CLASS_WAITING = Kind::Gauge, "cozystack_gpu_class_waiting_units", ["class"],
         "Units that Pending claims wait for.";
+    EXPIRING = Kind::Gauge, "cozystack_gpu_expiring_units", ["namespace", "class"],
+        "Units of claims that have been warned that they will be released.";
     UNIT_SECONDS = Kind::Counter, "cozystack_gpu_unit_seconds_total", ["namespace", "class", "phase"],
         "Units of claims, multiplied by the seconds that they spent in a phase.";
     BUDGET_USED = Kind::Gauge, "cozystack_gpu_budget_used_units", ["budget", "key"],

@@ -22,6 +22,10 @@ spec:
     - jsonPath: .spec.count
       name: Count
       type: integer
+    - jsonPath: .status.heldCount
+      name: Held
+      priority: 1
+      type: integer
     - jsonPath: .status.phase
       name: Phase
       type: string
@@ -61,15 +65,17 @@ spec:
                 type: string
               count:
                 default: 1
-                description: >-
-                  How many units, all on one node. A claim that is already booked keeps
-                  status.heldCount when this changes.
+                description: |-
+                  How many units, all on one node. It may be changed: the claim keeps status.heldCount until the new count
+                  fits. It grows in place at any time, and moves or shrinks only while idle.
                 format: int32
                 maximum: 1024.0
                 minimum: 1.0
                 type: integer
               expiresAt:
-                description: When the tenant no longer needs the claim. Stored, but not acted on.
+                description: >-
+                  From this time on, the claim is Released as soon as it is idle. A later time
+                  queues it again.
                 format: date-time
                 nullable: true
                 type: string
@@ -91,7 +97,9 @@ spec:
                 - virtualMachine
                 type: object
               releaseAfterIdle:
-                description: How long the claim may stay idle, such as 8h or 7d. Stored, but not acted on.
+                description: |-
+                  How long the claim may stay idle before it is Released, such as 8h or 7d. It queues again when a VM or
+                  pod names it. The class may set a default and a maximum.
                 maxLength: 40
                 nullable: true
                 pattern: ^([0-9]{1,6}(ms|s|m|h|d)){1,5}$
@@ -136,7 +144,8 @@ spec:
               conditions:
                 description: |-
                   Ready is True while the units are held. Waiting is there while the claim or its consumer waits, and
-                  says why and what would end the wait.
+                  says why and what would end the wait. Resizing is there while a new count waits, and Expiring shortly
+                  before the claim is Released.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -186,6 +195,13 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              earmarkedNode:
+                description: >-
+                  The node on which units are saved up for the claim, because it has waited
+                  longest and too long.
+                maxLength: 253
+                nullable: true
+                type: string
               heldCount:
                 description: The units that the claim holds and is charged for.
                 format: int32
@@ -239,6 +255,20 @@ spec:
                 x-kubernetes-list-map-keys:
                 - nodeName
                 x-kubernetes-list-type: map
+              repackedAt:
+                description: >-
+                  When the idle claim was last moved to make room for another. That happens once
+                  an hour at most.
+                format: date-time
+                nullable: true
+                type: string
+              requeuedAt:
+                description: >-
+                  When a Released claim queued again. Its place in the queue goes by this, and
+                  not by its age.
+                format: date-time
+                nullable: true
+                type: string
             type: object
         required:
         - spec

@@ -42,9 +42,7 @@ spec:
             description: One kind of GPU, and the nodes on which it may be booked.
             properties:
               defaultReleaseAfterIdle:
-                description: >-
-                  The releaseAfterIdle of claims that set none, such as 8h or 7d. Stored, but not
-                  acted on.
+                description: The releaseAfterIdle of claims that set none, such as 8h or 7d.
                 maxLength: 40
                 nullable: true
                 pattern: ^([0-9]{1,6}(ms|s|m|h|d)){1,5}$
@@ -62,9 +60,9 @@ spec:
                 nullable: true
                 type: integer
               maxReleaseAfterIdle:
-                description: >-
-                  The longest releaseAfterIdle for claims of this class, such as 30d. Stored, but
-                  not acted on.
+                description: |-
+                  The longest releaseAfterIdle for claims of this class, such as 30d. It also applies to claims that set
+                  none, and to those made before it.
                 maxLength: 40
                 nullable: true
                 pattern: ^([0-9]{1,6}(ms|s|m|h|d)){1,5}$

@@ -37,6 +37,12 @@ impl Metrics {
         this.observe(&metrics::CLASS_WAITING, |census| by_class(census, |class| class.waiting));
         this.observe(&metrics::BUDGET_USED, |census| by_budget(census, |(used, _)| used));
         this.observe(&metrics::BUDGET_LIMIT, |census| by_budget(census, |(_, limit)| limit));
+        this.observe(&metrics::EXPIRING, |census| {
+            let series = census.expiring.iter().map(|((namespace, class), units)| {
+                (*units, vec![label("namespace", namespace), label("class", class)])
+            });
+            series.collect()
+        });
         this.observe(&metrics::GATED_PODS, |census| {
             census.gated_pods.map(|count| (count, Vec::new())).into_iter().collect()
         });

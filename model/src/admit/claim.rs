@@ -7,7 +7,7 @@ use super::view::View;
 use super::{Halt, Request, Verdict, parse};
 use crate::ledger::{Purchase, Shortfall, Standings};
 use crate::objects::{Claim, Class, Vmi};
-use crate::words::{above_max_count, capital, not_entitled, units};
+use crate::words::{above_max_count, capital, duration, not_entitled, units};
 
 pub(super) fn validate(view: &View<'_>, request: &Request<'_>) -> Result<Verdict, Halt> {
     let claim: Claim = parse(request.object)?;
@@ -17,25 +17,55 @@ pub(super) fn validate(view: &View<'_>, request: &Request<'_>) -> Result<Verdict
         return Ok(Verdict::default());
     }
     let held = old.as_ref().map_or(0, |old| old.status.held);
-    let mut verdict = if old.as_ref().is_none_or(|old| claim.count > old.count.max(held)) {
-        order(view, &claim, held)?
+    let mut faults = Vec::new();
+    if old.as_ref().is_none_or(|old| old.release_after_idle != claim.release_after_idle) {
+        faults.extend(idle_too_long(view, &claim)?);
+    }
+    let expiry = &request.object["spec"]["expiresAt"];
+    if claim.expires_at.is_none()
+        && !expiry.is_null()
+        && *expiry != request.old_object["spec"]["expiresAt"]
+    {
+        faults.push("expiresAt cannot be read. Write a time before the year 9999, such as 2030-01-31T18:00:00Z".into());
+    }
+    let verdict = if old.as_ref().is_none_or(|old| claim.count > old.count.max(held)) {
+        order(view, &claim, held, &mut faults)?
     } else {
         Verdict::default()
     };
-    if held > 0 && claim.count != held {
-        let what = units(held, &claim.class);
-        verdict = verdict.warning(format!("The claim keeps its {what}: a new count has no effect on a claim that is bound. Create another claim"));
+    if !faults.is_empty() {
+        view.fetch_surroundings()?;
+        return Ok(Verdict::refuse_all(faults));
     }
-    let unheeded = "expiresAt and releaseAfterIdle are stored, but have no effect in this version. Delete the claim to give its units back";
-    Ok(verdict.warning(claim.asks_for_release.then(|| unheeded.to_owned())))
+    let user = old
+        .as_ref()
+        .filter(|old| old.count != claim.count && held != claim.count)
+        .and_then(Claim::consumer);
+    Ok(verdict.warning(user.map(|user| {
+        format!("The claim is in use by {user}, which keeps the GPUs that it has until it is started anew")
+    })))
 }
 
-fn order(view: &View<'_>, claim: &Claim, held: u64) -> Result<Verdict, Halt> {
+fn idle_too_long(view: &View<'_>, claim: &Claim) -> Result<Option<String>, Halt> {
+    let Some(asked) = claim.release_after_idle else { return Ok(None) };
+    let most = view.class(&claim.class)?.and_then(|class| class.spec.max_idle);
+    Ok(most.filter(|most| asked > *most).map(|most| {
+        let (class, most, asked) = (&claim.class, duration(most), duration(asked));
+        format!("A claim of class {class} may be idle for {most} at most (its maxReleaseAfterIdle), not {asked}. Shorten releaseAfterIdle")
+    }))
+}
+
+fn order(
+    view: &View<'_>,
+    claim: &Claim,
+    held: u64,
+    faults: &mut Vec<String>,
+) -> Result<Verdict, Halt> {
     let Some(class) = view.class(&claim.class)? else {
         return Ok(Verdict::default()
             .warning(format!("The claim will wait. {}", unknown_class(view, &claim.class))));
     };
-    let mut faults = Vec::from_iter(deleting_class(class));
+    faults.extend(deleting_class(class));
     faults
         .extend((claim.count > class.spec.max_count).then(|| above_max_count(class, claim.count)));
     faults.extend(
@@ -57,10 +87,6 @@ fn order(view: &View<'_>, claim: &Claim, held: u64) -> Result<Verdict, Halt> {
         )),
         Err(Shortfall::Unreadable(why)) => verdict = verdict.warning(format!("The claim will wait: {why}")),
         Ok(()) => {}
-    }
-    if !faults.is_empty() {
-        view.fetch_surroundings()?;
-        return Ok(Verdict::refuse_all(faults));
     }
     Ok(verdict.warning(no_room(view, class, claim.count).filter(|_| held == 0 && in_use == 0)))
 }

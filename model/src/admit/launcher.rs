@@ -68,7 +68,7 @@ fn common_node<'a>(set: &Set<'a>, vmi: &ConsumerRef) -> Option<&'a Name> {
     let id = vmi.id();
     let home = |item: &Item<'a>| {
         let is_ours = |claim: &&crate::objects::Claim| {
-            claim.is_attached_to(&id) && claim.status.held == item.units
+            claim.is_attached_to(&id) && claim.status.held == item.most
         };
         item.claim.filter(is_ours).filter(|_| item.class.is_some())?.home()
     };

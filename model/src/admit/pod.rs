@@ -48,7 +48,7 @@ fn plain(view: &View<'_>, pod: &Pod, claims: &Claims, object: &mut Value) -> Res
         return Ok(Verdict::refuse_all(faults));
     }
     for (resource, units) in
-        set.units().iter().filter(|(resource, _)| pod.requests.get(resource) == 0)
+        set.units(|item| item.units).iter().filter(|(resource, _)| pod.requests.get(resource) == 0)
     {
         edit::give(object, resource, units);
     }

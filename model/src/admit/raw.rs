@@ -5,6 +5,7 @@ use gpuclaim_api::names::{CLAIMS_ANNOTATION, MAX_UNITS};
 use serde_json::Value;
 
 use super::pod::NODE_NAME;
+use super::set::stays_expired;
 use super::view::View;
 use super::{Halt, Verdict, edit};
 use crate::RawResourceNames;
@@ -64,7 +65,8 @@ fn has_claim_for(view: &View<'_>, vm: Option<&Name>, gpus: &Resources) -> Result
     }
     for claim in view.claims_in_namespace()?.into_iter().filter(|claim| claim.for_vm.as_ref() == vm)
     {
-        let is_usable = !claim.meta.is_deleting || claim.status.attached.is_some();
+        let is_usable =
+            (!claim.meta.is_deleting || claim.status.attached.is_some()) && !stays_expired(claim);
         if is_usable
             && view.class(&claim.class)?.is_some_and(|class| gpus.get(&class.spec.resource) > 0)
         {

@@ -1,12 +1,12 @@
 //! The claims annotation, looked up.
 
-use gpuclaim_api::ClaimPhase;
 use gpuclaim_api::annotation::{Claims, Entry};
+use gpuclaim_api::conditions::READY;
 
 use super::Halt;
 use super::view::View;
 use crate::objects::{Claim, Class, ConsumerRef, Key, Name, Resources};
-use crate::words::listed;
+use crate::words::{expired, listed};
 
 /// One entry of the annotation.
 pub(super) struct Item<'a> {
@@ -15,7 +15,10 @@ pub(super) struct Item<'a> {
     pub claim: Option<&'a Claim>,
     pub class_name: Option<Name>,
     pub class: Option<&'a Class>,
+    /// What a new consumer is given.
     pub units: u64,
+    /// What a pod may ask for. That is more while the claim is being resized.
+    pub most: u64,
 }
 
 pub(super) struct Set<'a>(pub Vec<Item<'a>>);
@@ -38,7 +41,7 @@ impl<'a> Set<'a> {
             let claim = key.and_then(|key| view.get::<Claim>(&key));
             let (claim, class_name, units) = match entry {
                 Entry::Claim(_) => {
-                    (claim, claim.map(|it| it.class.clone()), claim.map_or(0, Claim::units))
+                    (claim, claim.map(|it| it.class.clone()), claim.map_or(0, Claim::units_to_give))
                 }
                 Entry::Template { class_name, count } => {
                     let is_own = |claim: &&Claim| {
@@ -48,7 +51,13 @@ impl<'a> Set<'a> {
                 }
             };
             let class = class_name.as_ref().map(|name| view.class(name)).transpose()?.flatten();
-            Ok(Item { entry, claim, class_name, class, units })
+            let most = match (entry, claim, consumer) {
+                (Entry::Claim(_), Some(claim), Some(_)) => claim.units(),
+                // A plain pod can wait at the gate until the claim has grown.
+                (Entry::Claim(_), Some(claim), None) => claim.units().max(claim.count),
+                _ => units,
+            };
+            Ok(Item { entry, claim, class_name, class, units, most })
         };
         claims.entries().iter().zip(keys).map(item).collect::<Result<_, _>>().map(Self)
     }
@@ -58,10 +67,10 @@ impl<'a> Set<'a> {
     }
 
     /// By resource name, as far as the classes are known.
-    pub fn units(&self) -> Resources {
+    pub fn units(&self, of: fn(&Item<'_>) -> u64) -> Resources {
         self.0
             .iter()
-            .filter_map(|item| Some((item.class?.spec.resource.clone(), item.units)))
+            .filter_map(|item| Some((item.class?.spec.resource.clone(), of(item))))
             .collect()
     }
 
@@ -94,8 +103,8 @@ impl<'a> Set<'a> {
                 Some(format!(
                     "GPUClaim {name} is a template claim, made for one workload. Name a claim of your own, or use a claimTemplate"
                 ))
-            } else if claim.status.phase == ClaimPhase::Released {
-                Some(format!("GPUClaim {name} is Released. Create it anew"))
+            } else if stays_expired(claim) {
+                Some(expired(name))
             } else {
                 let other = claim.for_vm.as_ref().filter(|other| Some(*other) != vm)?;
                 Some(format!(
@@ -108,7 +117,7 @@ impl<'a> Set<'a> {
 
     /// A sentence for each GPU of which a pod asks for more than the set has.
     pub fn excess(&self, view: &View<'_>, requests: &Resources) -> Result<Vec<String>, Halt> {
-        let (units, mut faults) = (self.units(), Vec::new());
+        let (units, mut faults) = (self.units(|item| item.most), Vec::new());
         for (name, asked) in requests.iter().filter(|(name, asked)| *asked > units.get(name)) {
             if view.is_gpu(name)? {
                 let held = units.get(name);
@@ -117,6 +126,12 @@ impl<'a> Set<'a> {
         }
         Ok(faults)
     }
+}
+
+/// One that has been edited since may have been extended, which is for the controller to find.
+pub(super) fn stays_expired(claim: &Claim) -> bool {
+    let judged = claim.status.conditions.get(READY).and_then(|ready| ready.observed_generation);
+    claim.is_expired() && judged == Some(claim.meta.generation)
 }
 
 pub(super) fn unknown_class(view: &View<'_>, name: &Name) -> String {

@@ -169,6 +169,11 @@ impl Engine {
         if let Some(warnings) = plan.warnings.take() {
             self.warn(&subject, warnings);
         }
+        // One that is being booked keeps its turn, or the next earmark could come between two of its stages.
+        if plan.starving.is_some() || plan.intent.claims.is_empty() || plan.writes.is_empty() {
+            let affected = self.ledger.note_starving(&subject, plan.starving.take());
+            affected.into_iter().for_each(|other| self.queue.wake(other));
+        }
         let delay = self.delay(&subject, &plan, now);
         if plan.writes.is_empty() || delay.is_some() {
             plan.wakes.extend(delay);

@@ -9,6 +9,10 @@ use crate::ledger::{Ledger, Line, Signal, Subject, Touched};
 use crate::objects::{Claim, Key};
 use crate::plan::Wake;
 
+/// Scattered units may be of use to nobody, and each waiter searches to find that out. So a change is
+/// offered only to the oldest of those that need the same number.
+const MOST_SEARCHES: usize = 8;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Tier {
     /// Half-written or running: finished before anything newer begins.
@@ -40,7 +44,13 @@ fn rank(ledger: &Ledger, subject: Subject) -> Rank {
         }),
         Subject::Claim(key) => ledger.get::<Claim>(key).map(|claim| {
             let held = if claim.is_charged() { Tier::Held } else { Tier::Order };
-            (if claim.is_lost() { Tier::Lost } else { held }, claim.meta.created, key.clone())
+            let created = claim.status.requeued_at.unwrap_or(claim.meta.created);
+            (if claim.is_lost() { Tier::Lost } else { held }, created, key.clone())
+        }),
+        // A claim shrinks before its next consumer gets it. More units are a new order.
+        Subject::Resize(key) => ledger.get::<Claim>(key).map(|claim| {
+            let tier = if claim.count < claim.status.held { Tier::Held } else { Tier::Order };
+            (tier, claim.ordered_at().unwrap_or(Timestamp::MAX), key.clone())
         }),
         _ => None,
     };
@@ -97,14 +107,7 @@ impl Queue {
         }
         let mut next = self.ranked.first().cloned();
         self.offers.retain(|line, last| {
-            let after = (last.as_ref().map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
-            let needs = self
-                .by_line
-                .get(line)
-                .into_iter()
-                .flat_map(|needs| needs.range(..=ledger.room(line)));
-            let first =
-                needs.filter_map(|(_, waiters)| waiters.range::<Rank, _>(after).next()).min();
+            let first = self.by_line.get(line).and_then(|needs| owed(line, needs, last, ledger));
             next = next.iter().chain(first).min().cloned();
             first.is_some()
         });
@@ -162,14 +165,27 @@ impl Queue {
         let (Some(last), Some(needs)) = (self.offers.get_mut(line), self.by_line.get(line)) else {
             return;
         };
-        let after = (last.as_ref().map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
-        let owed = needs
-            .range(..=ledger.room(line))
-            .filter_map(|(_, waiters)| waiters.range::<Rank, _>(after).next());
-        if owed.min() == Some(rank) {
+        if owed(line, needs, last, ledger) == Some(rank) {
             *last = Some(rank.clone());
         }
     }
+}
+
+/// The first waiter after `last` whose need the line meets.
+fn owed<'a>(
+    line: &Line,
+    needs: &'a BTreeMap<u64, BTreeSet<Rank>>,
+    last: &Option<Rank>,
+    ledger: &Ledger,
+) -> Option<&'a Rank> {
+    let after = (last.as_ref().map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
+    let first = |waiters: &'a BTreeSet<Rank>| match line {
+        Line::Scattered(_) => {
+            waiters.iter().take(MOST_SEARCHES).find(|waiter| Some(*waiter) > last.as_ref())
+        }
+        _ => waiters.range::<Rank, _>(after).next(),
+    };
+    needs.range(..=ledger.room(line)).filter_map(|(_, waiters)| first(waiters)).min()
 }
 
 fn remove<K: Ord, V: Ord>(index: &mut BTreeMap<K, BTreeSet<V>>, key: &K, value: &V) {

@@ -4,16 +4,12 @@ use std::collections::BTreeSet;
 
 use gpuclaim_api::conditions::WAITING;
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde::Serialize;
 
 use super::reference;
+use crate::Engine;
 use crate::ledger::{Change, Ledger, Link};
 use crate::objects::{Claim, ConsumerRef, Kind, Name, Node, Object, Pod, Vmi};
-use crate::{Action, Engine, Outcome, Write};
-
-/// Each round takes every subject one stage further, so a few are enough.
-const MOST_ROUNDS: usize = 100;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct DrainForecast {
@@ -95,23 +91,6 @@ impl Engine {
         };
         Some(DrainForecast { running, claims: claims.into_iter().map(prospect).collect() })
     }
-
-    /// Stands in for the API server. Only writes to claims decide who gets which units.
-    fn play(&mut self, changes: impl IntoIterator<Item = Change>, now: Timestamp) {
-        changes.into_iter().for_each(|change| self.observe(change, now));
-        for _ in 0..MOST_ROUNDS {
-            let writes = self.step(now, usize::MAX).writes;
-            if writes.is_empty() {
-                return;
-            }
-            for write in writes {
-                match effect(self.ledger(), &write) {
-                    Some(change) => self.observe(change, now),
-                    None => self.finish(write.id, Outcome::Withheld, now),
-                }
-            }
-        }
-    }
 }
 
 fn occupant(ledger: &Ledger, pod: &Pod) -> Option<Occupant> {
@@ -135,36 +114,4 @@ fn fate(claim: Option<&Claim>, node: &Name) -> Fate {
             Fate::Lost { why: wait.map(|wait| wait.message.clone()).unwrap_or_default() }
         }
     }
-}
-
-/// What a watch would report after a write to a claim.
-fn effect(ledger: &Ledger, write: &Write) -> Option<Change> {
-    if write.kind != Kind::Claim {
-        return None;
-    }
-    let old = || ledger.get::<Claim>(&write.key).cloned();
-    let mut claim = match &write.action {
-        Action::Create(claim) => Claim::deserialize(claim).ok()?,
-        Action::Patch(patch) => {
-            Claim { finalizers: Vec::deserialize(&patch["metadata"]["finalizers"]).ok()?, ..old()? }
-        }
-        Action::PatchStatus(patch) => {
-            let mut status = patch["status"].as_object()?.clone();
-            status.retain(|_, value| !value.is_null());
-            let metadata = json!({"namespace": write.key.namespace});
-            let written = Claim::deserialize(json!({"metadata": metadata, "status": status}));
-            Claim { status: written.ok()?.status, ..old()? }
-        }
-        Action::Delete { .. } => {
-            let mut claim = old()?;
-            claim.meta.is_deleting = true;
-            claim
-        }
-    };
-    claim.meta.version = format!("forecast-{}", write.id).into();
-    Some(if claim.meta.is_deleting && claim.finalizers.is_empty() {
-        Change::Deleted(Kind::Claim, write.key.clone())
-    } else {
-        Change::Applied(Object::Claim(Box::new(claim)))
-    })
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::ledger::Ledger;
-use crate::objects::{Name, Node, Toleration};
+use crate::objects::{Name, Node, Resources, Toleration};
 use crate::placement::{Demand, Fault};
 use crate::words::listed;
 
@@ -45,7 +45,11 @@ impl Ledger {
         if let Some((resource, needed)) = all.iter().find(|(it, n)| self.served(node, it) < *n) {
             return (0, format!("serves only {}, needs {needed}", self.served(node, resource)));
         }
-        let missing = demand.units(|part| part.home() != Some(node.meta.name()));
+        let here = demand.held(|claim| claim.home() == Some(node.meta.name()));
+        let missing: Resources = all
+            .iter()
+            .map(|(it, units)| (it.clone(), units.saturating_sub(here.get(it))))
+            .collect();
         let scarcest = missing
             .iter()
             .map(|(resource, needed)| (resource, needed, self.free(node, resource)))
@@ -69,6 +73,7 @@ impl Ledger {
                 let absent = classes().find(|class| self.standing(class.name(), name).is_none());
                 format!("not of class {}", absent.map_or("", |class| class.name()))
             }
+            Fault::Affinity if demand.confined_to.is_some() => "not where it is in use".into(),
             Fault::Affinity if demand.avoided.contains(name) => "the node it must leave".into(),
             Fault::Affinity if demand.needs.is_some_and(|needs| needs.selects(node)) => {
                 "cannot reach its volumes".into()
@@ -81,6 +86,7 @@ impl Ledger {
                 classes().find_map(closure).unwrap_or_else(|| "closed".into())
             }
             Fault::Units => self.shortage(demand, node).1,
+            Fault::Earmarked => "earmarked for an older order".into(),
             Fault::Rejected => "refused by the scheduler".into(),
             Fault::Resource(resource) => format!("short of {resource}"),
         }

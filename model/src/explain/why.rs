@@ -85,7 +85,12 @@ fn state_of(claim: &Claim) -> String {
     let node = claim.status.node.as_deref().unwrap_or("its node");
     match (claim.status.phase, &claim.status.attached) {
         (ClaimPhase::Lost, _) => format!("lost {what} on {node}"),
-        (ClaimPhase::Released, _) => "is released".into(),
+        (ClaimPhase::Released, _) if claim.is_expired() => {
+            "has expired, and queues again when its expiresAt is extended".into()
+        }
+        (ClaimPhase::Released, _) => {
+            "was released for idleness, and queues again when a VM or pod names it".into()
+        }
         (phase, _) if !phase.is_held() => format!("waits for {what}"),
         (_, Some(consumer)) => format!("holds {what} on {node} for {}", reference(consumer)),
         (_, None) => format!("holds {what} on {node}"),
@@ -121,11 +126,13 @@ impl Ledger {
 
     fn why_claim<'a>(&'a self, claim: &'a Claim, now: Timestamp) -> (Why, Option<Demand<'a>>) {
         let state = state_of(claim);
-        let is_settled = claim.home().is_some() || claim.status.phase == ClaimPhase::Released;
+        let is_settled = claim.home().is_some() || claim.is_released();
         if is_settled && wait_of(claim).is_none() {
             return (Why::settled(state), None);
         }
-        let demand = match self.speaker(claim) {
+        let is_about_size = claim.is_resizing() && !claim.status.has_other_wait();
+        let demand = match self.speaker(claim).filter(|_| !is_about_size) {
+            _ if is_about_size && claim.count < claim.status.held => None,
             Some(id) => (self.consumer(&id).filter(|consumer| self.is_starting(consumer)))
                 .and_then(|consumer| self.demand_of_consumer(&consumer, now)),
             None => self.demand_of_claim(claim, now),
@@ -225,7 +232,7 @@ impl Ledger {
                 ..Asked::default()
             });
             asked.units = asked.units.saturating_add(part.units);
-            asked.held += part.home().map_or(0, |_| part.units);
+            asked.held += part.home().map_or(0, |_| part.units - part.unpaid());
         }
         by_class.into_values().collect()
     }
@@ -234,11 +241,11 @@ impl Ledger {
         let mut needs = Vec::new();
         for budget in budgets {
             for (key, allowance) in &budget.limits {
-                let counting = demand.parts.iter().filter(|part| {
-                    !part.is_charged()
-                        && self.limits_on(part.class.name()).any(|it| it.key() == key)
-                });
-                let asked = counting.fold(0, |sum: u64, part| sum.saturating_add(part.units));
+                let counting = demand
+                    .parts
+                    .iter()
+                    .filter(|part| self.limits_on(part.class.name()).any(|it| it.key() == key));
+                let asked = counting.fold(0, |sum: u64, part| sum.saturating_add(part.unpaid()));
                 needs.extend((asked > 0).then(|| BudgetNeed {
                     budget: budget.title(),
                     key: key.clone(),

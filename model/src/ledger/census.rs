@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use gpuclaim_api::ClaimPhase;
+use gpuclaim_api::conditions::EXPIRING;
 
 use super::{BudgetId, Ledger, Limit};
 use crate::objects::{Claim, Class, Name, Pod};
@@ -12,6 +13,8 @@ pub struct Census {
     pub classes: BTreeMap<Name, ClassCensus>,
     /// Units by namespace, class and phase.
     pub charged: BTreeMap<(Name, Name, &'static str), u64>,
+    /// Units that will soon be released, by namespace and class.
+    pub expiring: BTreeMap<(Name, Name), u64>,
     /// Use and limit.
     pub budgets: BTreeMap<(BudgetId, Limit), (u64, u64)>,
     /// `None` until a census has been taken.
@@ -49,6 +52,10 @@ impl Ledger {
                 _ => continue,
             };
             *count += claim.units();
+            if claim.status.conditions.get(EXPIRING).is_some() {
+                let key = (claim.meta.namespace().clone(), claim.class.clone());
+                *census.expiring.entry(key).or_default() += claim.units();
+            }
             if let Some(phase) = phase {
                 let key = (claim.meta.namespace().clone(), claim.class.clone(), phase);
                 *census.charged.entry(key).or_default() += claim.units();

@@ -113,6 +113,14 @@ impl Ledger {
             }
     }
 
+    /// What a starting consumer needs beside GPUs, with no margin for a launcher that is yet to come.
+    pub(crate) fn least_load(&self, consumer: &Consumer<'_>) -> Resources {
+        match consumer.gated {
+            Some(pod) => pod.requests.only(|name| !self.is_class_resource(name)),
+            None => consumer.vmi.map(|vmi| vmi.load.clone()).unwrap_or_default(),
+        }
+    }
+
     /// The claims that are `for` its VM and of a resource name that it asks for.
     pub(crate) fn claims_for<'a>(
         &'a self,
@@ -123,6 +131,7 @@ impl Ledger {
         vm.into_iter().flat_map(|vm| self.facts.linked::<Claim>(Link::For(vm))).filter(
             move |claim| {
                 (!claim.meta.is_deleting || claim.is_attached_to(&id))
+                    && !claim.is_expired()
                     && self
                         .resource_of(&claim.class)
                         .is_some_and(|resource| requests.get(resource) > 0)
@@ -139,14 +148,18 @@ impl Ledger {
         vmis.chain(self.facts.linked::<Pod>(link()).filter_map(Pod::consumer)).collect()
     }
 
+    /// The consumers that have the claim in their set, whether or not they have got it.
+    pub(crate) fn users<'a>(&'a self, claim: &'a Claim) -> impl Iterator<Item = Consumer<'a>> {
+        let suitors = self.suitors(claim).into_iter().filter_map(|id| self.consumer(&id));
+        suitors.filter(|consumer| self.may_use(consumer, claim))
+    }
+
     /// The one consumer whose reason for waiting is shown on the claim.
     pub(crate) fn speaker(&self, claim: &Claim) -> Option<ConsumerId> {
         if let Some(consumer) = claim.consumer() {
             return Some(consumer.id());
         }
-        let suitors = self.suitors(claim);
-        (suitors.iter().filter_map(|id| self.consumer(id)))
-            .filter(|consumer| self.is_starting(consumer) && self.may_use(consumer, claim))
+        (self.users(claim).filter(|consumer| self.is_starting(consumer)))
             .min_by_key(|consumer| (consumer.created, consumer.reference.key.clone()))
             .map(|consumer| consumer.id())
     }

@@ -15,6 +15,8 @@ pub(crate) enum Link {
     For(Key),
     /// Is a claim that holds units on this node.
     HeldOn(Name),
+    /// Is a claim of this class for which a node is earmarked.
+    Earmarks(Name),
 }
 
 fn links(object: &Object) -> Vec<Link> {
@@ -33,6 +35,7 @@ fn links(object: &Object) -> Vec<Link> {
             .map(|consumer| Link::Consumer(consumer.id()))
             .chain(claim.for_vm.clone().map(|vm| Link::For(key.sibling(vm))))
             .chain(claim.home().cloned().map(Link::HeldOn))
+            .chain(claim.earmark().map(|_| Link::Earmarks(claim.class.clone())))
             .collect(),
         _ => Vec::new(),
     }

@@ -5,6 +5,7 @@ mod budgets;
 mod census;
 mod charges;
 mod consumer;
+mod earmarks;
 mod facts;
 mod observe;
 mod rejections;
@@ -22,6 +23,8 @@ pub use self::census::{Census, ClassCensus};
 pub(crate) use self::charges::{Account, Booking, Intent};
 use self::charges::{Charge, Intents};
 pub(crate) use self::consumer::Consumer;
+pub(crate) use self::earmarks::Starving;
+use self::earmarks::StarvingQueues;
 pub(crate) use self::facts::{Facts, Link};
 pub use self::observe::Change;
 pub(crate) use self::rejections::{REJECTION_SPAN, Rejection};
@@ -60,6 +63,7 @@ pub struct Ledger {
     /// By the pod's key.
     unschedulable_since: BTreeMap<Key, Timestamp>,
     rejections: Vec<Rejection>,
+    starving: StarvingQueues,
     stale_nodes: BTreeSet<Name>,
     needs_rebuild: bool,
     touched: Touched,
@@ -140,6 +144,14 @@ impl Ledger {
     pub(crate) fn room(&self, line: &Line) -> u64 {
         match line {
             Line::Units(class) => self.standings(class).map_or(0, Standings::most_free),
+            Line::OpenUnits(class) => {
+                let nodes = self.standings(class).into_iter().flat_map(Standings::emptiest);
+                let mut open = nodes.filter(|(node, _)| !self.is_earmarked(class, node));
+                open.next().map_or(0, |(_, free)| free)
+            }
+            Line::Scattered(class) => self.standings(class).map_or(0, |standings| {
+                standings.least_used().next().map_or(0, |(_, unused)| unused.min(standings.free()))
+            }),
             Line::Budget(budget, limit) => self.left(budget, limit),
         }
     }

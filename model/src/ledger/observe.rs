@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 
 use super::charges::Payer;
-use super::{Intent, Ledger, Link, Signal, Source, Subject, Touched};
+use super::{Intent, Ledger, Line, Link, Signal, Source, Subject, Touched};
 use crate::objects::{Annotation, Claim, Class, Key, Kind, Node, Object, Typed, Vmi, named_claims};
 
 /// What a watch reports.
@@ -69,7 +69,8 @@ impl Ledger {
     /// Everything that can be planned.
     pub(crate) fn subjects(&self) -> BTreeSet<Subject> {
         let objects = Kind::ALL.iter().flat_map(|kind| self.facts.of_kind(*kind));
-        objects.filter_map(subject_of).collect()
+        let resizes = self.all::<Claim>().filter_map(resize_of);
+        objects.filter_map(subject_of).chain(resizes).collect()
     }
 
     fn set_source(&mut self, kind: Kind, source: Source) {
@@ -129,6 +130,18 @@ impl Ledger {
                     }
                 }
                 self.stale_nodes.insert(key.name.clone());
+            }
+            (Some(Object::Claim(old)), new) => {
+                let new = new.and_then(Claim::within);
+                if old.earmark().is_some_and(|node| new.and_then(Claim::earmark) != Some(node)) {
+                    self.touched.offer_units(&old.class);
+                    self.touched.signals.extend(old.earmark().cloned().map(Signal::Node));
+                }
+                if old.status.attached.is_none() && old.is_charged() && self.keeper(old).is_some() {
+                    // The rest of its family may be free to move without it.
+                    let classes = self.standings.keys().cloned();
+                    self.touched.lines.extend(classes.map(Line::Scattered));
+                }
             }
             (_, Some(Object::Pod(pod))) => {
                 let is_same = old.is_some_and(|old| old.meta().uid == pod.meta.uid);
@@ -207,7 +220,19 @@ impl Ledger {
         for node in std::mem::take(&mut self.stale_nodes) {
             self.refresh_node(&node, now);
         }
-        std::mem::take(&mut self.touched)
+        let mut touched = std::mem::take(&mut self.touched);
+        let claims = touched.subjects.iter().filter_map(|subject| match subject {
+            Subject::Claim(key) => self.get::<Claim>(key),
+            _ => None,
+        });
+        // What matters to a claim can also let it shrink, or be moved.
+        for claim in claims.collect::<Vec<_>>() {
+            touched.subjects.extend(resize_of(claim));
+            if claim.home().is_some() && claim.status.attached.is_none() {
+                touched.lines.insert(Line::Scattered(claim.class.clone()));
+            }
+        }
+        touched
     }
 
     fn rebuild(&mut self) {
@@ -262,6 +287,10 @@ fn payers_of(object: &Object) -> Vec<Payer> {
         Object::Namespace(_) => vec![Payer::Namespace(key.name)],
         _ => Vec::new(),
     }
+}
+
+fn resize_of(claim: &Claim) -> Option<Subject> {
+    claim.is_resizing().then(|| Subject::Resize(claim.meta.key.clone()))
 }
 
 fn subject_of(object: &Object) -> Option<Subject> {

@@ -12,6 +12,8 @@ use crate::objects::{Claim, Class, Inventory, Name, Node};
 pub struct Standing {
     pub served: u64,
     pub free: u64,
+    /// What would be free if all idle claims left.
+    pub unused: u64,
     pub is_eligible: bool,
     /// Whether a second class with the same resource name selects the node.
     pub is_conflicted: bool,
@@ -24,6 +26,8 @@ pub struct Standing {
 pub struct Standings {
     nodes: BTreeMap<Name, Standing>,
     eligible: BTreeSet<(u64, Name)>,
+    /// The eligible nodes that have idle claims, by unused and then by free units.
+    with_idle: BTreeSet<(u64, u64, Name)>,
     troubled: BTreeSet<(Timestamp, Name)>,
     conflicts: usize,
     free: u128,
@@ -45,6 +49,16 @@ impl Standings {
     /// The eligible nodes with at least so many units free, the fullest first.
     pub fn with_room(&self, units: u64) -> impl Iterator<Item = &Name> {
         self.eligible.range((units, Name::default())..).map(|(_, node)| node)
+    }
+
+    /// The eligible nodes with their free units, the emptiest first.
+    pub fn emptiest(&self) -> impl Iterator<Item = (&Name, u64)> {
+        self.eligible.iter().rev().map(|(free, node)| (node, *free))
+    }
+
+    /// The eligible nodes with idle claims and their unused units, those with the most first.
+    pub fn least_used(&self) -> impl Iterator<Item = (&Name, u64)> {
+        self.with_idle.iter().rev().map(|(unused, _, node)| (node, *unused))
     }
 
     /// Over the eligible nodes.
@@ -71,6 +85,7 @@ impl Standings {
             if self.eligible.remove(&(old.free, node.clone())) {
                 self.free -= u128::from(old.free);
             }
+            self.with_idle.remove(&(old.unused, old.free, node.clone()));
             old.troubled_since.map(|since| self.troubled.remove(&(since, node.clone())));
             self.conflicts -= usize::from(old.is_conflicted);
         }
@@ -78,6 +93,9 @@ impl Standings {
             if new.is_eligible {
                 self.eligible.insert((new.free, node.clone()));
                 self.free += u128::from(new.free);
+                if new.unused > new.free {
+                    self.with_idle.insert((new.unused, new.free, node.clone()));
+                }
             }
             self.troubled.extend(new.troubled_since.map(|since| (since, node.clone())));
             self.conflicts += usize::from(new.is_conflicted);
@@ -156,7 +174,7 @@ impl Ledger {
         for (class, _) in classes {
             // New labels can let in a waiter that the same free units did not suit before.
             self.touched.signals.insert(Signal::Nodes(class.clone()));
-            self.touched.lines.insert(Line::Units(class.clone()));
+            self.touched.offer_units(class);
         }
         if self.facts.named::<Node>(name).is_none() {
             self.histories.remove(name);
@@ -177,12 +195,16 @@ impl Ledger {
             .collect();
         for (class, new) in standings {
             let old = self.standings.entry(class.clone()).or_default().replace(name, new);
-            let offered =
-                |standing: Option<Standing>| standing.filter(|it| it.is_eligible).map(|it| it.free);
-            if offered(new) > offered(old) {
-                self.touched.lines.insert(Line::Units(class.clone()));
+            let has_risen = |of: fn(Standing) -> u64| {
+                new.filter(|it| it.is_eligible).map(of) > old.filter(|it| it.is_eligible).map(of)
+            };
+            if has_risen(|it| it.free) {
+                self.touched.offer_units(&class);
+            } else if has_risen(|it| it.unused) {
+                self.touched.lines.insert(Line::Scattered(class.clone()));
             }
-            if new.map(|it| it.is_eligible) != old.map(|it| it.is_eligible) {
+            let offer = |standing: Standing| (standing.is_eligible, standing.served);
+            if new.map(offer) != old.map(offer) {
                 self.touched.signals.insert(Signal::Nodes(class.clone()));
             }
             if new != old {
@@ -220,8 +242,11 @@ impl Ledger {
         }
         let is_conflicted = self.classes_on(node, resource).nth(1).is_some();
         let short_since = self.history(name).and_then(|history| history.short_since.get(resource));
+        let served = self.served(node, resource);
+        let attached = self.total(&Account::Attached(name.clone(), resource.clone()));
         Some(Standing {
-            served: self.served(node, resource),
+            served,
+            unused: served.saturating_sub(attached.saturating_add(self.loose(name, resource))),
             free: self.free(node, resource),
             is_eligible: !is_conflicted && node.admits(class.spec.tolerations.iter()),
             is_conflicted,

@@ -10,6 +10,8 @@ use crate::objects::{ConsumerId, Key, Kind, Name};
 pub(crate) enum Subject {
     Consumer(ConsumerId),
     Claim(Key),
+    /// A claim's new count, which has a place of its own in the queue.
+    Resize(Key),
     Class(Name),
     Node(Name),
     /// A GPUBudget, or a tenant's release.
@@ -39,6 +41,10 @@ pub(crate) enum Signal {
 pub(crate) enum Line {
     /// Free units on one node of a class.
     Units(Name),
+    /// The same, on a node that is not earmarked.
+    OpenUnits(Name),
+    /// What repacking could at best bring together on one node of a class.
+    Scattered(Name),
     Budget(BudgetId, Limit),
 }
 
@@ -48,4 +54,12 @@ pub(crate) struct Touched {
     pub signals: BTreeSet<Signal>,
     pub lines: BTreeSet<Line>,
     pub everything: bool,
+}
+
+impl Touched {
+    /// The class may have room for a waiter that it had none for.
+    pub(super) fn offer_units(&mut self, class: &Name) {
+        let lines = [Line::Units, Line::OpenUnits, Line::Scattered];
+        self.lines.extend(lines.map(|line| line(class.clone())));
+    }
 }

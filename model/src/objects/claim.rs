@@ -1,8 +1,10 @@
 //! GPUClaim, and the names by which it refers to its consumer.
 
 use std::fmt;
+use std::time::Duration;
 
 use gpuclaim_api::ClaimPhase;
+use gpuclaim_api::conditions::{EXPIRED, READY, RESIZING, WAITING};
 use gpuclaim_api::names::{CLAIM_FINALIZER, TEMPLATE_CLAIM_LABEL};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -63,8 +65,8 @@ pub struct Claim {
     pub class: Name,
     pub count: u64,
     pub for_vm: Option<Name>,
-    /// Whether it sets a time or an idle span after which to be released.
-    pub asks_for_release: bool,
+    pub expires_at: Option<Timestamp>,
+    pub release_after_idle: Option<Duration>,
     pub is_template: bool,
     /// The consumer that a template claim was made for.
     pub owner: Option<Box<ConsumerRef>>,
@@ -80,6 +82,9 @@ pub struct ClaimStatus {
     pub node: Option<Name>,
     pub bound_at: Option<Timestamp>,
     pub idle_since: Option<Timestamp>,
+    pub requeued_at: Option<Timestamp>,
+    pub repacked_at: Option<Timestamp>,
+    pub earmarked: Option<Name>,
     pub attached: Option<Box<ConsumerRef>>,
     pub rejected: Vec<RejectedNode>,
     pub conditions: Conditions,
@@ -94,6 +99,14 @@ pub struct RejectedNode {
     pub until: Timestamp,
 }
 
+impl ClaimStatus {
+    /// Whether `Waiting` tells of something else than a new count.
+    pub fn has_other_wait(&self) -> bool {
+        let message = |kind| self.conditions.get(kind).map(|condition| &condition.message);
+        message(WAITING).is_some_and(|shown| Some(shown) != message(RESIZING))
+    }
+}
+
 impl Claim {
     pub fn name(&self) -> &Name {
         self.meta.name()
@@ -102,6 +115,46 @@ impl Claim {
     /// What it is charged for, or would be.
     pub fn units(&self) -> u64 {
         if self.is_charged() { self.status.held } else { self.count }
+    }
+
+    /// What a consumer that starts now gets. A claim that is to shrink gives the new count already.
+    pub fn units_to_give(&self) -> u64 {
+        self.units().min(self.count)
+    }
+
+    /// Whether it holds, or is charged for, another number than its count.
+    pub fn is_resizing(&self) -> bool {
+        self.is_charged() && self.count != self.status.held && !self.is_template
+    }
+
+    pub fn is_released(&self) -> bool {
+        self.status.phase == ClaimPhase::Released
+    }
+
+    /// Whether it has been released by its `expiresAt`.
+    pub fn is_expired(&self) -> bool {
+        self.is_released()
+            && self.status.conditions.get(READY).is_some_and(|ready| ready.reason == EXPIRED)
+    }
+
+    /// Whether it takes no new consumer, whatever its phase says yet.
+    pub fn is_past_expiry(&self, now: Timestamp) -> bool {
+        self.expires_at.is_some_and(|time| time <= now)
+    }
+
+    /// Since when it has asked for the units that it lacks. `None` for a new count that is yet to be noted.
+    pub fn ordered_at(&self) -> Option<Timestamp> {
+        let since = |kind| self.status.conditions.get(kind)?.last_transition_time;
+        match self.status.phase {
+            ClaimPhase::Bound | ClaimPhase::Attached => since(RESIZING),
+            ClaimPhase::Lost => since(READY),
+            _ => self.status.requeued_at.or(Some(self.meta.created)),
+        }
+    }
+
+    /// The node on which units are saved up for it.
+    pub fn earmark(&self) -> Option<&Name> {
+        self.status.earmarked.as_ref().filter(|_| !self.meta.is_deleting)
     }
 
     pub fn is_charged(&self) -> bool {
@@ -138,8 +191,8 @@ struct WireSpec {
     count: Option<u32>,
     #[serde(rename = "for")]
     for_: Option<gpuclaim_api::ClaimFor>,
-    expires_at: Option<serde::de::IgnoredAny>,
-    release_after_idle: Option<serde::de::IgnoredAny>,
+    expires_at: Option<Name>,
+    release_after_idle: Option<Name>,
 }
 
 #[derive(Default, Deserialize)]
@@ -150,9 +203,16 @@ struct WireStatus {
     node_name: Option<Name>,
     bound_at: Option<Timestamp>,
     idle_since: Option<Timestamp>,
+    requeued_at: Option<Timestamp>,
+    repacked_at: Option<Timestamp>,
+    earmarked_node: Option<Name>,
     attached_to: Option<gpuclaim_api::AttachedTo>,
     rejected_nodes: Vec<RejectedNode>,
     conditions: Conditions,
+}
+
+pub(super) fn duration(text: Option<Name>) -> Option<Duration> {
+    gpuclaim_api::parse_duration(&text?).ok()
 }
 
 impl From<Wire<WireSpec, WireStatus>> for Claim {
@@ -182,7 +242,9 @@ impl From<Wire<WireSpec, WireStatus>> for Claim {
             class: spec.class_name,
             count: count.into(),
             for_vm: spec.for_.map(|target| target.virtual_machine.into()),
-            asks_for_release: spec.expires_at.is_some() || spec.release_after_idle.is_some(),
+            // The schema lets through times that we cannot read, and those must not hide the claim.
+            expires_at: spec.expires_at.and_then(|text| text.parse().ok()).filter(|_| !is_template),
+            release_after_idle: duration(spec.release_after_idle),
             is_template,
             owner,
             finalizers: metadata.finalizers,
@@ -192,6 +254,9 @@ impl From<Wire<WireSpec, WireStatus>> for Claim {
                 node: status.node_name,
                 bound_at: status.bound_at,
                 idle_since: status.idle_since,
+                requeued_at: status.requeued_at,
+                repacked_at: status.repacked_at,
+                earmarked: status.earmarked_node,
                 attached,
                 rejected: status.rejected_nodes,
                 conditions: status.conditions,

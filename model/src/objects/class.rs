@@ -1,9 +1,12 @@
 //! GPUClass.
 
+use std::time::Duration;
+
 use gpuclaim_api::names::{CLASS_FINALIZER, MAX_UNITS};
 use gpuclaim_api::{Mode, OnCordon};
 use serde::Deserialize;
 
+use super::claim::duration;
 use super::meta::Wire;
 use super::{Conditions, Labels, Meta, Name, Toleration};
 
@@ -26,6 +29,8 @@ pub struct ClassSpec {
     pub stays_on_cordon: bool,
     pub selector: Labels,
     pub tolerations: Vec<Toleration>,
+    pub default_idle: Option<Duration>,
+    pub max_idle: Option<Duration>,
 }
 
 impl Class {
@@ -47,6 +52,8 @@ struct WireSpec {
     node_selector: Labels,
     tolerations: Vec<Toleration>,
     source: gpuclaim_api::ClassSource,
+    default_release_after_idle: Option<Name>,
+    max_release_after_idle: Option<Name>,
 }
 
 #[derive(Default, Deserialize)]
@@ -74,6 +81,8 @@ impl TryFrom<Wire<WireSpec, WireStatus>> for Class {
                 stays_on_cordon: spec.on_cordon == OnCordon::Stay,
                 selector: spec.node_selector,
                 tolerations: spec.tolerations,
+                default_idle: duration(spec.default_release_after_idle),
+                max_idle: duration(spec.max_release_after_idle),
             },
             finalizers: metadata.finalizers,
             free: count(status.free),

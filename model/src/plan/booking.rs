@@ -40,13 +40,7 @@ impl Planner<'_> {
     ) -> bool {
         let before = self.plan.writes.len();
         for member in members {
-            let booking = Booking {
-                class: member.class.clone(),
-                node: Some(node.clone()),
-                units: member.units,
-                is_attached: consumer.is_some(),
-            };
-            self.plan.intent.claims.push((member.key.clone(), booking));
+            self.book(member, node, consumer.is_some());
             self.protect_class(&member.class);
             match (member.claim, consumer) {
                 (None, Some(consumer)) => self.write(create_template(member, consumer, true)),
@@ -57,6 +51,13 @@ impl Planner<'_> {
             }
         }
         self.plan.writes.len() == before
+    }
+
+    /// Charges the member there for as long as this plan's writes are under way.
+    pub(super) fn book(&mut self, member: &Member<'_>, node: &Name, is_attached: bool) {
+        let (class, node) = (member.class.clone(), Some(node.clone()));
+        let booking = Booking { class, node, units: member.units, is_attached };
+        self.plan.intent.claims.push((member.key.clone(), booking));
     }
 
     pub(super) fn protect_class(&mut self, name: &Name) {

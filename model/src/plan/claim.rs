@@ -1,6 +1,5 @@
 //! A claim on its own: what becomes of it when its consumer ends, and while it has none.
 
-use gpuclaim_api::ClaimPhase;
 use gpuclaim_api::conditions::WAITING;
 
 use super::booking::{delete_template, protect};
@@ -17,6 +16,9 @@ impl<'a> Planner<'a> {
             Some(consumer) if self.ledger.is_over(consumer) => self.let_go(claim, consumer),
             Some(consumer) => {
                 self.wake_on(Signal::Consumer(consumer.id()));
+                if self.drop_earmark(claim, consumer) || self.mind_expiry(claim) {
+                    return;
+                }
                 if claim.status.attached.is_some() {
                     self.watch_over(claim);
                 } else if claim.is_protected() {
@@ -25,7 +27,8 @@ impl<'a> Planner<'a> {
             }
             None if claim.is_protected() => self.write(protect(claim, false)),
             None if claim.is_template => self.write(delete_template(claim)),
-            None if claim.meta.is_deleting || claim.status.phase == ClaimPhase::Released => {}
+            None if claim.meta.is_deleting => {}
+            None if self.mind_expiry(claim) => {}
             None if claim.home().is_some() => self.repair(claim),
             None => self.order(claim),
         }

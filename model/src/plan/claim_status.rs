@@ -1,7 +1,7 @@
 //! The states of a claim, and the write that takes it from one to another.
 
 use gpuclaim_api::ClaimPhase;
-use gpuclaim_api::conditions::{READY, WAITING};
+use gpuclaim_api::conditions::{EXPIRED, EXPIRING, IDLE, READY, RESIZING, WAITING};
 use serde_json::json;
 
 use super::{Planner, Wait};
@@ -15,6 +15,8 @@ pub(super) enum Waiting<'a> {
     /// Another subject speaks for the claim.
     AsItIs,
     Set(Option<&'a Wait>),
+    /// Why a new count waits. It is shown as `Waiting` too, while nothing else is.
+    Resize(&'a Wait),
 }
 
 impl Planner<'_> {
@@ -34,6 +36,7 @@ impl Planner<'_> {
             bound_at: stayed.or(Some(self.stamp())),
             idle_since: old.idle_since.or(Some(self.stamp())).filter(|_| consumer.is_none()),
             attached: consumer.cloned().map(Box::new),
+            requeued_at: None,
             ..old.clone()
         }
     }
@@ -44,7 +47,8 @@ impl Planner<'_> {
 
     /// Holds nothing, and costs nothing.
     pub(super) fn pending(&self, claim: &Claim) -> ClaimStatus {
-        ClaimStatus { conditions: claim.status.conditions.clone(), ..ClaimStatus::default() }
+        let ClaimStatus { conditions, requeued_at, earmarked, .. } = claim.status.clone();
+        ClaimStatus { conditions, requeued_at, earmarked, ..ClaimStatus::default() }
     }
 
     /// With no consumer, and told where the scheduler refused the last one.
@@ -74,16 +78,12 @@ impl Planner<'_> {
         mut new: ClaimStatus,
         waiting: Waiting<'_>,
     ) -> Option<Write> {
-        let (old, generation) = (&claim.status, claim.meta.generation);
-        new.conditions.set(ready(&claim.class, &new), generation, self.stamp());
-        match waiting {
-            Waiting::AsItIs => {}
-            Waiting::Set(None) => new.conditions.remove(WAITING),
-            Waiting::Set(Some(wait)) => {
-                let condition = Condition::new(WAITING, true, wait.reason.as_str(), &wait.message);
-                new.conditions.set(condition, generation, self.stamp());
-            }
+        let old = &claim.status;
+        new.conditions.set(self.ready(claim, &new), claim.meta.generation, self.stamp());
+        if !new.phase.is_charged() {
+            new.conditions.remove(EXPIRING);
         }
+        self.set_waits(claim, &mut new, waiting);
         if new == *old {
             return None;
         }
@@ -98,6 +98,9 @@ impl Planner<'_> {
             "nodeName": new.node,
             "boundAt": new.bound_at,
             "idleSince": new.idle_since,
+            "requeuedAt": new.requeued_at,
+            "repackedAt": new.repacked_at,
+            "earmarkedNode": new.earmarked,
             "attachedTo": attached_to,
             "rejectedNodes": Some(&new.rejected).filter(|rejected| !rejected.is_empty()),
             "conditions": new.conditions,
@@ -105,48 +108,109 @@ impl Planner<'_> {
         let purpose = purpose(old, &new);
         let waited = (!old.phase.is_charged() && new.phase.is_held()).then(|| Waited::ToBind {
             class: claim.class.clone(),
-            time: self.since(claim.meta.created),
+            time: self.since(old.requeued_at.unwrap_or(claim.meta.created)),
         });
         let event = event(claim, &new, purpose);
         Some(Write { event, waited, ..Write::status(Kind::Claim, &claim.meta, purpose, status) })
     }
-}
 
-fn ready(class: &Name, status: &ClaimStatus) -> Condition {
-    let (what, node) = (units(status.held, class), status.node.as_deref().unwrap_or("its node"));
-    let (reason, message) = match status.phase {
-        ClaimPhase::Bound => ("Bound", format!("Holds {what} on {node}")),
-        ClaimPhase::Attached => ("Attached", format!("Holds {what} on {node}")),
-        ClaimPhase::Lost => (
-            "Lost",
-            format!(
-                "Lost {what} on {node}. It keeps its budget, and is first in line for another node"
+    /// An earmark goes with the wait that is shown.
+    fn set_waits(&self, claim: &Claim, new: &mut ClaimStatus, waiting: Waiting<'_>) {
+        let (generation, stamp) = (claim.meta.generation, self.stamp());
+        let condition =
+            |kind, wait: &Wait| Condition::new(kind, true, wait.reason.as_str(), &wait.message);
+        let had_other = claim.status.has_other_wait();
+        let has_other = match waiting {
+            Waiting::Set(Some(wait)) => {
+                new.conditions.set(condition(WAITING, wait), generation, stamp);
+                new.earmarked = wait.earmark.clone();
+                true
+            }
+            Waiting::Set(None) => false,
+            Waiting::AsItIs => had_other,
+            Waiting::Resize(wait) => {
+                new.conditions.set(condition(RESIZING, wait), generation, stamp);
+                had_other
+            }
+        };
+        if !new.phase.is_charged() || new.held == claim.count {
+            new.conditions.remove(RESIZING);
+        }
+        if has_other {
+            return;
+        }
+        let Some(resizing) = new.conditions.get(RESIZING).cloned() else {
+            new.earmarked = None;
+            return new.conditions.remove(WAITING);
+        };
+        new.conditions.set(Condition { kind: WAITING.into(), ..resizing }, generation, stamp);
+        match waiting {
+            Waiting::Resize(wait) => new.earmarked = wait.earmark.clone(),
+            _ if had_other => new.earmarked = None,
+            _ => {}
+        }
+    }
+
+    fn ready(&self, claim: &Claim, status: &ClaimStatus) -> Condition {
+        let what = units(status.held, &claim.class);
+        let node = status.node.as_deref().unwrap_or("its node");
+        let (reason, message) = match status.phase {
+            ClaimPhase::Bound => ("Bound", format!("Holds {what} on {node}")),
+            ClaimPhase::Attached => ("Attached", format!("Holds {what} on {node}")),
+            ClaimPhase::Lost => (
+                "Lost",
+                format!("Lost {what} on {node}. It keeps its budget, and is first in line for another node"),
             ),
-        ),
-        _ => ("Pending", "Holds nothing yet, and costs nothing".into()),
-    };
-    Condition::new(READY, status.phase.is_held(), reason, &message)
+            ClaimPhase::Released if claim.is_past_expiry(self.now) => (
+                EXPIRED,
+                "Past its expiresAt, so it holds and costs nothing. It queues again when that is extended".into(),
+            ),
+            // Until it has been queued again, this is how we know that it must be.
+            ClaimPhase::Released if claim.is_expired() => (EXPIRED, "About to queue again".into()),
+            ClaimPhase::Released => (
+                IDLE,
+                "Idle for too long, so it holds and costs nothing. It queues again when a VM or pod names it".into(),
+            ),
+            ClaimPhase::Pending => ("Pending", "Holds nothing yet, and costs nothing".into()),
+        };
+        Condition::new(READY, status.phase.is_held(), reason, &message)
+    }
 }
 
 fn purpose(old: &ClaimStatus, new: &ClaimStatus) -> &'static str {
-    match (old.phase.is_held(), new.phase.is_held()) {
-        (false, true) => "bind",
-        (true, true) if old.node != new.node => "move",
-        (true, false) if new.phase == ClaimPhase::Lost => "lose",
+    match (old.phase, new.phase) {
+        (from, ClaimPhase::Released) if from != ClaimPhase::Released => "expire",
+        (ClaimPhase::Released, ClaimPhase::Pending) => "requeue",
+        (from, to) if !from.is_held() && to.is_held() => "bind",
+        (from, ClaimPhase::Lost) if from.is_held() => "lose",
+        _ if new.repacked_at > old.repacked_at => "repack",
+        _ if new.held > old.held => "grow",
+        (_, to) if to.is_held() && old.node != new.node => "move",
         _ if new.held < old.held => "release",
-        _ if old.attached == new.attached => "explain",
-        _ if new.attached.is_some() => "attach",
-        _ => "detach",
+        _ if old.attached != new.attached && new.attached.is_some() => "attach",
+        _ if old.attached != new.attached => "detach",
+        _ if new.earmarked.is_some() && new.earmarked != old.earmarked => "earmark",
+        _ => "explain",
     }
 }
 
 fn event(claim: &Claim, new: &ClaimStatus, purpose: &str) -> Option<Event> {
     let regarding = Regarding::new(Kind::Claim, &claim.meta);
-    let (what, node) = (units(new.held, &claim.class), new.node.as_ref()?);
+    let ready = || new.conditions.get(READY).map(|ready| ready.message.as_str());
+    let moved = || Some(format!("Moved from {} to {}", claim.home()?, new.node.as_ref()?));
     match purpose {
-        "bind" if !claim.is_template => Some(regarding.notice("Bound", format!("Holds {what} on {node}"))),
-        "move" => Some(regarding.notice("Moved", format!("Moved from {} to {node}", claim.home()?))),
-        "lose" => Some(regarding.warning("Lost", format!("Node {node} can no longer hold its {what}. It keeps its budget, and is first in line for another node"))),
+        "lose" => {
+            let (what, node) = (units(new.held, &claim.class), new.node.as_ref()?);
+            Some(regarding.warning("Lost", format!("Node {node} can no longer hold its {what}. It keeps its budget, and is first in line for another node")))
+        }
+        "move" => Some(regarding.notice("Moved", moved()?)),
+        _ if claim.is_template => None,
+        "bind" => Some(regarding.notice("Bound", ready()?)),
+        "repack" => {
+            Some(regarding.notice("Moved", format!("{}, to make room for another order", moved()?)))
+        }
+        "grow" | "release" => Some(regarding.notice("Resized", ready()?)),
+        "expire" => Some(regarding.warning("Released", ready()?)),
         _ => None,
     }
 }

@@ -12,13 +12,19 @@ impl Ledger {
         Planner { ledger: self, now, plan: Plan::default() }
     }
 
-    /// What an idle claim and its family need of a node. `None` if a class is missing.
+    /// What an idle or growing claim and its family need of a node. `None` if a class is missing.
     pub(crate) fn demand_of_claim<'a>(
         &'a self,
         claim: &'a Claim,
         now: Timestamp,
     ) -> Option<Demand<'a>> {
-        self.planner(now).idle_demand(claim).ok()
+        let mut planner = self.planner(now);
+        let is_growing = claim.home().is_some() && claim.count > claim.status.held;
+        if is_growing && !claim.status.has_other_wait() {
+            planner.grown_demand(claim).ok()
+        } else {
+            planner.idle_demand(claim).ok()
+        }
     }
 
     /// The least that a starting consumer needs of a node. `None` if it has no whole set.
@@ -32,10 +38,7 @@ impl Ledger {
         // Among a raw consumer's choices, the one that it waits for has its template claims.
         let chosen = set.choices.iter().find(|members| members.iter().all(|it| it.claim.is_some()));
         let mut demand = planner.demand(consumer, chosen.or(set.choices.first())?).ok()?;
-        demand.load = match consumer.gated {
-            Some(pod) => pod.requests.only(|name| !self.is_class_resource(name)),
-            None => consumer.vmi?.load.clone(),
-        };
+        demand.load = self.least_load(consumer);
         Some(demand).filter(|demand| !demand.parts.is_empty())
     }
 

@@ -5,12 +5,16 @@ mod booking;
 mod claim;
 mod claim_status;
 mod conditions;
+mod earmark;
+mod expiry;
 mod inquiry;
 mod order;
 mod pod;
 mod raw;
 mod refused;
+mod repack;
 mod repair;
+mod resize;
 mod running;
 mod seat;
 mod set;
@@ -19,8 +23,9 @@ mod start;
 use gpuclaim_api::conditions::WaitReason;
 use jiff::Timestamp;
 
-use crate::ledger::{Intent, Ledger, Line, Rejection, Signal, Subject};
+use crate::ledger::{Intent, Ledger, Line, Rejection, Signal, Starving, Subject};
 use crate::objects::{Key, Kind, Name};
+use crate::placement::Fault;
 use crate::{Event, Write};
 
 /// What a subject waits for.
@@ -49,6 +54,8 @@ pub(crate) struct Plan {
     /// `None` leaves the standing warnings as they are.
     pub warnings: Option<Vec<Warning>>,
     pub rejection: Option<Rejection>,
+    /// Set while the subject has waited long enough for an earmark.
+    pub starving: Option<Starving>,
     /// Whether its writes only bring numbers up to date, and can wait.
     pub is_bookkeeping: bool,
 }
@@ -58,11 +65,14 @@ pub(crate) struct Plan {
 pub(crate) struct Wait {
     pub reason: WaitReason,
     pub message: String,
+    /// The nearest miss, if all that is wrong is that no node fits.
+    pub fault: Option<Fault>,
+    pub earmark: Option<Name>,
 }
 
 impl Wait {
     fn new(reason: WaitReason, message: impl Into<String>) -> Self {
-        Self { reason, message: message.into() }
+        Self { reason, message: message.into(), fault: None, earmark: None }
     }
 }
 
@@ -84,7 +94,11 @@ impl Planner<'_> {
 
     /// Whether the span has passed. If not, the subject is woken when it has.
     fn has_passed(&mut self, since: Timestamp, span: std::time::Duration) -> bool {
-        let due = since.checked_add(span).unwrap_or(Timestamp::MAX);
+        self.has_come(since.checked_add(span).unwrap_or(Timestamp::MAX))
+    }
+
+    /// Whether the time has come. If not, the subject is woken when it has.
+    fn has_come(&mut self, due: Timestamp) -> bool {
         if due > self.now {
             self.plan.wakes.push(Wake::At(due));
         }
@@ -114,6 +128,7 @@ pub(crate) fn plan(ledger: &Ledger, subject: &Subject, now: Timestamp) -> Plan {
     match subject {
         Subject::Consumer(id) => planner.consumer(id),
         Subject::Claim(key) => planner.claim(key),
+        Subject::Resize(key) => planner.resize(key),
         Subject::Class(name) => planner.class(name),
         Subject::Node(name) => planner.inventory(name),
         Subject::Budget(kind, key) => planner.budget(*kind, key),

@@ -1,18 +1,22 @@
 //! Binds an idle claim, together with the other claims of its VirtualMachine.
 
-use gpuclaim_api::ClaimPhase;
-
 use super::booking::Member;
 use super::{Planner, Wait};
 use crate::Guard;
-use crate::ledger::Link;
-use crate::objects::{Claim, Kind};
+use crate::ledger::{Link, Subject};
+use crate::objects::{Claim, ClaimStatus, Kind, Name};
 use crate::placement::{Demand, Part};
 
 impl<'a> Planner<'a> {
     /// For a claim that is Pending or Lost.
     pub(super) fn order(&mut self, claim: &'a Claim) {
-        if let Err(wait) = self.rehouse(claim, None) {
+        if let Err(mut wait) = self.rehouse(claim, None) {
+            // A starting consumer knows better which node will do, and makes way itself.
+            if let (None, Ok(demand)) = (self.ledger.speaker(claim), self.idle_demand(claim)) {
+                let subject = Subject::Claim(claim.meta.key.clone());
+                self.repack(&demand, &members(&demand), &wait);
+                self.earmark(&subject, claim.ordered_at(), &demand, &mut wait);
+            }
             let status = if claim.is_lost() { claim.status.clone() } else { self.pending(claim) };
             let write = self.set_idle(claim, status, Some(&wait));
             self.write(write);
@@ -22,17 +26,26 @@ impl<'a> Planner<'a> {
     /// Finds one node for the claim and its family, and books them there.
     pub(super) fn rehouse(&mut self, claim: &'a Claim, guard: Option<Guard>) -> Result<(), Wait> {
         let demand = self.idle_demand(claim)?;
-        let family: Vec<_> = demand.parts.iter().filter_map(|part| part.claim).collect();
         let node = self.seat(&demand)?;
-        let members: Vec<_> = family.iter().copied().map(Member::of).collect();
-        if self.prepare(&members, &node, None) {
-            for member in family.into_iter().filter(|member| member.home() != Some(&node)) {
-                let write =
-                    self.set_idle(member, self.held(member, &node, member.units(), None), None);
-                self.write(write.map(|write| write.guarded(guard.clone())));
-            }
-        }
+        self.book_idle(&demand, &node, guard);
         Ok(())
+    }
+
+    /// Books claims that no consumer is about to start on.
+    pub(super) fn book_idle(&mut self, demand: &Demand<'a>, node: &Name, guard: Option<Guard>) {
+        let members = members(demand);
+        if !self.prepare(&members, node, None) {
+            return;
+        }
+        for member in members {
+            let is_changed =
+                |it: &&Claim| it.home() != Some(node) || it.status.held != member.units;
+            let Some(claim) = member.claim.filter(is_changed) else { continue };
+            let status =
+                ClaimStatus { earmarked: None, ..self.held(claim, node, member.units, None) };
+            let write = self.set_idle(claim, status, None);
+            self.write(write.map(|write| write.guarded(guard.clone())));
+        }
     }
 
     /// What the claim and its family need of a node.
@@ -50,6 +63,7 @@ impl<'a> Planner<'a> {
             parts: family.iter().map(part).collect::<Result<_, Wait>>()?,
             needs: self.ledger.keeper(claim).map(|vm| &vm.needs),
             avoided: claim.home().cloned().into_iter().collect(),
+            is_repair: claim.is_charged(),
             ..Demand::default()
         })
     }
@@ -57,7 +71,7 @@ impl<'a> Planner<'a> {
     /// The claim, and the idle claims that must share its node. One that has paid for its place does not
     /// wait for one that has not.
     fn family(&mut self, claim: &'a Claim) -> Vec<&'a Claim> {
-        let ledger = self.ledger;
+        let (ledger, now) = (self.ledger, self.now);
         let mut family = vec![claim];
         let Some(vm) = ledger.keeper(claim) else { return family };
         let tied = ledger
@@ -70,7 +84,8 @@ impl<'a> Planner<'a> {
                 other.consumer().is_none()
                     && !other.is_template
                     && !other.meta.is_deleting
-                    && other.status.phase != ClaimPhase::Released
+                    && !other.is_released()
+                    && (other.is_charged() || !other.is_past_expiry(now))
                     && (other.is_charged() || !claim.is_charged())
                     && ledger.class(&other.class).is_some()
                     && ledger.keeper(other).is_some_and(|keeper| keeper.meta.key == vm.meta.key)
@@ -81,4 +96,9 @@ impl<'a> Planner<'a> {
         }
         family
     }
+}
+
+pub(super) fn members<'a>(demand: &Demand<'a>) -> Vec<Member<'a>> {
+    let member = |part: &Part<'a>| Some(Member { units: part.units, ..Member::of(part.claim?) });
+    demand.parts.iter().filter_map(member).collect()
 }

@@ -1,6 +1,5 @@
 //! A consumer whose pod is past the gate. Nothing here moves it.
 
-use gpuclaim_api::ClaimPhase;
 use gpuclaim_api::conditions::WaitReason;
 
 use super::booking::Member;
@@ -65,7 +64,8 @@ impl<'a> Planner<'a> {
         let is_free = |claim: &&Claim| {
             claim.status.attached.is_none()
                 && !claim.is_template
-                && claim.status.phase != ClaimPhase::Released
+                && !claim.is_released()
+                && !claim.is_past_expiry(self.now)
                 && (claim.is_protected() || !claim.meta.is_deleting)
                 && (claim.for_vm.is_none() || claim.for_vm == vm)
         };
@@ -185,12 +185,16 @@ impl<'a> Planner<'a> {
         let is_returning =
             claim.status.attached.is_some() && claim.status.node.as_ref() == Some(name);
         let extra = claim.units() - takeover.in_use;
+        let is_saved_for_another = !claim.is_charged()
+            && claim.earmark() != Some(name)
+            && ledger.is_earmarked(&claim.class, name);
         let others = ledger
             .held(name, resource)
             .saturating_sub(takeover.template.map_or(0, |(_, given)| given));
         node.down_since.is_none()
             && others + claim.units() <= ledger.served(node, resource)
             && extra <= ledger.free(node, resource)
+            && (extra == 0 || !is_saved_for_another)
             && (is_returning
                 || (ledger.rules.enabled
                     && standing

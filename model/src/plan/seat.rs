@@ -6,7 +6,7 @@ use gpuclaim_api::conditions::WaitReason;
 
 use super::{Planner, Wait, Wake};
 use crate::ledger::{Line, Purchase, Shortfall, Signal};
-use crate::objects::{Class, Key, Kind, Name, Namespace, Needs, Node, VolumeClaim};
+use crate::objects::{Claim, Class, Key, Kind, Name, Namespace, Needs, Node, VolumeClaim};
 use crate::placement::{Demand, Fault};
 use crate::words::{above_max_count, capital, listed, not_entitled, units};
 
@@ -23,7 +23,7 @@ impl<'a> Planner<'a> {
     /// Checks what is not charged yet, and then places all of it.
     pub(super) fn seat(&mut self, demand: &Demand<'a>) -> Result<Name, Wait> {
         let mut purchase = Purchase::default();
-        for part in demand.parts.iter().filter(|part| !part.is_charged()) {
+        for part in demand.parts.iter().filter(|part| part.unpaid() > 0) {
             let together =
                 demand.parts.iter().filter(|other| other.class.name() == part.class.name());
             let asked = together.fold(0, |sum: u64, other| sum.saturating_add(other.units));
@@ -32,9 +32,9 @@ impl<'a> Planner<'a> {
                 part.class,
                 if demand.consumer.is_some() { asked } else { part.units },
             )?;
-            purchase.ask(self.ledger.limits_on(part.class.name()), part.units);
+            purchase.ask(self.ledger.limits_on(part.class.name()), part.unpaid());
         }
-        if demand.parts.iter().any(|part| !part.is_charged()) {
+        if demand.parts.iter().any(|part| part.unpaid() > 0) {
             self.may_buy(&demand.namespace, &purchase)?;
         }
         self.place(demand)
@@ -121,10 +121,11 @@ impl<'a> Planner<'a> {
         };
         placed.map_err(|fault| {
             self.wake_on_room(demand, &fault);
-            match homes().find(|(_, node)| node.is_cordoned) {
+            let wait = match homes().find(|(_, node)| node.is_cordoned) {
                 Some((_, node)) => Wait::new(WaitReason::Cordoned, format!("Node {} is cordoned, and no other node can take {}. This ends when it is uncordoned or another has room", node.meta.name(), asked(demand))),
-                None => explain(demand, fault),
-            }
+                None => explain(demand, &fault),
+            };
+            Wait { fault: Some(fault), ..wait }
         })
     }
 
@@ -132,17 +133,22 @@ impl<'a> Planner<'a> {
         let all = demand.units(|_| true);
         for class in demand.parts.iter().map(|part| part.class) {
             let name = class.name();
-            self.plan
-                .wakes
-                .push(Wake::Line(Line::Units(name.clone()), all.get(&class.spec.resource)));
+            let line = if demand.is_repair { Line::Units } else { Line::OpenUnits };
+            if demand.confined_to.is_none() {
+                self.plan.wakes.push(Wake::Line(line(name.clone()), all.get(&class.spec.resource)));
+            }
             match fault {
-                Fault::Units => {}
+                Fault::Units | Fault::Earmarked => {}
                 Fault::Resource(_) => [Signal::Room, Signal::Nodes]
                     .into_iter()
                     .for_each(|it| self.wake_on(it(name.clone()))),
                 _ => self.wake_on(Signal::Nodes(name.clone())),
             }
         }
+        demand
+            .claims()
+            .filter_map(Claim::earmark)
+            .for_each(|it| self.wake_on(Signal::Node(it.clone())));
         self.wake_on_volumes(&demand.namespace, demand.needs);
     }
 
@@ -175,7 +181,7 @@ fn asked(demand: &Demand<'_>) -> String {
     listed(by_class.into_iter().map(|(class, count)| units(count, class)))
 }
 
-fn explain(demand: &Demand<'_>, fault: Fault) -> Wait {
+fn explain(demand: &Demand<'_>, fault: &Fault) -> Wait {
     let asked = asked(demand);
     let (reason, message) = match fault {
         Fault::Unselected => (
@@ -200,6 +206,12 @@ fn explain(demand: &Demand<'_>, fault: Fault) -> Wait {
             WaitReason::Capacity,
             format!(
                 "No node has {asked} free. This ends when other claims or pods give units back, or a node joins"
+            ),
+        ),
+        Fault::Earmarked => (
+            WaitReason::Capacity,
+            format!(
+                "The only node with {asked} free is earmarked for an order that has waited longer. This ends when that is served, or units come free elsewhere"
             ),
         ),
         Fault::Rejected => (

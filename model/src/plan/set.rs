@@ -1,6 +1,5 @@
 //! Works out which claims make up a consumer's set.
 
-use gpuclaim_api::ClaimPhase;
 use gpuclaim_api::annotation::{Claims, Entry};
 use gpuclaim_api::conditions::WaitReason;
 
@@ -8,14 +7,14 @@ use super::booking::Member;
 use super::{Planner, Wait};
 use crate::ledger::{Consumer, Signal};
 use crate::objects::{Claim, ConsumerRef, Key, Kind, Name, Resources};
-use crate::words::capital;
+use crate::words::{capital, expired};
 
 /// A raw pod's choices of class multiply with its resource names.
 const MOST_CHOICES: usize = 64;
 
 /// Why a set cannot be placed at all.
 pub(super) enum Obstacle {
-    /// A predecessor's claim is about to be freed. That takes a moment, and needs no message.
+    /// A claim is about to be freed or queued. That takes a moment, and needs no message.
     Passing,
     Lasting(Wait),
 }
@@ -172,8 +171,12 @@ impl<'a> Planner<'a> {
         if claim.is_attached_to(&consumer.id()) {
             return Ok(Member::of(claim));
         }
-        if claim.meta.is_deleting || claim.status.phase == ClaimPhase::Released {
-            return missing(format!("GPUClaim {name} is deleted or released. Create it anew"));
+        if claim.meta.is_deleting {
+            return missing(format!("GPUClaim {name} is being deleted. Create it anew"));
+        }
+        let is_past_expiry = claim.is_past_expiry(self.now);
+        if claim.is_expired() && is_past_expiry {
+            return missing(expired(name));
         }
         if let Some(vm) =
             claim.for_vm.as_ref().filter(|vm| consumer.vm().is_none_or(|own| own.name != **vm))
@@ -184,6 +187,8 @@ impl<'a> Planner<'a> {
             ));
         }
         match claim.status.attached.as_deref() {
+            // It is about to be queued again, or to be released.
+            None if claim.is_released() || is_past_expiry => Err(Obstacle::Passing),
             None => Ok(Member::of(claim)),
             Some(other) => Err(self.held_up_by(other, || in_use(consumer, name, other))),
         }

@@ -8,7 +8,7 @@ use super::claim_status::Waiting;
 use super::set::Obstacle;
 use super::{Planner, Wait, Wake};
 use crate::Guard;
-use crate::ledger::{Consumer, Signal};
+use crate::ledger::{Consumer, Signal, Subject};
 use crate::objects::{Claim, ConsumerId, Name};
 use crate::placement::{Demand, Fault, Part};
 
@@ -53,10 +53,24 @@ impl<'a> Planner<'a> {
                 Err(wait) => waits.push((members, wait)),
             }
         }
-        if let Some((members, wait)) =
+        if let Some((members, mut wait)) =
             waits.into_iter().min_by_key(|(_, wait)| wait.reason == WaitReason::NodeAffinity)
         {
+            self.make_way(consumer, members, &mut wait);
             self.hold_back(consumer, members, self.is_complete(consumer, members), &wait);
+        }
+    }
+
+    fn make_way(&mut self, consumer: &Consumer<'a>, members: &[Member<'a>], wait: &mut Wait) {
+        let (id, ledger) = (consumer.id(), self.ledger);
+        let Ok(mut demand) = self.demand(consumer, members) else { return };
+        demand.load = ledger.least_load(consumer);
+        self.repack(&demand, members, wait);
+        // An earmark is kept on the claims, so only the one that speaks for all of them can have one.
+        if demand.claims().all(|claim| ledger.speaker(claim).is_none_or(|speaker| speaker == id)) {
+            let unheld = demand.claims().filter(|claim| claim.home().is_none());
+            let since = unheld.filter_map(Claim::ordered_at).chain([consumer.created]).min();
+            self.earmark(&Subject::Consumer(id), since, &demand, wait);
         }
     }
 
@@ -83,16 +97,20 @@ impl<'a> Planner<'a> {
         let is_excess =
             |(name, asked): &(&Name, u64)| self.ledger.is_gpu(name) && *asked > held.get(name);
         if let Some((name, asked)) = requests
+            .or(consumer.vmi.map(|vmi| &vmi.devices))
             .filter(|_| consumer.annotation.is_some())
             .and_then(|it| it.iter().find(is_excess))
         {
             let held = held.get(name);
-            return Err(Wait::new(
-                WaitReason::ClaimMissing,
-                format!(
-                    "The pod asks for {asked} of {name}, but its claims hold {held}. Ask for no more than that, or name more claims"
+            let message = match requests {
+                Some(_) => format!(
+                    "The pod asks for {asked} of {name}, but its claims hold {held}. Ask for no more than that, or enlarge the claims"
                 ),
-            ));
+                None => format!(
+                    "The VM was started with {asked} of {name}, but its claims have {held} now. Stop it, and start it again"
+                ),
+            };
+            return Err(Wait::new(WaitReason::ClaimMissing, message));
         }
         demand.load = match (requests, consumer.vmi) {
             (Some(requests), _) => requests.only(|name| !self.ledger.is_class_resource(name)),
@@ -127,7 +145,7 @@ impl<'a> Planner<'a> {
                 claim: member.claim,
             })
         };
-        let parts = members.iter().map(part).collect::<Result<_, Wait>>()?;
+        let parts: Vec<_> = members.iter().map(part).collect::<Result<_, Wait>>()?;
 
         let workload = consumer.workload();
         let remembered =
@@ -150,6 +168,8 @@ impl<'a> Planner<'a> {
             .flat_map(|uid| ledger.live_pods(&ConsumerId { uid, ..id.clone() }));
         Ok(Demand {
             namespace: id.namespace.clone(),
+            is_repair: parts.iter().all(Part::is_charged)
+                && parts.iter().any(|part| part.claim.is_some_and(Claim::is_lost)),
             parts,
             needs: consumer.needs(),
             rejected: rejected.into_iter().map(|rejected| rejected.node_name.clone()).collect(),

@@ -101,6 +101,20 @@ pub const KEYS: &[Key] = &[
          become Lost. Keep it longer than a kubelet restart."
     ),
     key!(
+        "starvationAfter",
+        rules.starvation_after,
+        values::duration,
+        values::show_duration,
+        "How long the oldest order of a class may wait for capacity before a node is earmarked for it. Units \
+         that come free there then go to no newer order."
+    ),
+    key!(
+        "repack.enabled",
+        rules.repacks,
+        values::boolean,
+        "Move idle claims of `Move` classes when that makes room for an order or a start that waits."
+    ),
+    key!(
         "kubevirt.namespace",
         rules.kubevirt_namespace,
         values::namespace,

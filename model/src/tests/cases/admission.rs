@@ -154,7 +154,7 @@ fn only_a_raised_count_is_checked_again_and_a_deleted_claim_is_not_counted() {
         matches!(recount(4).decision, Decision::Refuse(message) if message.contains("GPUBudget b"))
     );
     assert_eq!(recount(2).decision, Decision::Allow);
-    assert_names(&recount(2).warnings[0], &["keeps its 3 units"]);
+
     world.api.delete(Kind::Claim, &key("a"));
     assert_eq!(world.admit(claim("b", 2)).err(), None);
 }

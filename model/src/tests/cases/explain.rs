@@ -37,20 +37,23 @@ fn fates(world: &World, node: &str) -> Vec<(String, Fate)> {
 #[test]
 fn why_says_what_rules_out_each_group_of_nodes() {
     let near = |name: &str, units| node(name, units).labelled(zone("a"));
-    let mut world = World::new([
-        near("one", 2),
-        near("tiny", 1),
-        held("z", "one", 1),
-        near("full-1", 2),
-        near("full-2", 2),
-        near("small", 2).with(offering("memory", "1Gi")),
-        near("cordoned", 2).spec(json!({"unschedulable": true})),
-        near("tainted", 2).spec(json!({"taints": [{"key": "spot", "effect": "NoSchedule"}]})),
-        near("plain", 0).with(offering(GPU, Value::Null)),
-        node("far", 2),
-        held("x", "full-1", 2),
-        held("y", "full-2", 2),
-    ]);
+    let mut world = World::under(
+        without_repacking(),
+        [
+            near("one", 2),
+            near("tiny", 1),
+            held("z", "one", 1),
+            near("full-1", 2),
+            near("full-2", 2),
+            near("small", 2).with(offering("memory", "1Gi")),
+            near("cordoned", 2).spec(json!({"unschedulable": true})),
+            near("tainted", 2).spec(json!({"taints": [{"key": "spot", "effect": "NoSchedule"}]})),
+            near("plain", 0).with(offering(GPU, Value::Null)),
+            node("far", 2),
+            held("x", "full-1", 2),
+            held("y", "full-2", 2),
+        ],
+    );
     world.create(vm("v", "2").guest(json!({"nodeSelector": zone("a")})));
     let answer = why(&world, Kind::Vm, "v");
     assert_eq!(answer.causes[0].reason, "NodeResources");

@@ -186,20 +186,6 @@ fn case_13_a_finished_pod_gives_its_template_claim_back() {
 }
 
 #[test]
-fn a_changed_count_has_no_effect_on_what_is_held() {
-    let mut world = World::new([node("n1", 4), claim("a", 2)]);
-    for count in [1, 4] {
-        world.patch(Kind::Claim, "a", json!({"spec": {"count": count}}));
-        assert_eq!(
-            (&world.json(Kind::Claim, "a")["status"]["heldCount"], world.free("gpu")),
-            (&json!(2), 2)
-        );
-    }
-    world.store([vm("v", "a")]);
-    assert_eq!(world.pod("v").unwrap().requests.get(GPU), 2);
-}
-
-#[test]
 fn a_claim_restored_with_its_finalizer_and_no_status_binds() {
     let restored = claim("a", 1)
         .with(json!({"metadata": {"finalizers": ["gpu.cozystack.io/claim-protection"]}}));

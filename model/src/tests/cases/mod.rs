@@ -2,13 +2,17 @@
 
 mod admission;
 mod budgets;
+mod earmarks;
 mod engine;
+mod expiry;
 mod explain;
 mod failures;
 mod holding;
 mod pin;
 mod placement;
 mod raw;
+mod repacking;
+mod resize;
 
 use serde_json::{Value, json};
 
@@ -23,6 +27,10 @@ fn assert_names(message: &str, words: &[&str]) {
     for word in words {
         assert!(message.contains(word), "{word:?} is not in {message:?}");
     }
+}
+
+fn without_repacking() -> Rules {
+    Rules { repacks: false, ..Rules::default() }
 }
 
 fn zone(name: &str) -> Value {

@@ -7,6 +7,8 @@ use crate::objects::Kind;
 pub const NAMESPACES: [&str; 3] = ["tenant-a", "tenant-a-b", "tenant-c"];
 pub const NODES: [&str; 3] = ["n1", "n2", "n3"];
 const CLAIMS: [&str; 3] = ["a", "b", "c"];
+/// No workload names these, so they stay idle, for repacking to move.
+const SPARE_CLAIMS: [&str; 4] = ["d", "e", "f", "g"];
 const VMS: [&str; 2] = ["v", "w"];
 const PODS: [&str; 2] = ["p", "q"];
 const WATCHED: [Kind; 12] = {
@@ -36,7 +38,10 @@ pub enum Move {
         count: u64,
         for_vm: Option<&'static str>,
     },
-    Recount(String, u64),
+    Recount(usize, u64),
+    /// In so many seconds from now.
+    Expire(usize, u64),
+    ReleaseAfterIdle(usize, &'static str),
     /// With the entries of its annotation, or else raw.
     StartVm {
         name: String,
@@ -90,8 +95,13 @@ pub fn history(seed: u64) -> Vec<Move> {
     // Others give each change time to take effect, or have one slow watch from the start, and so go deeper.
     let (is_paced, length) = (rng.bool(), rng.usize(30..90));
     let mut moves = Vec::from_iter((rng.u8(..3) == 0).then(|| Move::Stall(pick(rng, &WATCHED))));
+    // Some are much about sizes, timers and scattered units.
+    let churn = pick(rng, &[0, 1, 3]);
     while moves.len() < length {
-        let next = next(rng, &NAMESPACES[..namespaces], has_failures);
+        let next = match rng.u8(..10) < churn {
+            true => next_on_claims(rng, &NAMESPACES[..namespaces]),
+            false => next(rng, &NAMESPACES[..namespaces], has_failures),
+        };
         let is_start_or_stop =
             matches!(next, Move::Order { .. } | Move::StartVm { .. } | Move::StopVm(_));
         moves.push(next);
@@ -102,6 +112,23 @@ pub fn history(seed: u64) -> Vec<Move> {
 
 fn pick<T: Copy>(rng: &mut Rng, items: &[T]) -> T {
     items[rng.usize(..items.len())]
+}
+
+fn next_on_claims(rng: &mut Rng, namespaces: &[&str]) -> Move {
+    let index = rng.usize(..12);
+    match rng.u8(..16) {
+        0..6 => Move::Order {
+            name: format!("{}/{}", pick(rng, namespaces), pick(rng, &SPARE_CLAIMS)),
+            class: "gpu",
+            count: pick(rng, &[1, 1, 1, 2, 3]),
+            for_vm: None,
+        },
+        6..8 => Move::Delete(Kind::Claim, index),
+        8..12 => Move::Recount(index, rng.u64(1..4)),
+        12..14 => Move::Expire(index, pick(rng, &[0, 20, 100_000])),
+        14 => Move::ReleaseAfterIdle(index, pick(rng, &["0s", "20s", "5m"])),
+        _ => Move::Wait(31),
+    }
 }
 
 fn next(rng: &mut Rng, namespaces: &[&str], has_failures: bool) -> Move {
@@ -133,7 +160,7 @@ fn next(rng: &mut Rng, namespaces: &[&str], has_failures: bool) -> Move {
             count: pick(rng, &[1, 1, 2]),
             for_vm: pick(rng, &[None, None, None, Some("v")]),
         },
-        11 => Move::Recount(name(rng, &CLAIMS), rng.u64(1..4)),
+        11 => Move::Recount(index, rng.u64(1..4)),
         12..21 => Move::StartVm {
             name: name(rng, &VMS),
             entries: entries(rng),

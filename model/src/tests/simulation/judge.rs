@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
+use super::idle;
 use crate::ledger::{BudgetId, Limit};
 use crate::objects::{Budget, Claim, Class, Key, Kind, Name, Node, Pod, Tenant};
 use crate::tests::world::api::Api;
@@ -63,7 +64,7 @@ fn is_all_in_use(api: &Api, claim: &Claim, resource: &Name) -> bool {
     api.all::<Pod>().filter(is_user).any(|pod| pod.requests.get(resource) >= held)
 }
 
-fn ensure(holds: bool, fault: impl FnOnce() -> String) -> Result<(), String> {
+pub fn ensure(holds: bool, fault: impl FnOnce() -> String) -> Result<(), String> {
     if holds { Ok(()) } else { Err(fault()) }
 }
 
@@ -126,6 +127,7 @@ impl Judge {
             (Kind::Claim, Some(old), _) => {
                 let new = api.get::<Claim>(&write.key);
                 self.judge_taking(api, &old, new, write)?;
+                new.map_or(Ok(()), |new| idle::judge_repacking(api, &old, new))?;
                 new.map_or(Ok(()), |new| self.judge_booking(api, &old, new))?;
             }
             (Kind::Pod, _, Some(old)) if matches!(write.action, Action::Delete { .. }) => {
@@ -194,7 +196,9 @@ impl Judge {
         }
         let is_kept = old.is_template
             || old.meta.is_deleting
-            || new.is_some_and(|new| new.status.held == old.status.held);
+            || new.is_some_and(|new| {
+                new.status.held >= old.status.held || idle::may_give_up(api, old, new)
+            });
         ensure(is_kept, || format!("promise 2: {key} lost its units by {}", write.purpose))?;
         let is_user = |pod: &&Pod| {
             !pod.has_ended

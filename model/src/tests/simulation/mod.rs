@@ -3,6 +3,7 @@
 //! `GPUCLAIM_SEEDS=0..100000` chooses the seeds.
 
 mod history;
+mod idle;
 mod judge;
 mod play;
 mod rest;
@@ -19,8 +20,10 @@ const DEFAULT_SEEDS: Range<u64> = 0..2000;
 fn play(seed: u64, moves: &[Move], sabotage: Sabotage) -> Result<(), String> {
     let played = catch_unwind(AssertUnwindSafe(|| {
         let mut play = Play::new(seed, sabotage);
-        moves.iter().try_for_each(|next| play.make(next))?;
-        play.come_to_rest()
+        let played = moves.iter().try_for_each(|next| play.make(next));
+        played
+            .and_then(|()| play.come_to_rest())
+            .map_err(|fault| format!("{fault}\n{}", play.world.sketch()))
     }));
     played.unwrap_or_else(|panic| Err(format!("panic: {:?}", panic.downcast_ref::<String>())))
 }
@@ -86,6 +89,11 @@ fn the_histories_reach_every_kind_of_booking_write() {
         "detach",
         "lose",
         "release",
+        "grow",
+        "expire",
+        "requeue",
+        "repack",
+        "earmark",
         "ungate",
         "delete-pod",
         "delete-template",
@@ -124,7 +132,7 @@ fn without_booking_before_writing_a_budget_is_exceeded() {
 }
 
 #[test]
-fn without_the_version_condition_a_late_write_lets_a_pod_go_with_no_claim() {
+fn without_the_version_condition_a_late_write_takes_units_from_their_owner() {
     assert_caught(Sabotage::NoVersions, "promise 2");
 }
 

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::history::{Fate, Move, NAMESPACES, NODES};
 use super::judge::Judge;
-use crate::objects::{Key, Kind};
+use crate::objects::{Claim, Key, Kind};
 use crate::tests::world::api::{key_of, kind_of};
 use crate::tests::world::objects::*;
 use crate::tests::world::{World, naive};
@@ -61,7 +61,20 @@ impl Play {
             .extend(NODES[..rng.usize(1..=3)].iter().map(|name| zoned_node(name, rng.u64(1..5))));
         let limits = (0..4).map(|index| (index, rng.u64(2..14))).filter(|(_, limit)| *limit < 6);
         objects.extend(limits.map(|(index, limit)| budget_source(index, limit)));
-        let mut world = World::under(Rules { when_not_ready, ..Rules::default() }, objects);
+        if rng.u8(..8) == 0 {
+            objects.push(
+                class("gpu", GPU)
+                    .spec(json!({"defaultReleaseAfterIdle": "1m", "maxReleaseAfterIdle": "2m"})),
+            );
+        }
+        let starvation_after = Duration::from_secs(if rng.bool() { 3 } else { 900 });
+        let rules = Rules {
+            when_not_ready,
+            starvation_after,
+            repacks: rng.u8(..8) > 0,
+            ..Rules::default()
+        };
+        let mut world = World::under(rules, objects);
         world.engine.skips_booking = sabotage == Sabotage::NoBooking;
         world.api.ignores_versions = sabotage == Sabotage::NoVersions;
         world.skips_guards = sabotage == Sabotage::NoLiveReads;
@@ -187,6 +200,14 @@ impl Play {
             .unwrap_or_default()
     }
 
+    /// A policy keeps tenants from editing template claims.
+    fn edit_claim(&mut self, index: usize, spec: Value) {
+        let key = self.nth(Kind::Claim, index);
+        if self.world.api.get::<Claim>(&key).is_some_and(|claim| !claim.is_template) {
+            self.world.api.patch(Kind::Claim, &key, &json!({"spec": spec}));
+        }
+    }
+
     fn upsert(&mut self, object: Value) {
         let (kind, key) = (kind_of(&object), key_of(&object));
         let patch = if kind == Kind::Node {
@@ -210,8 +231,13 @@ impl Play {
                     .spec(vm.map_or(json!({}), for_vm));
                 self.world.admit(order).map(|order| self.world.api.create(order)).ok();
             }
-            Move::Recount(name, count) => {
-                patch(self, Kind::Claim, key(name), json!({"spec": {"count": count}}))
+            Move::Recount(index, count) => self.edit_claim(*index, json!({"count": count})),
+            Move::Expire(index, seconds) => {
+                let time = self.world.api.stamp() + Duration::from_secs(*seconds);
+                self.edit_claim(*index, json!({"expiresAt": time}))
+            }
+            Move::ReleaseAfterIdle(index, span) => {
+                self.edit_claim(*index, json!({"releaseAfterIdle": span}))
             }
             Move::StartVm { name, .. } if self.world.api.json(Kind::Vm, &key(name)).is_some() => {
                 patch(self, Kind::Vm, key(name), json!({"spec": {"runStrategy": "Always"}}));

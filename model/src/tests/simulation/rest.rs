@@ -6,14 +6,15 @@ use gpuclaim_api::annotation::Entry;
 use gpuclaim_api::conditions::WAITING;
 
 use super::history::Move;
+use super::idle;
 use super::judge::limits;
 use super::play::Play;
 use crate::objects::{Claim, Class, Kind, Name, Needs, Node, Pod, Vm, Vmi};
 use crate::tests::world::api::Api;
 use crate::tests::world::naive;
 
-/// One claim of a set: its class, its units, and the claim if it is charged.
-type Want<'a> = (Name, u64, Option<&'a Claim>);
+/// One claim of a set: its class, its units, and the claim unless it is a template.
+pub type Want<'a> = (Name, u64, Option<&'a Claim>);
 
 impl Play {
     pub fn come_to_rest(&mut self) -> Result<(), String> {
@@ -26,6 +27,7 @@ impl Play {
         naive::compare(self.world.engine.ledger())?;
         self.world.check_wakes()?;
         check_waiters(&self.world.api)?;
+        idle::check_at_rest(&self.world)?;
 
         // Promise 6: a new leader finds nothing to do.
         self.world.restart();
@@ -100,25 +102,32 @@ fn check_waiters(api: &Api) -> Result<(), String> {
             "only attached claims carry the finalizer, and all of them: {claim:?}"
         ));
     }
-    for claim in
-        api.all::<Claim>().filter(|claim| claim.home().is_none() && !claim.meta.is_deleting)
+    for claim in api
+        .all::<Claim>()
+        .filter(|claim| claim.home().is_none() && !claim.meta.is_deleting && !claim.is_released())
     {
         let key = &claim.meta.key;
         if claim.status.conditions.get(WAITING).is_none() {
             return Err(format!("promise 7: the claim {key} waits with no reason"));
         }
-        let is_kept = claim.for_vm.is_some()
-            || api.all::<Vm>().any(|vm| {
-                vm.meta.namespace() == &key.namespace && vm.named_claims().any(|it| it == key.name)
-            });
-        let want = [(claim.class.clone(), claim.units(), Some(claim).filter(|it| it.is_charged()))];
+
+        let want = [(claim.class.clone(), claim.units(), Some(claim))];
         if let Some(node) = fitting_node(api, &key.namespace, &want, &Needs::default())
-            .filter(|_| !is_kept && claim.consumer().is_none())
+            .filter(|_| !is_kept(api, claim) && claim.consumer().is_none())
         {
             return Err(format!("the claim {key} waits, but fits {node}"));
         }
     }
     Ok(())
+}
+
+/// Whether a VM has a say in where it goes.
+pub fn is_kept(api: &Api, claim: &Claim) -> bool {
+    let key = &claim.meta.key;
+    let names = |vm: &Vm| {
+        vm.meta.namespace() == &key.namespace && vm.named_claims().any(|it| it == key.name)
+    };
+    claim.for_vm.is_some() || api.all::<Vm>().any(names)
 }
 
 /// `None` if its claims are not to be had, or do not have what it asks for.
@@ -136,10 +145,11 @@ fn wants<'a>(api: &'a Api, pod: &Pod) -> Option<Vec<Want<'a>>> {
     };
     let named = |claim: &'a Claim| {
         let is_free = !claim.meta.is_deleting
+            && !claim.is_released()
             && claim.status.attached.is_none()
             && (claim.for_vm.is_none() || claim.for_vm.as_ref() == vm);
         (is_free || claim.is_attached_to(&id))
-            .then(|| (claim.class.clone(), claim.units(), Some(claim).filter(|it| it.is_charged())))
+            .then(|| (claim.class.clone(), claim.units(), Some(claim)))
     };
     let wants: Vec<_> = match &pod.annotation {
         Some(claims) => {
@@ -158,6 +168,7 @@ fn wants<'a>(api: &'a Api, pod: &Pod) -> Option<Vec<Want<'a>>> {
                     && vm.is_some()
                     && it.for_vm.as_ref() == vm
                     && it.class == "gpu"
+                    && !it.is_released()
             };
             let mut wants =
                 api.all::<Claim>().filter(is_tied).map(named).collect::<Option<Vec<_>>>()?;
@@ -176,7 +187,7 @@ fn wants<'a>(api: &'a Api, pod: &Pod) -> Option<Vec<Want<'a>>> {
         .then_some(wants)
 }
 
-fn fitting_node<'a>(
+pub fn fitting_node<'a>(
     api: &'a Api,
     namespace: &Name,
     wants: &[Want<'_>],
@@ -187,8 +198,8 @@ fn fitting_node<'a>(
     {
         let asked: u64 = wants
             .iter()
-            .filter(|it| it.2.is_none() && naive::counts(api, limit, &it.0))
-            .map(|it| it.1)
+            .filter(|it| naive::counts(api, limit, &it.0))
+            .map(|it| it.1 - it.2.map_or(0, |claim| claim.status.held))
             .sum();
         if asked > 0 && naive::used(api, budget, limit) + asked > *most {
             return None;
@@ -206,8 +217,13 @@ fn fitting_node<'a>(
             let (name, resource, ours) = (node.meta.name(), &class.spec.resource, || {
                 wants.iter().filter(|want| want.0 == *class.name())
             });
-            let coming: u64 =
-                ours().filter(|want| home(want).as_ref() != Some(name)).map(|want| want.1).sum();
+            let here = |want: &Want<'_>| {
+                want.2.filter(|it| it.home() == Some(name)).map_or(0, |it| it.status.held)
+            };
+            let coming: u64 = ours().map(|want| want.1 - here(want)).sum();
+            let is_saved = api
+                .all::<Claim>()
+                .any(|it| it.class == *class.name() && it.earmark() == Some(name));
             let is_whole = naive::held(api, name, resource)
                 + naive::uncovered(api, resource)
                     .iter()
@@ -218,6 +234,7 @@ fn fitting_node<'a>(
             ours().next().is_none()
                 || (naive::is_eligible(api, class, node)
                     && is_whole
+                    && (coming == 0 || !is_saved)
                     && coming <= naive::free(api, node, resource))
         };
         needs.selects(node) && api.all::<Class>().all(has_room)

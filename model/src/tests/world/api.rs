@@ -89,6 +89,10 @@ impl Api {
         let mut new = old.clone();
         json_patch::merge(&mut new, patch);
         new["metadata"]["resourceVersion"] = old["metadata"]["resourceVersion"].clone();
+        if new["spec"] != old["spec"] {
+            new["metadata"]["generation"] =
+                json!(old["metadata"]["generation"].as_i64().unwrap() + 1);
+        }
         let is_changed = new != *old;
         if is_changed {
             let metadata = &new["metadata"];

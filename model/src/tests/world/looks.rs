@@ -4,8 +4,8 @@ use gpuclaim_api::conditions::WAITING;
 use serde_json::Value;
 
 use super::World;
-use super::objects::key;
-use crate::objects::{Claim, Key, Kind, Pod, Vmi};
+use super::objects::{GPU, key};
+use crate::objects::{Claim, Key, Kind, Node, Pod, Vmi};
 
 pub(super) fn key_in(kind: Kind, name: &str) -> Key {
     match kind {
@@ -48,6 +48,49 @@ impl World {
             Some(pod) => pod.our_pin().map_or("pending".into(), |node| format!("pinned@{node}")),
         };
         names.split(' ').map(state).collect::<Vec<_>>().join(" ")
+    }
+
+    /// A line for each node, claim and pod, for the report of a failure.
+    pub fn sketch(&self) -> String {
+        let nodes = self.api.all::<Node>().map(|node| {
+            let (name, units) = (node.meta.name(), node.allocatable.get(GPU));
+            format!(
+                "node {name}: {units}, cordoned: {}, down: {:?}",
+                node.is_cordoned, node.down_since
+            )
+        });
+        let claims = self.api.all::<Claim>().map(|it| {
+            let (key, status) = (it.meta.key.to_string(), &it.status);
+            let why = status.conditions.get(WAITING).map(|it| &it.message);
+            format!(
+                "claim {key}: {} of {} {}, {}, earmark: {:?}, {why:?}",
+                status.held,
+                it.count,
+                it.class,
+                self.claims(&key),
+                status.earmarked
+            )
+        });
+        let pods = self
+            .api
+            .all::<Pod>()
+            .map(|it| format!("pod {}: {}", it.meta.key, self.pods(&it.meta.key.to_string())));
+        nodes.chain(claims).chain(pods).collect::<Vec<_>>().join("\n")
+    }
+
+    /// What each of the claims holds, or is charged for.
+    pub fn held(&self, names: &str) -> Vec<u64> {
+        names
+            .split(' ')
+            .map(|name| self.api.get::<Claim>(&key(name)).unwrap().status.held)
+            .collect()
+    }
+
+    /// Each earmark, such as `large@n1`.
+    pub fn earmarks(&self) -> String {
+        let earmark =
+            |claim: &Claim| Some(format!("{}@{}", claim.name(), claim.status.earmarked.as_ref()?));
+        self.api.all::<Claim>().filter_map(earmark).collect::<Vec<_>>().join(" ")
     }
 
     /// The pod of this name, or the launcher of this VMI.

@@ -16,7 +16,7 @@ use self::api::{Api, Watcher, key_of, kind_of};
 use self::objects::{GPU, class, namespace};
 use crate::admit::{self, Decision, Halt, Hook, Live, Request, Verdict};
 use crate::ledger::Ledger;
-use crate::objects::{Claim, Key, Kind};
+use crate::objects::{Key, Kind};
 use crate::{Engine, Event, Outcome, Rules, Write};
 
 /// Just over the default grace.
@@ -101,6 +101,10 @@ impl World {
         self.patch(Kind::Vm, vm, json!({"spec": {"runStrategy": strategy}}));
     }
 
+    pub fn recount(&mut self, claim: &str, count: u64) {
+        self.patch(Kind::Claim, claim, json!({"spec": {"count": count}}));
+    }
+
     pub fn cordon(&mut self, node: &str, is_cordoned: bool) {
         self.patch(Kind::Node, node, json!({"spec": {"unschedulable": is_cordoned}}));
     }
@@ -136,10 +140,7 @@ impl World {
         self.step();
         // A reason may be outdated by a change that helps nobody. A booking may not.
         let missed = self.outbox.iter().find(|write| write.purpose != "explain").map(|write| {
-            format!(
-                "a wake-up was missed: {write:?}\nthe claims: {:?}",
-                Vec::from_iter(self.api.all::<Claim>().map(|it| (&it.meta.key, &it.status)))
-            )
+            format!("a wake-up was missed: {} {}: {:?}", write.purpose, write.key, write.action)
         });
         self.run_until_quiet(|world, write| world.send(write));
         missed.map_or(Ok(()), Err)

@@ -1,0 +1,80 @@
+//! Who has waited too long, and which nodes are saved for them.
+//!
+//! An earmark is in a claim's status. The queue for it is not: planning every waiter once rebuilds it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+
+use super::{Ledger, Link, Subject};
+use crate::objects::{Claim, Name};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Starving {
+    pub since: Timestamp,
+    pub classes: BTreeSet<Name>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct StarvingQueues {
+    by_subject: BTreeMap<Subject, Starving>,
+    by_class: BTreeSet<(Name, Timestamp, Subject)>,
+}
+
+impl StarvingQueues {
+    fn oldest_first(&self, class: &Name) -> impl Iterator<Item = (Timestamp, &Subject)> {
+        let first = (class.clone(), Timestamp::MIN, Subject::Consumer(Default::default()));
+        let queue = self.by_class.range(first..).take_while(move |(known, ..)| known == class);
+        queue.map(|(_, since, subject)| (*since, subject))
+    }
+}
+
+impl Ledger {
+    pub(crate) fn earmark_holders(&self, class: &Name) -> impl Iterator<Item = &Claim> + use<'_> {
+        self.facts.linked(Link::Earmarks(class.clone()))
+    }
+
+    pub(crate) fn is_earmarked(&self, class: &Name, node: &Name) -> bool {
+        self.earmark_holders(class).any(|claim| claim.earmark() == Some(node))
+    }
+
+    /// Whether nobody has starved longer in any of its classes.
+    pub(crate) fn is_first_to_starve(&self, subject: &Subject, starving: &Starving) -> bool {
+        starving.classes.iter().all(|class| {
+            let rival = self.starving.oldest_first(class).find(|(_, other)| *other != subject);
+            rival.is_none_or(|rival| (starving.since, subject) < rival)
+        })
+    }
+
+    /// Returns the others that have thereby become, or ceased to be, the first of a class.
+    pub(crate) fn note_starving(
+        &mut self,
+        subject: &Subject,
+        new: Option<Starving>,
+    ) -> Vec<Subject> {
+        let queues = &mut self.starving;
+        if queues.by_subject.get(subject) == new.as_ref() {
+            return Vec::new();
+        }
+        let old = queues.by_subject.remove(subject);
+        let mut affected = Vec::new();
+        for class in old.iter().chain(&new).flat_map(|it| &it.classes).collect::<BTreeSet<_>>() {
+            let first = |queues: &StarvingQueues| {
+                queues.oldest_first(class).next().map(|(_, first)| first.clone())
+            };
+            let entry = |starving: &Option<Starving>| {
+                let starving = starving.as_ref().filter(|it| it.classes.contains(class))?;
+                Some((class.clone(), starving.since, subject.clone()))
+            };
+            let before = first(queues);
+            entry(&old).map(|entry| queues.by_class.remove(&entry));
+            queues.by_class.extend(entry(&new));
+            let after = first(queues);
+            if before != after {
+                affected.extend(before.into_iter().chain(after).filter(|other| other != subject));
+            }
+        }
+        queues.by_subject.extend(new.map(|new| (subject.clone(), new)));
+        affected
+    }
+}

@@ -1,0 +1,87 @@
+//! Saves up one node's units for the order that has waited longest, so that small ones cannot starve it.
+
+use gpuclaim_api::conditions::WaitReason;
+use jiff::Timestamp;
+
+use super::claim_status::Waiting;
+use super::{Planner, Wait};
+use crate::ledger::{Signal, Starving, Subject};
+use crate::objects::{Claim, ClaimStatus, ConsumerRef, Kind, Name};
+use crate::placement::{Demand, Fault};
+
+impl<'a> Planner<'a> {
+    /// Adds an earmark to the wait, if it is due one. The write that tells of the wait puts it in force.
+    pub(super) fn earmark(
+        &mut self,
+        subject: &Subject,
+        since: Option<Timestamp>,
+        demand: &Demand<'a>,
+        wait: &mut Wait,
+    ) {
+        let (ledger, since) = (self.ledger, since.unwrap_or(self.stamp()));
+        let lacks_only_units = wait.reason == WaitReason::Capacity
+            && matches!(wait.fault, Some(Fault::Units | Fault::Earmarked));
+        if !lacks_only_units
+            || !ledger.rules.enabled
+            || !self.has_passed(since, ledger.rules.starvation_after)
+        {
+            return;
+        }
+        let classes = demand.parts.iter().map(|part| part.class.name().clone()).collect();
+        let starving = Starving { since, classes };
+        // The others find out whether they could ever fit when their turn comes.
+        if ledger.is_first_to_starve(subject, &starving) {
+            starving.classes.iter().for_each(|class| self.wake_on(Signal::Nodes(class.clone())));
+            let Some(node) = self.node_to_earmark(demand) else { return };
+            self.wake_on(Signal::Node(node.clone()));
+            if !self.must_await_handover(subject, demand) {
+                wait.message = format!(
+                    "It has waited longest, so node {node} is earmarked for it: units that come free there go to no newer order. This ends when that node, or another, has enough"
+                );
+                wait.earmark = Some(node.clone());
+            }
+        }
+        self.plan.starving = Some(starving);
+    }
+
+    /// A class has one earmark, so whoever has it now must give it up first.
+    fn must_await_handover(&mut self, subject: &Subject, demand: &Demand<'a>) -> bool {
+        let ledger = self.ledger;
+        let is_own = |claim: &&Claim| match subject {
+            Subject::Claim(key) | Subject::Resize(key) => claim.meta.key == *key,
+            _ => demand.claims().any(|own| own.meta.key == claim.meta.key),
+        };
+        let holders =
+            demand.parts.iter().flat_map(|part| ledger.earmark_holders(part.class.name()));
+        let others = Vec::from_iter(holders.filter(|holder| !is_own(holder)));
+        others.iter().for_each(|other| self.wake_on_object(Kind::Claim, &other.meta.key));
+        !others.is_empty()
+    }
+
+    /// The one that it has, or else the emptiest that could ever hold it.
+    fn node_to_earmark(&self, demand: &Demand<'a>) -> Option<&'a Name> {
+        let (ledger, units) = (self.ledger, demand.units(|_| true));
+        let could_hold = |name: &&Name| {
+            ledger.welcome(demand, name).is_ok_and(|node| {
+                units.iter().all(|(resource, units)| units <= ledger.served(node, resource))
+                    && demand.load.iter().all(|(it, amount)| amount <= node.allocatable.get(it))
+            }) && !demand.rejected.contains(name)
+                && !demand.starts_in_place(name)
+        };
+        let emptiest = ledger.standings(demand.parts.first()?.class.name())?.emptiest();
+        let kept = demand.claims().filter_map(Claim::earmark).chain(demand.confined_to);
+        kept.chain(emptiest.map(|(node, _)| node)).find(could_hold)
+    }
+
+    /// A consumer that has stopped waiting, as when it is being deleted, writes to its claims no more.
+    pub(super) fn drop_earmark(&mut self, claim: &Claim, consumer: &ConsumerRef) -> bool {
+        let ledger = self.ledger;
+        let is_starting =
+            || ledger.consumer(&consumer.id()).is_some_and(|it| ledger.is_starting(&it));
+        if claim.earmark().is_some() && claim.status.has_other_wait() && !is_starting() {
+            let status = ClaimStatus { earmarked: None, ..claim.status.clone() };
+            self.write(self.set_status(claim, status, Waiting::AsItIs));
+        }
+        self.has_writes()
+    }
+}

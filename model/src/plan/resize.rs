@@ -1,0 +1,140 @@
+//! Takes a claim from what it holds to its new count. It never holds less than both in between.
+
+use gpuclaim_api::annotation::Entry;
+use gpuclaim_api::conditions::WaitReason;
+
+use super::booking::Member;
+use super::claim_status::Waiting;
+use super::order::members;
+use super::{Planner, Wait};
+use crate::ledger::{Consumer, Signal, Subject};
+use crate::objects::{Claim, ClaimStatus, Key, Kind, Name};
+use crate::placement::{Demand, Fault, Part};
+use crate::words::units;
+
+impl<'a> Planner<'a> {
+    pub(super) fn resize(&mut self, key: &Key) {
+        let is_meant = |claim: &&Claim| claim.is_resizing() && !claim.meta.is_deleting;
+        let Some(claim) = self.ledger.get::<Claim>(key).filter(is_meant) else { return };
+        self.wake_on_object(Kind::Claim, key);
+        let held = claim.status.held;
+        let (verb, outcome) = match claim.count < held {
+            true => ("shrink", self.shrink(claim)),
+            false => ("grow", self.grow(claim)),
+        };
+        if let Err(mut wait) = outcome {
+            let what = units(held, &claim.class);
+            wait.message =
+                format!("It keeps {what} until it can {verb} to {}. {}", claim.count, wait.message);
+            self.write(self.set_status(claim, claim.status.clone(), Waiting::Resize(&wait)));
+        }
+    }
+
+    fn shrink(&mut self, claim: &'a Claim) -> Result<(), Wait> {
+        let waiter = || self.ledger.users(claim).find(|user| self.counts_on_old_size(user, claim));
+        if let Some(user) = claim.consumer().cloned().or_else(|| Some(waiter()?.reference)) {
+            // What it asks for of this claim depends on its others.
+            let others = self.ledger.consumer(&user.id()).and_then(|it| it.annotation);
+            for name in crate::objects::named_claims(others) {
+                self.wake_on_object(Kind::Claim, &claim.meta.key.sibling(name));
+            }
+            return Err(Wait::new(WaitReason::InUse, format!("This ends when {user} has stopped")));
+        }
+        let status = ClaimStatus { held: claim.count, ..claim.status.clone() };
+        self.write(self.set_status(claim, status, Waiting::AsItIs));
+        Ok(())
+    }
+
+    /// Whether the consumer was admitted with more than its claims are to have, and so could never start.
+    fn counts_on_old_size(&self, consumer: &Consumer<'_>, claim: &Claim) -> bool {
+        let ledger = self.ledger;
+        let (Some(Ok(claims)), Some(resource)) =
+            (consumer.annotation, ledger.resource_of(&claim.class))
+        else {
+            return false;
+        };
+        let share = |entry: &Entry| match entry {
+            Entry::Claim(name) => ledger
+                .get::<Claim>(&claim.meta.key.sibling(name))
+                .map(|it| (it.class.clone(), it.units_to_give())),
+            Entry::Template { class_name, count } => {
+                Some((Name::from(class_name), (*count).into()))
+            }
+        };
+        let shares = claims.entries().iter().filter_map(share);
+        let left = shares.filter(|(class, _)| ledger.resource_of(class) == Some(resource));
+        consumer.requests().get(resource) > left.map(|(_, units)| units).sum()
+    }
+
+    fn grow(&mut self, claim: &'a Claim) -> Result<(), Wait> {
+        let Some(home) = claim.home() else {
+            return Err(Wait::new(WaitReason::Capacity, "This ends when it has a node again"));
+        };
+        self.wake_on(Signal::Node(home.clone()));
+        let (demand, in_place) = (self.grown_demand(claim)?, self.grown_in_place(claim)?);
+        let is_room_here = self.ledger.fit(&in_place, home).is_ok();
+        let mut wait = match self.seat(if is_room_here { &in_place } else { &demand }) {
+            Ok(node) if is_room_here || demand.confined_to.is_some() => {
+                self.grow_in_place(claim, &node);
+                return Ok(());
+            }
+            Ok(node) => {
+                self.book_idle(&demand, &node, None);
+                return Ok(());
+            }
+            Err(wait) => wait,
+        };
+        if let (Some(user), Some(fault)) = (claim.consumer(), &wait.fault) {
+            let cause = match fault {
+                Fault::Units | Fault::Earmarked => "has no more units for it",
+                _ => "takes no new booking",
+            };
+            wait.message = format!(
+                "Node {home} {cause}. This ends when that changes, or when {user} has stopped and another node has room"
+            );
+        }
+        self.repack(&demand, &members(&demand), &wait);
+        // An earmark goes with the wait that is shown.
+        if !claim.status.has_other_wait() {
+            self.earmark(
+                &Subject::Resize(claim.meta.key.clone()),
+                claim.ordered_at(),
+                &demand,
+                &mut wait,
+            );
+        }
+        Err(wait)
+    }
+
+    fn grow_in_place(&mut self, claim: &Claim, home: &Name) {
+        let member = Member { units: claim.count, ..Member::of(claim) };
+        if self.prepare(&[member], home, claim.consumer()) {
+            let status = ClaimStatus { held: claim.count, ..claim.status.clone() };
+            self.write(self.set_status(claim, status, Waiting::AsItIs));
+        }
+    }
+
+    /// The claim at its new count: where it is while in use, and else anywhere, with its family.
+    pub(super) fn grown_demand(&mut self, claim: &'a Claim) -> Result<Demand<'a>, Wait> {
+        if claim.consumer().is_some() {
+            return self.grown_in_place(claim);
+        }
+        let mut demand =
+            Demand { avoided: Vec::new(), is_repair: false, ..self.idle_demand(claim)? };
+        demand.parts.iter_mut().take(1).for_each(|own| own.units = claim.count);
+        Ok(demand)
+    }
+
+    fn grown_in_place(&self, claim: &'a Claim) -> Result<Demand<'a>, Wait> {
+        Ok(Demand {
+            namespace: claim.meta.namespace().clone(),
+            parts: vec![Part {
+                class: self.class_of(&claim.class)?,
+                units: claim.count,
+                claim: Some(claim),
+            }],
+            confined_to: claim.home(),
+            ..Demand::default()
+        })
+    }
+}
