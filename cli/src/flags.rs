@@ -3,10 +3,11 @@
 use std::fmt;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
 use gpuclaim_model::objects::Kind;
 pub use gpuclaim_service::flags::object_name;
+use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::cluster::Cluster;
@@ -127,6 +128,27 @@ fn name_of(kind: Kind, text: &str, advice: &'static str) -> Result<String, &'sta
         return object_name(text);
     }
     target(text).ok().filter(|target| target.kind == kind).map(|target| target.name).ok_or(advice)
+}
+
+/// A duration as a claim's fields take it.
+#[derive(Clone)]
+pub struct Span {
+    pub text: String,
+    length: Duration,
+}
+
+impl Span {
+    /// In whole seconds, as Kubernetes stores times.
+    pub fn after(&self, start: Timestamp) -> Result<Timestamp> {
+        let end =
+            start.checked_add(self.length).and_then(|end| Timestamp::from_second(end.as_second()));
+        end.ok().with_context(|| format!("{} from {start:.0} is past the year 9999", self.text))
+    }
+}
+
+pub fn span(text: &str) -> Result<Span, String> {
+    let length = gpuclaim_api::parse_duration(text).map_err(|error| error.to_string())?;
+    Ok(Span { text: text.into(), length })
 }
 
 /// As in kubectl, a bare number is seconds, and zero is no limit.

@@ -23,7 +23,7 @@ fn complete(words: &[&str]) -> Vec<String> {
 fn every_command_has_examples_that_parse() {
     let mut commands = complete(&[""]);
     commands.retain(|command| command != ":4" && command != "help");
-    assert_eq!(commands.len(), 14);
+    assert_eq!(commands.len(), 17);
     for command in commands {
         let help = text(&plugin(&[&command, "--help"]).output().unwrap().stdout);
         let (_, examples) = help.split_once("Examples:\n").unwrap();
@@ -46,6 +46,10 @@ fn bad_input_ends_with_1_and_names_the_cause() {
         (&["list", "-n", "a/b"], "as `kubectl get` shows it"),
         (&["list", "-o", "\u{9b}2J"], r"\u009b2J"),
         (&["keep"], "<VM>"),
+        (&["resize", "a", "--count=0"], "1..=1024"),
+        (&["extend", "a"], "--by"),
+        (&["extend", "a", "--by=1w"], "such as 30m, 7d"),
+        (&["extend", "a", "--until=tomorrow"], "such as 2030"),
     ] {
         let Output { status, stdout, stderr } = plugin(args).output().unwrap();
         assert!(text(&stderr).contains(cause), "{args:?}: {}", text(&stderr));

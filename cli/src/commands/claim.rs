@@ -12,7 +12,9 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use crate::cluster::{Cluster, Write, object_path};
-use crate::flags::{DryRun, Output, Rehearsal, claim_name, object_name, time_limit, vm_name};
+use crate::flags::{
+    DryRun, Output, Rehearsal, Span, claim_name, object_name, span, time_limit, vm_name,
+};
 use crate::{load, output};
 
 const POLL: Duration = Duration::from_millis(500);
@@ -31,6 +33,12 @@ pub struct Args {
     /// Serve this VM alone, which asks for GPUs by resource name
     #[arg(long = "for", value_name = "VM", value_parser = vm_name)]
     vm: Option<String>,
+    /// Give the GPUs back once this much time has passed and the claim is idle, such as 7d
+    #[arg(long, value_name = "TIME", value_parser = span)]
+    expires_in: Option<Span>,
+    /// Give the GPUs back whenever the claim has been idle this long, such as 8h
+    #[arg(long, value_name = "TIME", value_parser = span)]
+    release_after_idle: Option<Span>,
     /// Wait until the GPUs are booked
     #[arg(long)]
     wait: bool,
@@ -69,7 +77,13 @@ pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
         found => _ = found?,
     }
     let key = Key::new(&cluster.namespace, &args.name);
-    let manifest = manifest(&key, &args.class, args.count, args.vm.as_deref());
+    let mut manifest = manifest(&key, &args.class, args.count, args.vm.as_deref());
+    if let Some(span) = &args.expires_in {
+        manifest["spec"]["expiresAt"] = json!(span.after(cluster.now())?);
+    }
+    if let Some(span) = &args.release_after_idle {
+        manifest["spec"]["releaseAfterIdle"] = json!(span.text);
+    }
     let path = feed::path(Kind::Claim, &key.namespace);
     let mut claim = cluster.write(&path, Write::Create(&manifest), args.rehearsal.dry_run).await?;
     if args.rehearsal.is_dry() {
@@ -91,7 +105,7 @@ pub fn held(claim: &Value) -> String {
     format!("gpuclaim/{name} holds {} of {class} on {node}", claim["status"]["heldCount"])
 }
 
-/// Tells each new reason for the wait. Returns the claim.
+/// Waits until the claim holds its count, and tells each new reason. Returns the claim.
 pub async fn until_held(cluster: &Cluster, key: &Key, deadline: Instant) -> Result<Value> {
     let (path, name) = (object_path(Kind::Claim, &key.namespace, &key.name), &key.name);
     let spinner = ProgressBar::new_spinner().with_finish(indicatif::ProgressFinish::AndClear);
@@ -100,8 +114,14 @@ pub async fn until_held(cluster: &Cluster, key: &Key, deadline: Instant) -> Resu
         let news = match cluster.get::<Value>(&path).await {
             Ok(Some(object)) => {
                 let claim: Claim = serde::Deserialize::deserialize(&object)?;
-                if claim.home().is_some() {
+                if claim.home().is_some() && !claim.is_resizing() {
                     return Ok(object);
+                }
+                if claim.is_released() {
+                    bail!(
+                        "gpuclaim/{name} is released. See `kubectl gpu why {name} -n {}`",
+                        key.namespace
+                    );
                 }
                 let wait = claim.status.conditions.get(WAITING);
                 wait.map(|wait| format!("Waiting ({}): {}", wait.reason, wait.message))
@@ -116,7 +136,7 @@ pub async fn until_held(cluster: &Cluster, key: &Key, deadline: Instant) -> Resu
         }
         if Instant::now() >= deadline {
             bail!(
-                "gpuclaim/{name} holds nothing yet, and stays in the queue. See `kubectl gpu why {name} -n {}`",
+                "gpuclaim/{name} does not hold its count yet, and stays in the queue. See `kubectl gpu why {name} -n {}`",
                 key.namespace
             );
         }

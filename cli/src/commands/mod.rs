@@ -8,9 +8,12 @@ mod discover;
 mod doctor;
 mod drain_check;
 mod eject;
+mod extend;
 mod keep;
 mod list;
 mod release;
+mod repack;
+mod resize;
 mod top;
 mod why;
 
@@ -35,6 +38,16 @@ pub enum Command {
         after_help = "Examples:\n  kubectl gpu claim train --class l40s --count 2 --wait\n  kubectl gpu claim train --class l40s --dry-run > claim.yaml"
     )]
     Claim(claim::Args),
+    /// Change how many units a claim has
+    #[command(
+        after_help = "Examples:\n  kubectl gpu resize train --count 4\n  kubectl gpu resize train --count 4 --wait"
+    )]
+    Resize(resize::Args),
+    /// Put off a claim's expiry, or let it be idle for longer
+    #[command(
+        after_help = "Examples:\n  kubectl gpu extend train --by 7d\n  kubectl gpu extend train --until 2030-01-31T18:00:00Z\n  kubectl gpu extend train --idle 3d"
+    )]
+    Extend(extend::Args),
     /// Give GPUs back
     #[command(
         after_help = "Examples:\n  kubectl gpu release train\n  kubectl gpu release train eval --yes"
@@ -70,6 +83,11 @@ pub enum Command {
     /// Say what draining a node would do to its claims (admin)
     #[command(after_help = "Examples:\n  kubectl gpu drain-check gpu-1 && kubectl drain gpu-1")]
     DrainCheck(drain_check::Args),
+    /// Show which idle claims would move to make room for orders that wait (admin)
+    #[command(
+        after_help = "Examples:\n  kubectl gpu repack --dry-run\n  kubectl gpu repack --dry-run -o json"
+    )]
+    Repack(repack::Args),
     /// Propose classes for the GPUs that have none (admin)
     #[command(
         after_help = "Examples:\n  kubectl gpu discover\n  kubectl gpu discover -o yaml | kubectl apply -f -"
@@ -91,6 +109,8 @@ impl Command {
             Self::Classes(args) => classes::run(cluster, args).await,
             Self::List(args) => list::run(cluster, args).await,
             Self::Claim(args) => claim::run(cluster, args).await,
+            Self::Resize(args) => resize::run(cluster, args).await,
+            Self::Extend(args) => extend::run(cluster, args).await,
             Self::Release(args) => release::run(cluster, args).await,
             Self::Keep(args) => keep::run(cluster, args).await,
             Self::Attach(args) => attach::attach(cluster, args).await,
@@ -99,6 +119,7 @@ impl Command {
             Self::Budget(args) => budget::run(cluster, args).await,
             Self::Top(args) => top::run(cluster, args).await,
             Self::DrainCheck(args) => drain_check::run(cluster, args).await,
+            Self::Repack(args) => repack::run(cluster, args).await,
             Self::Discover(args) => discover::run(cluster, args).await,
             Self::Doctor(args) => doctor::run(cluster, args).await,
             Self::Eject(args) => eject::run(cluster, args).await,

@@ -22,6 +22,7 @@ mod roles;
 mod simulator;
 mod sticky;
 mod sticky_chart;
+mod thrift;
 mod usage;
 mod workloads;
 
@@ -33,6 +34,7 @@ pub fn all() -> Vec<Scenario> {
         placement::scenarios(),
         nodes::scenarios(),
         isolation::scenarios(),
+        thrift::scenarios(),
         holding::scenarios(),
         examples::scenarios(),
         budgets::scenarios(),

@@ -40,6 +40,7 @@ async fn metrics_match_their_reference_and_pass_promtool(w: &World) -> Result<()
     w.create(w.pod("user").using("held")).await?;
     w.pod_runs("user", "n1").await?;
     w.create(w.claim("large", 4)).await?;
+    w.patch(&w.key(CLAIM, "held"), json!({"spec": {"expiresAt": "2001-01-01T00:00:00Z"}})).await?;
 
     let of_class = format!(r#"{{class="{class}"}}"#);
     let of_budget = format!(r#"{{budget="{}",key="total"}}"#, w.name("team"));
@@ -48,6 +49,7 @@ async fn metrics_match_their_reference_and_pass_promtool(w: &World) -> Result<()
         (format!("class_capacity_units{of_class}"), 3.0),
         (format!("class_bound_units{of_class}"), 2.0),
         (format!("class_waiting_units{of_class}"), 4.0),
+        (format!(r#"expiring_units{{class="{class}",namespace="{}"}}"#, w.namespace), 2.0),
         (format!("budget_used_units{of_budget}"), 2.0),
         (format!("budget_limit_units{of_budget}"), 9.0),
         (format!("bind_duration_seconds_count{of_class}"), 1.0),

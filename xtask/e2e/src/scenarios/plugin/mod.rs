@@ -4,9 +4,13 @@ mod admin;
 mod notices;
 mod shell;
 mod tenant;
+mod thrift;
 
 use crate::harness::Scenario;
 
 pub fn scenarios() -> Vec<Scenario> {
-    [tenant::scenarios(), notices::scenarios(), admin::scenarios()].into_iter().flatten().collect()
+    [tenant::scenarios(), notices::scenarios(), admin::scenarios(), thrift::scenarios()]
+        .into_iter()
+        .flatten()
+        .collect()
 }

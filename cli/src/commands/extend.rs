@@ -1,0 +1,101 @@
+//! `extend`.
+
+use anyhow::{Result, bail, ensure};
+use gpuclaim_model::objects::{Claim, Kind};
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::resize::own_claim;
+use crate::cluster::{Cluster, Write, again_on_conflict, object_path};
+use crate::flags::{Output, Rehearsal, Span, claim_name, span};
+use crate::output;
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
+pub struct Args {
+    /// The claim's name
+    #[arg(value_parser = claim_name)]
+    claim: String,
+    /// Let it expire this much later, counted from now if it has expired; such as 7d
+    #[arg(long, value_name = "TIME", value_parser = span, group = "change")]
+    by: Option<Span>,
+    /// Let it expire at this time, such as 2030-01-31T18:00:00Z
+    #[arg(long, value_name = "WHEN", value_parser = time, group = "change", conflicts_with = "by")]
+    until: Option<Timestamp>,
+    /// Let it never expire
+    #[arg(long, group = "change", conflicts_with_all = ["by", "until"])]
+    forever: bool,
+    /// Let it be idle this long before it is released, such as 3d
+    #[arg(long, value_name = "TIME", value_parser = span, group = "change")]
+    idle: Option<Span>,
+    #[command(flatten)]
+    rehearsal: Rehearsal,
+    #[command(flatten)]
+    output: Output,
+}
+
+fn time(text: &str) -> Result<Timestamp, &'static str> {
+    text.parse().map_err(|_| "write a time with its offset, such as 2030-01-31T18:00:00Z")
+}
+
+pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
+    again_on_conflict(async || extend(cluster, &args).await).await
+}
+
+async fn extend(cluster: &Cluster, args: &Args) -> Result<()> {
+    let (claim, name) = (own_claim(cluster, &args.claim).await?, &args.claim);
+    let (mut patch, mut news) = (json!({}), Vec::new());
+    if let Some(expiry) = new_expiry(&claim, args, cluster.now())? {
+        patch["spec"]["expiresAt"] = json!(expiry);
+        news.push(format!("expires at {expiry}"));
+    } else if args.forever {
+        patch["spec"]["expiresAt"] = json!(null);
+        news.push("does not expire".into());
+    }
+    let is_revived = claim.is_expired() && !news.is_empty();
+    if let Some(idle) = &args.idle {
+        patch["spec"]["releaseAfterIdle"] = json!(idle.text);
+        news.push(format!("may be idle for {}", idle.text));
+    }
+    // Two who extend at once must both count.
+    let mut conditional = patch.clone();
+    conditional["metadata"]["resourceVersion"] = json!(claim.meta.version);
+    let path = object_path(Kind::Claim, &cluster.namespace, name);
+    let stored =
+        cluster.write(&path, Write::MergePatch(&conditional), args.rehearsal.dry_run).await?;
+    if args.rehearsal.is_dry() {
+        return args.output.print(&patch);
+    }
+    if args.output.is_structured() {
+        return args.output.print(&super::tidied(stored));
+    }
+    output::line(format!("gpuclaim/{name} {}", news.join(", and ")));
+    if is_revived {
+        output::aside("It had expired, so it queues again, as a new order.");
+    } else if claim.is_expired() {
+        output::aside(
+            "It has expired, and stays released until you pass --by, --until or --forever.",
+        );
+    } else if claim.is_released() {
+        output::aside("It was released for idleness, and queues again when a VM or pod names it.");
+    }
+    Ok(())
+}
+
+fn new_expiry(claim: &Claim, args: &Args, now: Timestamp) -> Result<Option<Timestamp>> {
+    let name = claim.name();
+    match (&args.by, args.until, claim.expires_at) {
+        (Some(by), _, Some(old)) => by.after(old.max(now)).map(Some),
+        (Some(_), _, None) => bail!(
+            "gpuclaim/{name} has no expiresAt to put off. Set one with --until, or lengthen its idle time with --idle"
+        ),
+        (None, Some(until), _) => {
+            ensure!(
+                until > now,
+                "{until} has passed. To give the GPUs back now, run `kubectl gpu release {name}`"
+            );
+            Ok(Some(until))
+        }
+        (None, None, _) => Ok(None),
+    }
+}
