@@ -46,6 +46,7 @@ pub async fn objects(rig: &Rig) -> Value {
 
 async fn at_rest(rig: &Rig) -> Result<State> {
     rig.until("the cluster to come to rest", async || {
+        restart_oversized_vms(rig).await?;
         let state = State::read(&rig.admin.list(CLAIM, "").await?, &rig.admin.list(POD, "").await?);
         let faults = checker::unsettled(&site::site(), &state);
         ensure!(faults.is_empty(), "\n  {}", faults.join("\n  "));
@@ -67,6 +68,16 @@ async fn at_rest(rig: &Rig) -> Result<State> {
         Ok(state)
     })
     .await
+}
+
+/// A VM whose claim was made smaller just as it started is told to start again, and a tenant would.
+async fn restart_oversized_vms(rig: &Rig) -> Result<()> {
+    for vmi in rig.admin.list(VMI, "").await? {
+        if vmi.condition("Synchronized").text("/message").contains("Ask for no more than that") {
+            rig.admin.delete(&vmi.key(VMI)).await?;
+        }
+    }
+    Ok(())
 }
 
 async fn delete_all(rig: &Rig, kind: Kind) -> Result<()> {

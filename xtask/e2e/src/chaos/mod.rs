@@ -35,9 +35,12 @@ use crate::harness::{Place, Setup};
 /// Without agents, a node serves its allocatable, which is what the checker knows.
 const SETUP: Setup = Setup {
     name: "chaos",
-    values: &["global.lostCapacityGrace=3s", "agent.enabled=false"],
+    values: &["global.lostCapacityGrace=3s", "global.starvationAfter=10s", "agent.enabled=false"],
     kubevirt: true,
 };
+
+/// A shorter storm may miss the rarer changes by chance.
+const LONG_STORM: Duration = Duration::from_mins(10);
 
 type Counts = BTreeMap<&'static str, u64>;
 
@@ -92,7 +95,7 @@ pub async fn run(options: &Options) -> Result<()> {
             history.events.iter().map(|event| format!("{}\n", json!(event))).collect();
         fs::write(options.place.work_dir.join("history.jsonl"), lines)?;
         report("calls", &proxy.calls());
-        conclude(&rig, verdict, played)
+        conclude(&rig, verdict, played, options.minutes >= LONG_STORM)
     };
     local.ended_after(work).await.with_context(|| format!("chaos with seed {}", options.seed))
 }
@@ -124,7 +127,7 @@ async fn storm(rig: &Rig, proxy: &Proxy, mut dice: Rng, length: Duration) -> Res
     Ok(())
 }
 
-fn conclude(rig: &Rig, verdict: Verdict, played: Result<()>) -> Result<()> {
+fn conclude(rig: &Rig, verdict: Verdict, played: Result<()>, is_long: bool) -> Result<()> {
     report("history", &verdict.counts);
     let mut violations: Vec<_> =
         verdict.violations.iter().map(|(text, revision)| (revision, text)).collect();
@@ -141,11 +144,11 @@ fn conclude(rig: &Rig, verdict: Verdict, played: Result<()>) -> Result<()> {
     for (name, log) in rig.local.logs() {
         ensure!(!log.contains("panicked at"), "{name} logged a crash");
     }
-    let started = verdict.counts.get("GPU pods started");
-    ensure!(
-        started.is_some_and(|count| *count > 0),
-        "no GPU pod started, so the run shows nothing: make it longer"
-    );
+    let rarer = checker::EXPECTED.into_iter().filter(|_| is_long);
+    for what in rarer.chain(["GPU pods started"]) {
+        let count = verdict.counts.get(what).copied().unwrap_or(0);
+        ensure!(count > 0, "there were no {what}, so the run shows too little: make it longer");
+    }
     println!("no violation, no stranded gate, no leaked claim or finalizer");
     Ok(())
 }

@@ -1,9 +1,10 @@
-//! A restless tenant: orders, starts, stops and deletes at random, and never waits for a result.
+//! A restless tenant: orders, resizes, starts, stops and deletes at random, and never waits for a result.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use fastrand::Rng;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::site::{self, CLASSES};
@@ -13,9 +14,12 @@ use crate::kinds::{CLAIM, Key, POD, VM, VMI};
 use crate::object::{Object, blank};
 use crate::simulator::EXIT_CODE;
 
-/// A name always means the same class and count, so no workload outgrows a claim that was ordered anew.
+/// Each with its class and its first count.
+
 const CLAIMS: [(&str, &str, u32); 3] =
     [("small", "a100", 1), ("large", "a100", 2), ("other", "l40", 1)];
+/// No workload names these, so they are there to be repacked.
+const SPARE_CLAIMS: [&str; 2] = ["spare-a", "spare-b"];
 const VMS: [&str; 3] = ["vm-a", "vm-b", LEGACY_VM];
 /// Asks by resource name, and may have a claim `for` it.
 const LEGACY_VM: &str = "legacy";
@@ -52,7 +56,8 @@ impl Tenant {
             (CLAIM.key(self.namespace, claim), VM.key(self.namespace, self.pick(&VMS)));
         let legacy_claim = CLAIM.key(self.namespace, LEGACY_VM);
         let run = |strategy| json!({"spec": {"runStrategy": strategy}});
-        let created = match self.dice.u8(..26) {
+        let spare = CLAIM.key(self.namespace, self.pick(&SPARE_CLAIMS));
+        let created = match self.dice.u8(..35) {
             0..4 => blank(&claim).spec(json!({"className": class, "count": count})),
             4 => blank(&legacy_claim)
                 .spec(json!({"className": CLASSES[0], "for": {"virtualMachine": LEGACY_VM}})),
@@ -64,9 +69,25 @@ impl Tenant {
             18..20 => return self.client.patch(&vm, run("Always")).await.map(drop),
             20..22 => return self.client.patch(&vm, run("Halted")).await.map(drop),
             22..24 => return self.client.delete(&VMI.key(self.namespace, &vm.name)).await,
-            _ => return self.client.delete(&vm).await,
+            24..26 => return self.client.delete(&vm).await,
+            26..28 => blank(&spare).spec(json!({"className": class})),
+            28..30 => return self.client.delete(&spare).await,
+            _ => {
+                let edit = json!({"spec": self.edit()});
+                return self.client.patch(&claim, edit).await.map(drop);
+            }
         };
         self.client.create(&created).await.map(drop)
+    }
+
+    fn edit(&mut self) -> Value {
+        let soon = Timestamp::now() + SignedDuration::from_secs(self.dice.i64(0..5));
+        match self.dice.u8(..8) {
+            0 => json!({"expiresAt": format!("{soon:.0}")}),
+            1 | 2 => json!({"expiresAt": null}),
+            3 => json!({"releaseAfterIdle": format!("{}s", self.dice.u8(1..6))}),
+            _ => json!({"count": self.dice.u8(1..=3)}),
+        }
     }
 
     async fn delete_oldest_pod(&mut self) -> Answer<()> {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -55,6 +56,13 @@ pub struct Claim {
     /// The UID of its consumer.
     pub consumer: String,
     pub waits_for: String,
+    pub earmark: String,
+    /// In Unix seconds, as are the next two.
+    pub repacked_at: Option<i64>,
+    /// From when on it is to be released, if it is idle. The run's classes set no limit.
+    pub due_at: Option<i64>,
+    /// No earlier than this version was stored.
+    pub seen_at: i64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -66,6 +74,8 @@ pub struct Pod {
     pub vmi: String,
     /// The claims that its annotation names.
     pub named: Vec<String>,
+    /// What its annotation's templates add to those.
+    pub templates: Units,
     pub units: Units,
     pub node: String,
     pub is_gated: bool,
@@ -91,7 +101,14 @@ pub struct Excess<'a> {
 impl Claim {
     pub fn read(claim: &Value) -> Self {
         let number = |pointer| claim.at(pointer).as_u64().map_or(0, |number| number as u32);
+        let time = |pointer| claim.text(pointer).parse::<Timestamp>().ok().map(|it| it.as_second());
+        let idle = claim.text("/spec/releaseAfterIdle").trim_end_matches('s').parse::<i64>().ok();
+        let idle_until = time("/status/idleSince").zip(idle).map(|(since, idle)| since + idle);
         Self {
+            earmark: claim.text("/status/earmarkedNode").into(),
+            repacked_at: time("/status/repackedAt"),
+            due_at: idle_until.into_iter().chain(time("/spec/expiresAt")).min(),
+            seen_at: Timestamp::now().as_second(),
             namespace: claim.namespace().into(),
             name: claim.name().into(),
             class: claim.text("/spec/className").into(),
@@ -110,6 +127,11 @@ impl Claim {
 
     pub fn is_held(&self) -> bool {
         matches!(self.phase.as_str(), "Bound" | "Attached")
+    }
+
+    /// What it holds, or would be booked with.
+    pub fn units(&self) -> u32 {
+        if self.is_charged() { self.held } else { self.count }
     }
 
     pub fn is_for(&self, pod: &Pod) -> bool {
@@ -140,7 +162,15 @@ impl Pod {
                 (thousandths / 1000) as u32,
             ))
         });
+        let mut templates = Units::new();
+        for template in
+            entries.iter().map(|entry| &entry["claimTemplate"]).filter(|it| it.is_object())
+        {
+            *templates.entry(template.text("/className").into()).or_default() +=
+                template["count"].as_u64().unwrap_or(1) as u32;
+        }
         Self {
+            templates,
             namespace: pod.namespace().into(),
             name: pod.name().into(),
             consumer: vmi.map_or(pod.uid(), |owner| owner.text("/uid")).into(),

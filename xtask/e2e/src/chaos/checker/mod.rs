@@ -1,5 +1,6 @@
 //! Judges the promises from the API's objects alone. It shares no code with the product.
 
+mod changes;
 mod facts;
 mod history;
 mod rest;
@@ -7,6 +8,7 @@ mod safety;
 #[cfg(test)]
 mod tests;
 
+pub use self::changes::EXPECTED;
 pub use self::facts::{Limit, Site, State};
 pub use self::history::Recorder;
 pub use self::rest::unsettled;

@@ -1,6 +1,8 @@
 //! What must hold once the faults have stopped: whatever fits runs, every wait has a reason (promise 7),
 //! and nothing is left over.
 
+use std::collections::BTreeSet;
+
 use super::facts::{Claim, Excess, Pod, Site, State, Units, total};
 
 /// What is still wrong. It expects every node to be Ready and uncordoned.
@@ -19,7 +21,12 @@ pub fn unsettled(site: &Site, state: &State) -> Vec<String> {
     let excesses = state.excesses().into_iter().map(|Excess { pod, class, units }| {
         format!("pod {}/{} runs on {units} {class} that it has not booked", pod.namespace, pod.name)
     });
-    pods.chain(claims).chain(excesses).collect()
+    let earmarked = state.claims.values().filter(|claim| !claim.earmark.is_empty());
+    let earmarks =
+        Vec::from_iter(BTreeSet::from_iter(earmarked.map(|claim| (&claim.class, &claim.earmark))));
+    let twins = earmarks.windows(2).filter(|pair| pair[0].0 == pair[1].0);
+    let twins = twins.map(|pair| format!("class {} has two earmarks", pair[0].0));
+    pods.chain(claims).chain(excesses).chain(twins).collect()
 }
 
 fn pod_fault(site: &Site, state: &State, pod: &Pod) -> Option<String> {
@@ -30,7 +37,8 @@ fn pod_fault(site: &Site, state: &State, pod: &Pod) -> Option<String> {
     } else if pod.waits_for.is_empty() {
         Some("is gated without a reason".into())
     } else {
-        let node = room(site, state, &pod.namespace, &pod.units, &usable_set(state, pod)?)?;
+        let set = usable_set(state, pod)?;
+        let node = room(site, state, &pod.namespace, &units_of(pod, &set)?, &set)?;
         Some(format!("is stranded at the gate ({}), though its set fits {node}", pod.waits_for))
     }
 }
@@ -53,10 +61,22 @@ fn claim_fault(site: &Site, state: &State, claim: &Claim) -> Option<String> {
         )
     } else if claim.is_template && !is_wanted {
         Some("is a template claim that has outlived its consumer".into())
-    } else if claim.is_held() {
+    } else if claim.phase == "Released" {
+        let has_expired = claim.due_at.is_some_and(|due| due <= claim.seen_at);
+        (is_wanted && !has_expired).then(|| "is named, and has not queued again".into())
+    } else if !is_wanted && claim.due_at.is_some_and(|due| due <= claim.seen_at) {
+        Some("is past its time, and is not released".into())
+    } else if claim.is_held() && (claim.held == claim.count || claim.is_template) {
+        (!claim.earmark.is_empty() && claim.waits_for.is_empty())
+            .then(|| "has an earmark, and does not wait".into())
+    } else if claim.is_deleting && claim.is_held() {
         None
     } else if claim.waits_for.is_empty() {
         Some("waits without a reason".into())
+    } else if claim.is_held() && is_wanted {
+        None
+    } else if claim.held > claim.count {
+        Some("is idle, and has not shrunk".into())
     } else if is_wanted && !is_in_use {
         // It is booked with the rest of a set, which is judged with its pod.
         None
@@ -88,9 +108,23 @@ fn usable_set<'a>(state: &'a State, pod: &Pod) -> Option<Vec<&'a Claim>> {
         .collect();
     let is_complete = pod.named.iter().all(|name| set.iter().any(|claim| claim.name == *name));
     let is_free = |claim: &&Claim| {
-        !claim.is_deleting && (claim.consumer.is_empty() || claim.consumer == pod.consumer)
+        !claim.is_deleting
+            && claim.phase != "Released"
+            && (claim.consumer.is_empty() || claim.consumer == pod.consumer)
     };
     (is_complete && set.iter().all(is_free)).then_some(set)
+}
+
+/// What the set takes of a node, which is more than the pod asks for if a claim has grown. `None` if it is less.
+fn units_of(pod: &Pod, set: &[&Claim]) -> Option<Units> {
+    if pod.named.is_empty() {
+        return Some(pod.units.clone());
+    }
+    let mut units = pod.templates.clone();
+    for claim in set.iter().filter(|claim| !claim.is_template) {
+        *units.entry(claim.class.clone()).or_default() += claim.units();
+    }
+    pod.units.iter().all(|(class, asked)| units.get(class) >= Some(asked)).then_some(units)
 }
 
 /// A node with room for `units`, if the budgets allow them. What `set` has already is not needed again.
@@ -112,8 +146,14 @@ fn room<'a>(
     });
     let has_room = |node: &&String| {
         units.iter().all(|(class, wanted)| {
-            wanted + total(state.held_on(node, class).filter(is_other))
-                <= site.capacity(node, class)
+            let saves = |claim: &&Claim| {
+                claim.class == *class && claim.earmark == **node && !claim.is_deleting
+            };
+            let is_open = state.claims.values().filter(saves).all(|claim| !is_other(&claim))
+                || *wanted <= total(state.held_on(node, class).filter(|claim| !is_other(claim)));
+            is_open
+                && wanted + total(state.held_on(node, class).filter(is_other))
+                    <= site.capacity(node, class)
         })
     };
     site.nodes.keys().find(has_room).filter(|_| within_limits)

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::changes;
 use super::facts::{Claim, Excess, Limit, Pod, Site, State, total};
 use super::history::{Event, History, Version};
 
@@ -26,8 +27,12 @@ pub fn judge(site: &Site, history: &mut History, testimony: &Testimony) -> Verdi
     let (mut state, mut verdict) = (State::default(), Verdict::default());
     for events in history.events.chunk_by(|a, b| a.revision == b.revision) {
         let revision = events[0].revision;
-        let mut found: Vec<_> =
-            events.iter().filter_map(|event| verdict.apply(&mut state, event, testimony)).collect();
+        // A list after a gap skips versions.
+        let is_next = history.gaps.iter().all(|gap| gap.end != revision);
+        let mut found: Vec<_> = events
+            .iter()
+            .filter_map(|event| verdict.apply(&mut state, event, is_next, testimony))
+            .collect();
         if history.gaps.iter().any(|gap| gap.contains(&revision)) {
             verdict.count("revisions in a watch's gap", true);
         } else {
@@ -47,14 +52,23 @@ pub fn judge(site: &Site, history: &mut History, testimony: &Testimony) -> Verdi
 
 impl Verdict {
     /// Returns the violation that this one object's change is, if any.
-    fn apply(&mut self, state: &mut State, event: &Event, testimony: &Testimony) -> Option<String> {
+    fn apply(
+        &mut self,
+        state: &mut State,
+        event: &Event,
+        is_next: bool,
+        testimony: &Testimony,
+    ) -> Option<String> {
         match &event.version {
             Version::Claim(new) => {
                 let old = state.claims.insert(event.uid.clone(), new.clone()).unwrap_or_default();
                 self.count("bookings", !old.is_charged() && new.is_held());
                 self.count("moves", old.is_charged() && new.is_held() && old.node != new.node);
                 self.count("claims lost", old.is_held() && new.phase == "Lost");
-                forgotten_booking(&old, new, testimony).or_else(|| misstated_booking(new))
+                changes::kinds(&old, new).for_each(|(what, happened)| self.count(what, happened));
+                let (promise, fault) = misstated_booking(new, testimony)
+                    .or_else(|| changes::fault(&old, new).filter(|_| is_next))?;
+                Some(format!("promise {promise}: claim {} {fault}", names([new])))
             }
             Version::Pod(new) => {
                 let old = state.pods.insert(event.uid.clone(), new.clone()).unwrap_or_default();
@@ -127,17 +141,13 @@ fn exceeded_limits(site: &Site, state: &State, excesses: &[Excess]) -> Vec<Strin
     site.limits.iter().filter_map(violation).collect()
 }
 
-/// No count changes in a run. Only a template claim holds less than its own, after a takeover.
-fn misstated_booking(claim: &Claim) -> Option<String> {
-    let least = if claim.is_template { 1 } else { claim.count };
-    (claim.is_charged() && !(least..=claim.count).contains(&claim.held)).then(|| {
-        format!(
-            "promise 6: claim {} of {} says that it holds {}",
-            names([claim]),
-            claim.count,
-            claim.held
-        )
-    })
+fn misstated_booking(claim: &Claim, testimony: &Testimony) -> Option<(u8, String)> {
+    if claim.phase == "Lost" && !testimony.downed_nodes.contains(&claim.node) {
+        return Some((6, format!("is Lost on {}, which has not failed", claim.node)));
+    }
+    let is_wrong = claim.held == 0 || (claim.is_template && claim.held > claim.count);
+    (claim.is_charged() && is_wrong)
+        .then(|| (6, format!("of {} says that it holds {}", claim.count, claim.held)))
 }
 
 /// A claim that is moved away from under a pod shows as a trespasser.
@@ -145,16 +155,6 @@ fn stopped_work(pod: &Pod, testimony: &Testimony) -> Option<String> {
     let name = format!("{}/{}", pod.namespace, pod.name);
     (!pod.node.is_empty() && testimony.deleted_pods.contains(&name))
         .then(|| format!("promise 4: we deleted pod {name}, which was on {}", pod.node))
-}
-
-fn forgotten_booking(old: &Claim, new: &Claim, testimony: &Testimony) -> Option<String> {
-    // The template claims of a half-written set may be released.
-    let is_forgotten =
-        old.is_charged() && !new.is_charged() && !new.is_template && !new.is_deleting;
-    let is_lost_for_nothing = new.phase == "Lost" && !testimony.downed_nodes.contains(&new.node);
-    (is_forgotten || is_lost_for_nothing).then(|| {
-        format!("promise 6: claim {} on {} became {:?}", names([new]), old.node, new.phase)
-    })
 }
 
 fn names<'a>(claims: impl IntoIterator<Item = &'a Claim>) -> String {

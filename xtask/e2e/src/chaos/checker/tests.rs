@@ -242,3 +242,40 @@ fn what_is_left_over_is_caught() {
         &["outlived its consumer"],
     );
 }
+
+fn due(claim: Value, year: u32) -> Value {
+    claim.with(json!({"spec": {"expiresAt": format!("{year}-01-01T00:00:00Z")}}))
+}
+
+#[test]
+fn only_an_idle_claim_shrinks_or_is_released_and_only_in_its_time() {
+    let recounted = |claim: Value| claim.with(json!({"spec": {"count": 1}}));
+    check(&[bound("x", 2, "n1"), recounted(bound("x", 2, "n1")), bound("x", 1, "n1")], &[]);
+    check(&[attached("x", 2, "n1"), attached("x", 1, "n1")], &["promise 4 at 2"]);
+    let released = in_phase(order("x", 1), "Released");
+    check(&[due(bound("x", 1, "n1"), 2001), released.clone()], &[]);
+    check(&[due(bound("x", 1, "n1"), 2999), released.clone()], &["promise 6 at 2"]);
+    check(&[due(attached("x", 1, "n1"), 2001), released.clone()], &["promise 6 at 2"]);
+    check_rest(&[due(bound("x", 1, "n1"), 2001)], &["is not released"]);
+    check_rest(&[released, gated(1, &["x"])], &["has not queued again"]);
+    let waits = waiting("x", 1).with(recounted(bound("x", 2, "n1")));
+    check_rest(&[waits], &["has not shrunk"]);
+}
+
+#[test]
+fn a_claim_that_is_repacked_twice_in_an_hour_is_caught() {
+    let moved = |node, time| {
+        bound("x", 1, node)
+            .with(json!({"status": {"repackedAt": format!("2030-01-01T{time}:00Z")}}))
+    };
+    check(&[moved("n1", "10:00"), moved("n2", "11:00")], &[]);
+    check(&[moved("n1", "10:00"), moved("n2", "10:59")], &["promise 4 at 2"]);
+}
+
+#[test]
+fn an_earmark_excuses_other_waiters_and_a_class_has_one() {
+    let saving = |name, node| waiting(name, 3).with(json!({"status": {"earmarkedNode": node}}));
+    check_rest(&[bound("full", 2, "n2"), saving("x", "n1"), waiting("y", 1)], &[]);
+    check_rest(&[saving("x", "n1"), waiting("y", 1)], &["though it fits n2"]);
+    check_rest(&[saving("x", "n1"), saving("y", "n2")], &["two earmarks"]);
+}
