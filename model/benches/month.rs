@@ -1,0 +1,207 @@
+//! A month of orders on 100 nodes, through the real engine, with repacking and earmarks on and off.
+//!
+//! A seed fixes when each order comes, how long it is kept once bound, and when it is in use, so every
+//! variant serves the same demand.
+
+mod common;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use fastrand::Rng;
+use gpuclaim_api::names::{CLAIMS_ANNOTATION, SCHEDULING_GATE};
+use gpuclaim_model::ledger::Change;
+use gpuclaim_model::objects::{Key, Kind};
+use gpuclaim_model::{Rules, Write};
+use jiff::Timestamp;
+use serde_json::json;
+
+use self::common::cluster::{Cluster, GPU, UNITS_PER_NODE, object, order};
+use self::common::{Row, quantile, runs};
+
+const NODES: u64 = 100;
+const UNITS: f64 = (NODES * UNITS_PER_NODE) as f64;
+/// Of twenty orders.
+const SIZES: [u64; 20] = [1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 2, 2, 2, 2, 2, 4, 4, 4, 8, 8];
+/// What the orders would hold if none had to wait, as a share of all units.
+const LOADS: [f64; 2] = [0.9, 1.0];
+const MEAN_KEPT_HOURS: f64 = 48.0;
+/// A bound claim is in use and idle by turns.
+const MEAN_SPELL_HOURS: f64 = 12.0;
+/// The cluster begins empty, and is not measured until it has filled.
+const WARM_UP: Duration = Duration::from_hours(7 * 24);
+const MONTH: Duration = Duration::from_hours(30 * 24);
+
+struct Outcome {
+    /// Of all units, on average, in percent.
+    held: f64,
+    /// In hours: the median and the 95th percentile of whole nodes, and the latter of the smaller orders.
+    waits: [f64; 3],
+}
+
+fn main() {
+    let rules = |repacks, earmarks: bool| {
+        let starvation_after =
+            if earmarks { Rules::default().starvation_after } else { Duration::MAX };
+        Rules { repacks, starvation_after, ..Rules::default() }
+    };
+    for load in LOADS {
+        let replay = |rules: Rules| {
+            Vec::from_iter((0..runs()).map(|seed| Month::new(rules.clone(), load, seed).play()))
+        };
+        let [neither, repacking, earmarks, both] = std::thread::scope(|scope| {
+            let variants = [(false, false), (true, false), (false, true), (true, true)];
+            let threads = variants
+                .map(|(repacks, earmarks)| scope.spawn(move || replay(rules(repacks, earmarks))));
+            threads.map(|thread| thread.join().expect("the replay ends"))
+        });
+        for (variant, outcomes) in [
+            ("repacking and earmarks", &both),
+            ("repacking alone", &repacking),
+            ("earmarks alone", &earmarks),
+        ] {
+            let row = |what: &str, unit, of: fn(&Outcome) -> f64| Row {
+                measure: format!("A month at {:.0}% demand, {variant}: {what}", load * 100.0),
+                unit,
+                beside: "with neither",
+                runs: outcomes.iter().map(of).zip(neither.iter().map(of)).collect(),
+            };
+            let is_default = std::ptr::eq(outcomes, &both);
+            let (wait, held) = (
+                row("8-unit wait, p95", "h", |it| it.waits[1]),
+                row("units held", "%", |it| it.held),
+            );
+            wait.print(is_default.then(|| ("0.5× or less", wait.ratio() <= 0.5)));
+            held.print(
+                is_default
+                    .then(|| ("2 points less at most", held.median(|on, off| off - on) <= 2.0)),
+            );
+            if is_default {
+                row("8-unit wait, p50", "h", |it| it.waits[0]).print(None);
+                row("smaller orders' wait, p95", "h", |it| it.waits[2]).print(None);
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Act {
+    Order,
+    Start,
+    Stop,
+    Delete,
+}
+
+struct Order {
+    count: u64,
+    came: Timestamp,
+    bound: Option<Timestamp>,
+    kept: Duration,
+    spells: Rng,
+}
+
+struct Month {
+    cluster: Cluster,
+    /// What is measured.
+    span: (Timestamp, Timestamp),
+    orders: BTreeMap<Key, Order>,
+    agenda: BTreeSet<(Timestamp, Key, Act)>,
+}
+
+/// Exponentially distributed, in whole seconds and at least one.
+fn hours(dice: &mut Rng, mean: f64) -> Duration {
+    Duration::from_secs((-(1.0 - dice.f64()).ln() * mean * 3600.0) as u64 + 1)
+}
+
+impl Month {
+    fn new(rules: Rules, load: f64, seed: u64) -> Self {
+        let cluster =
+            Cluster::new(rules, NODES, [object(Kind::Namespace, &Key::cluster("team"), json!({}))]);
+        let (mut came, dice) = (cluster.now, &mut Rng::with_seed(seed));
+        let span = (came + WARM_UP, came + WARM_UP + MONTH);
+        let mean_size = SIZES.iter().sum::<u64>() as f64 / SIZES.len() as f64;
+        let mut month = Self { cluster, span, orders: BTreeMap::new(), agenda: BTreeSet::new() };
+        while came < span.1 {
+            let key = Key::new("team", format!("order-{:05}", month.orders.len()));
+            let (count, kept) = (SIZES[dice.usize(..SIZES.len())], hours(dice, MEAN_KEPT_HOURS));
+            month.agenda.insert((came, key.clone(), Act::Order));
+            month.orders.insert(key, Order { count, came, bound: None, kept, spells: dice.fork() });
+            came += hours(dice, mean_size * MEAN_KEPT_HOURS / (load * UNITS));
+        }
+        month
+    }
+
+    fn play(mut self) -> Outcome {
+        while let Some((time, key, act)) =
+            self.agenda.first().cloned().filter(|next| next.0 < self.span.1)
+        {
+            let timer = self.cluster.engine.next_time().filter(|timer| *timer < time);
+            self.cluster.now = timer.unwrap_or(time).max(self.cluster.now);
+            let change = timer.is_none().then(|| {
+                self.agenda.pop_first();
+                self.act(&key, act)
+            });
+            let writes = self.cluster.settle(change, |turn| turn());
+            writes
+                .iter()
+                .filter(|write| write.purpose == "bind")
+                .for_each(|write| self.note_bound(write));
+        }
+        self.outcome()
+    }
+
+    fn act(&mut self, key: &Key, act: Act) -> Change {
+        let count = self.orders[key].count;
+        match act {
+            Act::Order => Change::Applied(self.cluster.create(order(key, count))),
+            Act::Start => {
+                let container = json!({"name": "main", "resources": {"limits": {GPU: count}}});
+                let spec = json!({"containers": [container], "schedulingGates": [{"name": SCHEDULING_GATE}]});
+                let mut pod = object(Kind::Pod, key, spec);
+                pod.2["metadata"]["annotations"] = json!({CLAIMS_ANNOTATION: key.name});
+                Change::Applied(self.cluster.create(pod))
+            }
+            Act::Stop => self.cluster.remove(Kind::Pod, key),
+            Act::Delete => self.cluster.remove(Kind::Claim, key),
+        }
+    }
+
+    fn note_bound(&mut self, write: &Write) {
+        let (order, mut time) =
+            (self.orders.get_mut(&write.key).expect("a known order"), self.cluster.now);
+        let end = time + order.kept;
+        order.bound = Some(time);
+        while time < end {
+            self.agenda.insert((time, write.key.clone(), Act::Start));
+            time = end.min(time + hours(&mut order.spells, MEAN_SPELL_HOURS));
+            self.agenda.insert((time, write.key.clone(), Act::Stop));
+            time += hours(&mut order.spells, MEAN_SPELL_HOURS);
+        }
+        self.agenda.insert((end, write.key.clone(), Act::Delete));
+    }
+
+    /// An order that still waits at the end counts with its wait so far.
+    fn outcome(&self) -> Outcome {
+        let (from, to) = self.span;
+        let between = |start: Timestamp, end: Timestamp| {
+            end.duration_since(start).as_secs_f64().max(0.0) / 3600.0
+        };
+        let held = self.orders.values().filter_map(|order| {
+            Some(
+                order.count as f64
+                    * between(order.bound?.max(from), to.min(order.bound? + order.kept)),
+            )
+        });
+        let wait = |is_whole: bool, share| {
+            let orders = self
+                .orders
+                .values()
+                .filter(|it| it.came >= from && (it.count == UNITS_PER_NODE) == is_whole);
+            quantile(orders.map(|order| between(order.came, order.bound.unwrap_or(to))), share)
+        };
+        Outcome {
+            held: 100.0 * held.sum::<f64>() / (UNITS * between(from, to)),
+            waits: [wait(true, 0.5), wait(true, 0.95), wait(false, 0.95)],
+        }
+    }
+}
