@@ -56,7 +56,7 @@ pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
         return args.output.print(&patch);
     }
     let say = |text: String| _ = (!args.output.is_structured()).then(|| output::line(text));
-    say(format!("gpuclaim/{} asks for {}, and asked for {before}", args.claim, args.count));
+    say(format!("gpuclaim/{} count changed from {before} to {}", args.claim, args.count));
     if args.wait {
         claim = until_held(cluster, &meta.key, Instant::now() + args.timeout).await?;
         say(held(&claim));

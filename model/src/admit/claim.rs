@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::set::{deleting_class, unknown_class};
 use super::view::View;
 use super::{Halt, Request, Verdict, parse};
-use crate::ledger::{Purchase, Shortfall, Standings};
+use crate::ledger::{Line, Purchase, Shortfall, Standings};
 use crate::objects::{Claim, Class, Vmi};
 use crate::words::{above_max_count, capital, duration, not_entitled, units};
 
@@ -126,9 +126,13 @@ fn no_room(view: &View<'_>, class: &Class, count: u64) -> Option<String> {
         .ledger
         .class(class.name())
         .map(|_| view.ledger.standings(class.name()).map_or(0, Standings::most_free))?;
+    let may_repack = view.ledger.rules.repacks
+        && !class.spec.stays_on_cordon
+        && count <= view.ledger.room(&Line::Scattered(class.name().clone()));
+    let unless = if may_repack { " unless idle claims can be moved aside" } else { "" };
     (most < count).then(|| {
         format!(
-            "The claim will wait: no node has {} free now. The most on one node is {most}",
+            "The claim will wait{unless}: no node has {} free now. The most on one node is {most}",
             units(count, class.name())
         )
     })

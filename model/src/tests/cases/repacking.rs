@@ -17,6 +17,10 @@ fn scattered() -> [Value; 4] {
 #[test]
 fn an_order_gets_units_that_were_scattered() {
     let mut world = World::new(scattered());
+    assert_names(
+        &warnings(&world, Hook::ValidateClaim, &claim("large", 4)),
+        &["unless idle claims"],
+    );
     world.create(claim("large", 4));
     assert_eq!(
         (world.claims("a b large"), moves(&world)),

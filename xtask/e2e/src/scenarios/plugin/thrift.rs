@@ -23,7 +23,7 @@ async fn plugin_resizes_and_extends(w: &World) -> Result<()> {
     sh.run("kubectl gpu resize trian --count 4", 1, &["Did you mean train?"]).await?;
     sh.run("kubectl gpu resize train --count 1 --dry-run", 0, &["count: 1"]).await?;
     sh.run("kubectl gpu resize train --count 4 --wait 2>/dev/null", 0, &["holds 4"]).await?;
-    sh.run("kubectl gpu resize train --count 6", 0, &["asks for 6"]).await?;
+    sh.run("kubectl gpu resize train --count 6", 0, &["from 4 to 6"]).await?;
     sh.shows("kubectl gpu list", 0, &["4->6 Bound", "Capacity"]).await?;
     w.free(0).await?;
     sh.run("kubectl gpu why train", 0, &["keeps 4 units", "@-gpu 6 4 0"]).await?;
@@ -50,7 +50,7 @@ async fn plugin_shows_an_earmark_and_a_plan_to_repack(w: &World) -> Result<()> {
     sh.run("kubectl gpu repack --dry-run", 0, &["Nothing waits"]).await?;
     w.create(w.claim("large", 2)).await?;
     w.claim_waits("large", "Capacity", &["earmarked"]).await?;
-    sh.run("kubectl gpu why large | head -n 5", 0, &["node @-n2 is earmarked"]).await?;
+    sh.run("kubectl gpu why large | sed 6q", 0, &["node @-n2 is earmarked"]).await?;
     let plan = ["b @-gpu 1 @-n2 @-n1", "large @-gpu 2 - @-n2", "repack.enabled is false"];
     sh.run("kubectl gpu repack --dry-run", 0, &plan).await?;
     w.claim_is("b", "Bound", "n2").await?;
