@@ -1,6 +1,7 @@
 //! Development tasks: generated files, local clusters, images and the test command.
 
 mod alerts;
+mod bench;
 mod cargo;
 mod checks;
 mod cluster;
@@ -20,7 +21,6 @@ use anyhow::Result;
 use clap::Parser;
 
 use crate::cluster::{Folder, UpOptions};
-use crate::command::Run;
 
 /// Of the whole workspace, its images and its charts.
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -48,7 +48,7 @@ enum Task {
     /// Unit-test the alerts, and parse the dashboard's queries
     Alerts,
     /// Run the benchmarks, on optimised builds
-    Bench,
+    Bench(bench::Options),
     /// Write the CRDs into their chart
     Crds(generate::Options),
     /// Write all generated files: CRDs, the charts' schemas and the references in docs/
@@ -104,7 +104,7 @@ fn run(task: Task) -> Result<()> {
         Task::Chaos(options) => scenarios::chaos(&options),
         Task::Failover { rounds } => scenarios::failover(rounds),
         Task::Alerts => alerts::check().inspect(|()| println!("the alerts and the dashboard pass")),
-        Task::Bench => cargo::command().args(["bench", "--workspace", "--bench", "*"]).run(),
+        Task::Bench(options) => bench::run(&options),
         Task::Crds(options) => {
             cargo::build(&["--example", "print_crds"])?;
             generate::crds(&options)

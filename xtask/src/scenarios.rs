@@ -107,8 +107,10 @@ pub fn new_work_dir() -> Result<PathBuf> {
 }
 
 /// The folder stays only if the run has failed.
-pub fn close_work_dir(work_dir: &Path, outcome: Result<()>) -> Result<()> {
-    outcome
+pub fn close_work_dir<T>(work_dir: &Path, outcome: Result<T>) -> Result<T> {
+    let value = outcome
         .with_context(|| format!("the run failed, and its logs are in {}", work_dir.display()))?;
-    fs::remove_dir_all(work_dir).with_context(|| format!("cannot remove {}", work_dir.display()))
+    fs::remove_dir_all(work_dir)
+        .with_context(|| format!("cannot remove {}", work_dir.display()))?;
+    Ok(value)
 }

@@ -144,7 +144,8 @@ impl Local {
         logs
     }
 
-    async fn xtask(&self, args: &[&str]) -> Result<()> {
+    /// Any of its commands, on this cluster.
+    pub async fn xtask(&self, args: &[&str]) -> Result<()> {
         let output = Command::new(&self.xtask)
             .args(args)
             .env("XTASK_CLUSTER_DIR", &self.folder)

@@ -1,0 +1,84 @@
+//! A full cluster at rest, of any size: on each node four running VMs with a claim each, and for each ten
+//! nodes a tenant with a budget. Objects are written out when they are asked for.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use gpuclaim_e2e::kinds::{self, Kind};
+use serde_json::Value;
+
+use crate::shapes::{self, GPUS_PER_VM};
+use crate::site::{GPUS_PER_NODE, node_name};
+
+const VMS_PER_NODE: usize = GPUS_PER_NODE / GPUS_PER_VM;
+const VMS_PER_TENANT: usize = 10 * VMS_PER_NODE;
+
+pub struct Population {
+    vms: usize,
+    by_plural: BTreeMap<&'static str, Shape>,
+}
+
+struct Shape {
+    json: String,
+    /// There is one such object for so many VMs.
+    step: usize,
+}
+
+impl Population {
+    pub fn new(nodes: usize) -> Result<Self> {
+        let vms = nodes * VMS_PER_NODE;
+        let shape = |(kind, object, step): (Kind, Value, usize)| {
+            (kind.plural, Shape { json: shapes::stored(object).to_string(), step })
+        };
+        let shapes = [
+            (kinds::CLASS, shapes::full_class(), vms),
+            (kinds::NAMESPACE, shapes::namespace(), VMS_PER_TENANT),
+            (kinds::HELM_RELEASE, shapes::tenant(), VMS_PER_TENANT),
+            (
+                kinds::CONFIG_MAP,
+                shapes::budget_notice(VMS_PER_TENANT * GPUS_PER_VM),
+                VMS_PER_TENANT,
+            ),
+            (kinds::NODE, shapes::node(), VMS_PER_NODE),
+            (kinds::GPU_NODE, shapes::inventory(), VMS_PER_NODE),
+            (kinds::CLAIM, shapes::attached_claim(), 1),
+            (kinds::WORKLOAD, shapes::usage_record(), 1),
+            (kinds::VM, shapes::vm()?, 1),
+            (kinds::VMI, shapes::vmi()?, 1),
+            (kinds::POD, shapes::running_launcher()?, 1),
+        ];
+        Ok(Self { vms, by_plural: shapes.map(shape).into() })
+    }
+
+    pub fn count(&self, plural: &str) -> usize {
+        self.by_plural.get(plural).map_or(0, |shape| self.vms / shape.step)
+    }
+
+    pub fn object(&self, plural: &str, index: usize) -> String {
+        self.by_plural
+            .get(plural)
+            .map_or_else(String::new, |shape| fill(&shape.json, index * shape.step))
+    }
+}
+
+/// Puts in the names that go with that VM.
+pub fn fill(shape: &str, vm: usize) -> String {
+    let uid = |kind: u8| format!("{vm:08x}-000{kind}-4000-8000-000000000000");
+    let words = [
+        ("NAMESPACE", format!("tenant-team{:04}", vm / VMS_PER_TENANT)),
+        ("NODE", node_name(vm / VMS_PER_NODE)),
+        ("CLAIM", format!("train-{vm:05}")),
+        ("VM_NAME", format!("trainer-{vm:05}")),
+        ("VM_UID", uid(1)),
+        ("VMI_UID", uid(2)),
+        ("POD_UID", uid(3)),
+        ("OWN_UID", uid(4)),
+    ];
+    let mut parts = shape.split('$');
+    let mut text = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let known = words.iter().find_map(|(word, value)| Some([value, part.strip_prefix(word)?]));
+        text.extend(known.unwrap_or(["$", part]));
+    }
+    text
+}

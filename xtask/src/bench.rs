@@ -1,0 +1,136 @@
+//! `cargo xtask bench`: builds and launches the benchmarks, and gathers their rows in a table and a file.
+//!
+//! Those of the services are in `gpuclaim-bench`, the others are Cargo's bench targets. Each prints a row
+//! as a line of JSON.
+
+use std::fs;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use clap::{Args, ValueEnum};
+use comfy_table::{Table, presets};
+use serde::{Deserialize, Serialize};
+
+use crate::command::Run;
+use crate::{cargo, scenarios, tools};
+
+#[derive(Args)]
+pub struct Options {
+    /// Which ones [default: all]
+    names: Vec<Name>,
+    /// How many runs to take the median of
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+    runs: u32,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Name {
+    /// Claims bound per second, beside bare status writes
+    Claims,
+    /// Pods scheduled per second, beside DRA
+    Pods,
+    /// The time from an order to Bound
+    Latency,
+    /// The webhook's time to answer
+    Admission,
+    /// The controller's and the webhook's memory at 5,000 nodes
+    Memory,
+    /// Writes in an idle minute
+    Idle,
+    /// The agent's time for a sync, and its memory
+    Agent,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Row {
+    measure: String,
+    value: f64,
+    unit: String,
+    beside: Option<String>,
+    beside_value: Option<f64>,
+    ratio: Option<f64>,
+    target: Option<String>,
+    holds: Option<bool>,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let names = if options.names.is_empty() { Name::value_variants() } else { &options.names };
+    let mut rows = Vec::new();
+    // What has been measured is worth showing, even if a later benchmark fails.
+    let outcome = names.iter().try_for_each(|name| {
+        for line in launch(*name, options.runs)?.lines() {
+            if line.starts_with('{') {
+                rows.push(serde_json::from_str(line).with_context(|| format!("no row: {line}"))?);
+            } else {
+                println!("{line}");
+            }
+        }
+        Ok(())
+    });
+    if !rows.is_empty() {
+        let file = cargo::target_dir()?.join("bench.json");
+        fs::write(&file, serde_json::to_string_pretty(&rows)? + "\n")?;
+        println!("{}\nThe rows are in {} too.", table(&rows), file.display());
+    }
+    outcome
+}
+
+/// Returns what the benchmark printed on stdout.
+fn launch(name: Name, runs: u32) -> Result<String> {
+    let word = name.to_possible_value().context("a benchmark has no name")?;
+    let runs = ["--runs".to_owned(), runs.to_string()];
+    match name {
+        Name::Agent => printed(cargo::command().args(["bench", "--workspace", "--bench=sync"])),
+        _ => of_services(word.get_name(), &runs),
+    }
+}
+
+fn of_services(name: &str, args: &[String]) -> Result<String> {
+    anyhow::ensure!(cfg!(target_os = "linux"), "the benchmark {name} needs Linux");
+    tools::fetch(&tools::LOCAL_CLUSTER)?;
+    let programs = ["webhook", "controller", "agent", "e2e", "bench"];
+    let programs = programs.map(|program| format!("--bin=gpuclaim-{program}"));
+    cargo::command().args(["build", "--workspace", "--release"]).args(programs).run()?;
+
+    let (binaries, work_dir) = (cargo::target_dir()?.join("release"), scenarios::new_work_dir()?);
+    let mut bench = Command::new(binaries.join("gpuclaim-bench"));
+    bench.args(["run", name]).args(args).arg("--binaries").arg(&binaries);
+    bench.arg("--xtask").arg(cargo::built("xtask")?).arg("--work-dir").arg(&work_dir);
+    scenarios::close_work_dir(&work_dir, printed(&mut bench))
+}
+
+/// Its stderr stays on our terminal.
+fn printed(command: &mut Command) -> Result<String> {
+    let file = tempfile::NamedTempFile::new()?;
+    command.stdout(file.reopen()?).run()?;
+    Ok(fs::read_to_string(file.path())?)
+}
+
+fn table(rows: &[Row]) -> Table {
+    let mut table = Table::new();
+    table.load_style(presets::ASCII_MARKDOWN);
+    table.set_header(["Measure", "Ours", "Beside", "Ratio", "Target", "Holds"]);
+    for row in rows {
+        let amount = |value| match row.unit.as_str() {
+            unit if unit.starts_with('/') => format!("{}{unit}", figure(value)),
+            unit => format!("{} {unit}", figure(value)),
+        };
+        let beside = row.beside.as_ref().zip(row.beside_value);
+        table.add_row([
+            row.measure.clone(),
+            amount(row.value),
+            beside.map(|(what, value)| format!("{} {what}", amount(value))).unwrap_or_default(),
+            row.ratio.map(|ratio| format!("{}×", figure(ratio))).unwrap_or_default(),
+            row.target.clone().unwrap_or_default(),
+            row.holds.map_or("", |holds| if holds { "yes" } else { "NO" }).into(),
+        ]);
+    }
+    table
+}
+
+/// Three digits are as many as a run can vouch for.
+fn figure(value: f64) -> String {
+    let decimals = [100.0, 10.0, 1.0].iter().filter(|least| value.abs() < **least).count();
+    format!("{value:.*}", if value.fract() == 0.0 { 0 } else { decimals })
+}
