@@ -37,6 +37,10 @@ enum Name {
     Memory,
     /// Writes in an idle minute
     Idle,
+    /// The time for one decision of the model, at two sizes
+    Decisions,
+    /// A month of orders, replayed on the model
+    Month,
     /// The agent's time for a sync, and its memory
     Agent,
 }
@@ -81,9 +85,14 @@ fn launch(name: Name, runs: u32) -> Result<String> {
     let word = name.to_possible_value().context("a benchmark has no name")?;
     let runs = ["--runs".to_owned(), runs.to_string()];
     match name {
-        Name::Agent => printed(cargo::command().args(["bench", "--workspace", "--bench=sync"])),
+        Name::Agent => bench_target("sync", &[]),
+        Name::Decisions | Name::Month => bench_target(word.get_name(), &runs),
         _ => of_services(word.get_name(), &runs),
     }
+}
+
+fn bench_target(name: &str, args: &[String]) -> Result<String> {
+    printed(cargo::command().args(["bench", "--workspace", "--bench", name, "--"]).args(args))
 }
 
 fn of_services(name: &str, args: &[String]) -> Result<String> {

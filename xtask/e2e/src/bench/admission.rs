@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use crate::generator::Generator;
 use crate::load::Load;
-use crate::population::{Population, fill};
+use crate::population::{Guests, Population, fill};
 use crate::row::{Row, quantile};
 use crate::service::{Service, certificate};
 use crate::site::CLASS_NAME;
@@ -22,7 +22,7 @@ use crate::{Options, memory, process, shapes, side_by_side};
 const REQUESTS: u32 = 5_000;
 
 pub async fn measure(options: &Options) -> Result<Vec<Row>> {
-    let generator = Generator::start(Population::new(memory::NODES)?).await?;
+    let generator = Generator::start(Population::new(memory::NODES, Guests::Vms)?).await?;
     let (webhook, empty) =
         (Service::webhook(options, &generator).await?, Service::empty_hook(options).await?);
     webhook.until_asleep().await?;
@@ -60,9 +60,8 @@ pub async fn measure(options: &Options) -> Result<Vec<Row>> {
 }
 
 fn review() -> Result<String> {
-    let no_vmi = json!({"ownerReferences": null, "labels": {"kubevirt.io": null, "kubevirt.io/created-by": null}});
     let claims = json!([template(CLASS_NAME, shapes::GPUS_PER_VM.try_into()?)]);
-    let pod = shapes::new_launcher()?.with(json!({"metadata": no_vmi})).using(&claims.to_string());
+    let pod = shapes::without_vmi(shapes::new_launcher()?).using(&claims.to_string());
     let request = json!({
         "uid": "$OWN_UID", "operation": "CREATE", "namespace": "$NAMESPACE", "userInfo": {"username": "ann"}, "object": pod,
     });

@@ -5,8 +5,9 @@ use gpuclaim_e2e::kinds::CLAIM;
 use gpuclaim_e2e::object::Object;
 use serde_json::Value;
 
+use crate::placements::Placements;
 use crate::row::Row;
-use crate::site::{self, BACKLOG, BASELINE, OURS, Placements, Site, each};
+use crate::site::{self, BACKLOG, BASELINE, OURS, Site, each};
 use crate::{Options, side_by_side};
 
 pub async fn measure(options: &Options) -> Result<Vec<Row>> {

@@ -61,10 +61,10 @@ impl Generator {
 
     /// Makes every watcher list again at once, and returns when they all have.
     pub async fn compact(&self) -> Result<()> {
-        let mut lists = 0;
-        self.shared.notes.send_modify(|notes| lists = std::mem::take(&mut notes.lists));
+        let watches = self.shared.version.receiver_count();
+        self.shared.notes.send_modify(|notes| notes.lists = 0);
         self.shared.version.send_modify(|version| *version += 1);
-        self.shared.notes.subscribe().wait_for(|notes| notes.lists >= lists).await?;
+        self.shared.notes.subscribe().wait_for(|notes| notes.lists >= watches).await?;
         Ok(())
     }
 
@@ -104,6 +104,13 @@ impl Shared {
         }
         if query.contains("watch=true") {
             return Ok(self.watch(number("resourceVersion"), number("timeoutSeconds")));
+        }
+        // What a service asks before it believes that a kind is not served.
+        if path == "/readyz" {
+            return Ok(whole("ok".into()));
+        }
+        if self.population.lacks_group(path.split('/').nth(2).unwrap_or_default()) {
+            return Ok(failure(StatusCode::NOT_FOUND));
         }
         let (Some(limit), &Method::GET) = (number("limit"), &head.method) else {
             let call = format!("{} {} {}", head.method, head.uri, String::from_utf8_lossy(&body));

@@ -10,6 +10,7 @@ mod idle;
 mod latency;
 mod load;
 mod memory;
+mod placements;
 mod pods;
 mod population;
 mod process;

@@ -6,65 +6,70 @@ use anyhow::{Context, Result};
 use tokio::time::{sleep, timeout};
 
 use crate::generator::Generator;
-use crate::population::Population;
+use crate::population::{Guests, Population};
 use crate::row::Row;
 use crate::service::Service;
 use crate::site::GPUS_PER_NODE;
 use crate::{Options, process};
 
 pub const NODES: usize = 5_000;
-const REST: Duration = Duration::from_secs(6);
-
-struct Run {
-    controller: f64,
-    controller_at_a_tenth: f64,
-    webhook: f64,
-    relist_seconds: f64,
-    resting_millicores: f64,
-}
+/// Two turns of the controller's slowest timer.
+const REST: Duration = Duration::from_secs(4);
 
 pub async fn measure(options: &Options) -> Result<Vec<Row>> {
-    let mut runs = Vec::new();
+    let (mut full, mut tenth, mut webhook) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut with_vms, mut webhook_with_vms) = (Vec::new(), Vec::new());
     for _ in 0..options.runs {
-        runs.push(run(options).await?);
+        tenth.push(controller(options, NODES / 10, Guests::Pods).await?.megabytes);
+        full.push(controller(options, NODES, Guests::Pods).await?.megabytes);
+        webhook.push(webhook_megabytes(options, Guests::Pods).await?);
+        with_vms.push(controller(options, NODES, Guests::Vms).await?);
+        webhook_with_vms.push(webhook_megabytes(options, Guests::Vms).await?);
     }
-    let all = |figure: fn(&Run) -> f64| runs.iter().map(figure);
-    let growth = runs.iter().map(|run| (run.controller, run.controller_at_a_tenth));
+    let with_vms = |figure: fn(&Use) -> f64| with_vms.iter().map(figure);
+    let growth = full.iter().copied().zip(tenth);
     Ok(vec![
-        Row::alone("Controller memory at 5,000 nodes, peak", "MB", all(|run| run.controller))
-            .at_most(150.0),
+        Row::alone("Controller memory, 5,000 nodes", "MB", full.clone()).at_most(150.0),
         Row::compared("Controller memory, growth", "MB", "at a tenth of the size", growth)
             .at_most(10.0),
-        Row::alone("Webhook memory at 5,000 nodes, peak", "MB", all(|run| run.webhook))
-            .at_most(100.0),
-        Row::alone("Controller processor time for a relist", "s", all(|run| run.relist_seconds)),
+        Row::alone("Webhook memory, 5,000 nodes", "MB", webhook).at_most(100.0),
+        Row::alone("Controller memory, with VMs", "MB", with_vms(|it| it.megabytes)),
+        Row::alone("Webhook memory, with VMs", "MB", webhook_with_vms),
         Row::alone(
-            "Controller processor use at rest",
+            "Controller's relist, with VMs",
+            "processor seconds",
+            with_vms(|it| it.relist_seconds),
+        ),
+        Row::alone(
+            "Controller at rest, with VMs",
             "millicores",
-            all(|run| run.resting_millicores),
+            with_vms(|it| it.resting_millicores),
         ),
     ])
 }
 
-async fn run(options: &Options) -> Result<Run> {
-    let controller_at_a_tenth = {
-        let generator = Generator::start(Population::new(NODES / 10)?).await?;
-        let service = Service::controller(options, &generator, NODES / 10 * GPUS_PER_NODE).await?;
-        relist(options, "controller at a tenth", &generator, &service).await?.0
-    };
-    let webhook = {
-        let generator = Generator::start(Population::new(NODES)?).await?;
-        let service = Service::webhook(options, &generator).await?;
-        relist(options, "webhook", &generator, &service).await?.0
-    };
-    let generator = Generator::start(Population::new(NODES)?).await?;
-    let service = Service::controller(options, &generator, NODES * GPUS_PER_NODE).await?;
-    let (controller, relist_seconds) = relist(options, "controller", &generator, &service).await?;
+struct Use {
+    megabytes: f64,
+    relist_seconds: f64,
+    resting_millicores: f64,
+}
+
+async fn controller(options: &Options, nodes: usize, guests: Guests) -> Result<Use> {
+    let generator = Generator::start(Population::new(nodes, guests)?).await?;
+    let service = Service::controller(options, &generator, nodes * GPUS_PER_NODE).await?;
+    let name = format!("controller, {nodes} nodes with {guests:?}");
+    let (megabytes, relist_seconds) = relist(options, &name, &generator, &service).await?;
     let before = process::processor_seconds(service.pid)?;
     sleep(REST).await;
     let resting_millicores =
         1e3 * (process::processor_seconds(service.pid)? - before) / REST.as_secs_f64();
-    Ok(Run { controller, controller_at_a_tenth, webhook, relist_seconds, resting_millicores })
+    Ok(Use { megabytes, relist_seconds, resting_millicores })
+}
+
+async fn webhook_megabytes(options: &Options, guests: Guests) -> Result<f64> {
+    let generator = Generator::start(Population::new(NODES, guests)?).await?;
+    let service = Service::webhook(options, &generator).await?;
+    Ok(relist(options, &format!("webhook, with {guests:?}"), &generator, &service).await?.0)
 }
 
 /// The peak memory afterwards, and the processor time that it took.

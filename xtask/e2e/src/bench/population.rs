@@ -1,11 +1,12 @@
-//! A full cluster at rest, of any size: on each node four running VMs with a claim each, and for each ten
+//! A full cluster at rest, of any size: on each node four running pods with a claim each, and for each ten
 //! nodes a tenant with a budget. Objects are written out when they are asked for.
 
 use std::collections::BTreeMap;
 
 use anyhow::Result;
 use gpuclaim_e2e::kinds::{self, Kind};
-use serde_json::Value;
+use gpuclaim_e2e::object::Object;
+use serde_json::{Value, json};
 
 use crate::shapes::{self, GPUS_PER_VM};
 use crate::site::{GPUS_PER_NODE, node_name};
@@ -13,7 +14,16 @@ use crate::site::{GPUS_PER_NODE, node_name};
 const VMS_PER_NODE: usize = GPUS_PER_NODE / GPUS_PER_VM;
 const VMS_PER_TENANT: usize = 10 * VMS_PER_NODE;
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Guests {
+    /// Plain pods of a launcher's size, on a cluster without KubeVirt or Cozystack's billing.
+    Pods,
+    /// Each pod also has a VM, a VMI and a usage record.
+    Vms,
+}
+
 pub struct Population {
+    guests: Guests,
     vms: usize,
     by_plural: BTreeMap<&'static str, Shape>,
 }
@@ -25,11 +35,16 @@ struct Shape {
 }
 
 impl Population {
-    pub fn new(nodes: usize) -> Result<Self> {
+    pub fn new(nodes: usize, guests: Guests) -> Result<Self> {
         let vms = nodes * VMS_PER_NODE;
         let shape = |(kind, object, step): (Kind, Value, usize)| {
             (kind.plural, Shape { json: shapes::stored(object).to_string(), step })
         };
+        let (mut claim, mut pod) = (shapes::attached_claim(), shapes::running_launcher()?);
+        if guests == Guests::Pods {
+            claim["status"]["attachedTo"] = json!({"pod": pod.name(), "uid": pod.uid()});
+            pod = shapes::without_vmi(pod);
+        }
         let shapes = [
             (kinds::CLASS, shapes::full_class(), vms),
             (kinds::NAMESPACE, shapes::namespace(), VMS_PER_TENANT),
@@ -41,13 +56,17 @@ impl Population {
             ),
             (kinds::NODE, shapes::node(), VMS_PER_NODE),
             (kinds::GPU_NODE, shapes::inventory(), VMS_PER_NODE),
-            (kinds::CLAIM, shapes::attached_claim(), 1),
+            (kinds::CLAIM, claim, 1),
             (kinds::WORKLOAD, shapes::usage_record(), 1),
             (kinds::VM, shapes::vm()?, 1),
             (kinds::VMI, shapes::vmi()?, 1),
-            (kinds::POD, shapes::running_launcher()?, 1),
+            (kinds::POD, pod, 1),
         ];
-        Ok(Self { vms, by_plural: shapes.map(shape).into() })
+        Ok(Self { guests, vms, by_plural: shapes.map(shape).into() })
+    }
+
+    pub fn lacks_group(&self, group: &str) -> bool {
+        self.guests == Guests::Pods && matches!(group, "kubevirt.io" | "cozystack.io")
     }
 
     pub fn count(&self, plural: &str) -> usize {

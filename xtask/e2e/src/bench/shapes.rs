@@ -45,6 +45,12 @@ pub fn running_launcher() -> Result<Value> {
     Ok(pod.annotated(json!({"gpu.cozystack.io/node": "$NODE"})))
 }
 
+/// A plain pod of the same size.
+pub fn without_vmi(launcher: Value) -> Value {
+    let labels = json!({"kubevirt.io": null, "kubevirt.io/created-by": null});
+    launcher.with(json!({"metadata": {"ownerReferences": null, "labels": labels}}))
+}
+
 pub fn vmi() -> Result<Value> {
     Ok(serde_json::from_str(include_str!("shapes/vmi.json"))?)
 }

@@ -2,11 +2,10 @@
 //!
 //! Nothing plays the kubelets, so that the cores go to the control plane and our services.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
-use futures::stream::BoxStream;
+use anyhow::{Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use gpuclaim_e2e::chaos::rig::Rig;
 use gpuclaim_e2e::client::{Answer, Client, if_unchanged};
@@ -14,9 +13,9 @@ use gpuclaim_e2e::harness::Build;
 use gpuclaim_e2e::kinds::{CLAIM, CLASS, Kind, NAMESPACE, NODE, SERVICE_ACCOUNT};
 use gpuclaim_e2e::object::{Object, blank, now};
 use gpuclaim_e2e::simulator::ready_node;
-use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::placements::Placements;
 use crate::{Options, process};
 
 pub const NODES: usize = 500;
@@ -104,16 +103,7 @@ impl Site {
 
     /// Claims as they are bound, or pods as they are scheduled, from now on.
     pub async fn watch(&self, kind: Kind, namespace: &str) -> Result<Placements> {
-        let path = kind.path(namespace);
-        let list = self.rig.admin.read(&format!("{path}?limit=1")).await?;
-        let version = list.text("/metadata/resourceVersion");
-        // The server sends only the events that count, which keeps the cost of looking small.
-        let field = if kind == CLAIM { "status.nodeName" } else { "spec.nodeName" };
-        let uri = format!("{path}?watch=true&resourceVersion={version}&fieldSelector={field}!%3D");
-        let request = http::Request::get(uri).body(Vec::new())?;
-        let lines =
-            futures::AsyncBufReadExt::lines(self.rig.admin.kube().request_stream(request).await?);
-        Ok(Placements { lines: lines.boxed(), seen: BTreeSet::new(), patience: self.patience })
+        Placements::start(&self.rig.admin, kind, namespace, self.patience).await
     }
 
     /// Runs `work`, and says on stderr which processes the cores went to meanwhile.
@@ -147,51 +137,6 @@ impl Site {
             )
             .chain([("benchmark", process::processor_seconds(std::process::id()).unwrap_or(0.0))])
             .collect()
-    }
-}
-
-pub struct Placements {
-    lines: BoxStream<'static, std::io::Result<String>>,
-    seen: BTreeSet<String>,
-    patience: Duration,
-}
-
-impl Placements {
-    /// When one more object was seen to have a node.
-    pub async fn next(&mut self) -> Result<Instant> {
-        #[derive(Deserialize)]
-        struct Event {
-            object: Named,
-        }
-        #[derive(Deserialize)]
-        struct Named {
-            metadata: Metadata,
-        }
-        #[derive(Deserialize)]
-        struct Metadata {
-            name: String,
-        }
-
-        loop {
-            let line = tokio::time::timeout(self.patience, self.lines.try_next()).await;
-            let line = line.with_context(|| format!("only {} got a node", self.seen.len()))??;
-            let (line, at) = (line.context("the watch has ended")?, Instant::now());
-            let event: Event =
-                serde_json::from_str(&line).with_context(|| format!("the watch says {line}"))?;
-            if self.seen.insert(event.object.metadata.name) {
-                return Ok(at);
-            }
-        }
-    }
-
-    /// When the first and the last of so many were seen.
-    pub async fn span(&mut self, count: usize) -> Result<(Instant, Instant)> {
-        let first = self.next().await?;
-        let mut last = first;
-        for _ in 1..count {
-            last = self.next().await?;
-        }
-        Ok((first, last))
     }
 }
 
