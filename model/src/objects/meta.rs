@@ -1,14 +1,12 @@
 //! What all objects have: a name, an identity, labels and owners.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
 use gpuclaim_api::annotation::{self, Claims};
 use jiff::Timestamp;
 use serde::Deserialize;
 
-/// Short text that is cheap to clone.
-pub type Name = smol_str::SmolStr;
+use super::{Labels, Name};
 
 /// The claims annotation, or why it cannot be read.
 pub type Annotation = Result<Claims, annotation::Error>;
@@ -73,33 +71,6 @@ pub struct Owner {
     pub name: Name,
     pub uid: Name,
     controller: Option<bool>,
-}
-
-/// Labels, or a selector made of them, sorted by key.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(from = "Option<BTreeMap<Name, Name>>")]
-pub struct Labels(Box<[(Name, Name)]>);
-
-impl From<Option<BTreeMap<Name, Name>>> for Labels {
-    fn from(labels: Option<BTreeMap<Name, Name>>) -> Self {
-        Self(labels.into_iter().flatten().collect())
-    }
-}
-
-impl Labels {
-    pub fn get(&self, key: &str) -> Option<&Name> {
-        let index = self.0.binary_search_by(|(known, _)| known.as_str().cmp(key)).ok()?;
-        Some(&self.0[index].1)
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = &(Name, Name)> {
-        self.0.iter()
-    }
-
-    /// Whether every one of these is among `labels`.
-    pub fn selects(&self, labels: &Self) -> bool {
-        self.iter().all(|(key, value)| labels.get(key) == Some(value))
-    }
 }
 
 /// `metadata` as it is written.

@@ -8,10 +8,13 @@ mod claim;
 mod class;
 mod condition;
 mod kubevirt;
+mod labels;
 mod meta;
+mod name;
 mod needs;
 mod node;
 mod pod;
+mod pool;
 mod resources;
 mod surroundings;
 
@@ -24,7 +27,9 @@ pub use self::class::{Class, ClassSpec};
 pub use self::condition::{Condition, Conditions};
 pub(crate) use self::kubevirt::named_claims;
 pub use self::kubevirt::{KubeVirt, Permitted, Vm, Vmi};
-pub use self::meta::{Annotation, Key, Labels, Meta, Name, Owner};
+pub use self::labels::Labels;
+pub use self::meta::{Annotation, Key, Meta, Owner};
+pub use self::name::Name;
 pub use self::needs::{Needs, Requirement, Term, Toleration};
 pub use self::node::{Inventory, Node, Taint};
 pub use self::pod::{CREATED_BY_LABEL, Pending, Pod};
@@ -129,7 +134,8 @@ impl Kind {
     }
 
     pub fn parse(self, json: &str) -> Result<Object, serde_json::Error> {
-        self.read(&mut serde_json::Deserializer::from_str(json))
+        // It is kept for long, and a clone's lists have no spare capacity.
+        self.read(&mut serde_json::Deserializer::from_str(json)).map(|object| object.clone())
     }
 }
 

@@ -8,9 +8,9 @@ use serde_json::Value;
 use super::Name;
 use crate::quantity::{NotAQuantity, Quantity};
 
-pub const CPU: Name = Name::new_inline("cpu");
-pub const MEMORY: Name = Name::new_inline("memory");
-pub const PODS: Name = Name::new_inline("pods");
+pub const CPU: Name = Name(arcstr::literal!("cpu"));
+pub const MEMORY: Name = Name(arcstr::literal!("memory"));
+pub const PODS: Name = Name(arcstr::literal!("pods"));
 
 /// Amounts by resource name, sorted. CPU is in thousandths.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
