@@ -65,7 +65,8 @@ pub(super) struct Queue {
     ranked: BTreeSet<Rank>,
     ranks: BTreeMap<Subject, Rank>,
     waiting: BTreeMap<Subject, (Rank, Vec<Wake>)>,
-    by_signal: BTreeMap<Signal, BTreeSet<Subject>>,
+    /// Flat, since most signals have one waiter. `None` only bounds a range.
+    by_signal: BTreeSet<(Signal, Option<Subject>)>,
     by_time: BTreeSet<(Timestamp, Subject)>,
     /// By line, then by the units needed.
     by_line: BTreeMap<Line, BTreeMap<u64, BTreeSet<Rank>>>,
@@ -79,7 +80,10 @@ impl Queue {
     }
 
     pub fn signal(&mut self, signal: &Signal) {
-        self.woken.extend(self.by_signal.remove(signal).into_iter().flatten());
+        let first = (signal.clone(), None);
+        while let Some(entry) = self.by_signal.range(&first..).next().filter(|it| it.0 == *signal) {
+            self.woken.extend(self.by_signal.take(&entry.clone()).and_then(|(_, subject)| subject));
+        }
     }
 
     pub fn absorb(&mut self, touched: Touched) {
@@ -123,12 +127,11 @@ impl Queue {
         }
         wakes.sort();
         wakes.dedup();
+        wakes.shrink_to_fit();
         let rank = rank(ledger, subject.clone());
         for wake in wakes.iter().cloned() {
             match wake {
-                Wake::Signal(signal) => {
-                    self.by_signal.entry(signal).or_default().insert(subject.clone())
-                }
+                Wake::Signal(signal) => self.by_signal.insert((signal, Some(subject.clone()))),
                 Wake::At(time) => self.by_time.insert((time, subject.clone())),
                 Wake::Line(line, need) => self
                     .by_line
@@ -146,7 +149,7 @@ impl Queue {
         let Some((rank, wakes)) = self.waiting.remove(subject) else { return };
         for wake in wakes {
             match wake {
-                Wake::Signal(signal) => remove(&mut self.by_signal, &signal, subject),
+                Wake::Signal(signal) => _ = self.by_signal.remove(&(signal, Some(subject.clone()))),
                 Wake::At(time) => _ = self.by_time.remove(&(time, subject.clone())),
                 Wake::Line(line, need) => {
                     self.pass_offer(&line, &rank, ledger);

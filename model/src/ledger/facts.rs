@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::Ledger;
 use crate::objects::{ConsumerId, Key, Kind, Name, Object, Typed, named_claims};
 
 /// What a group of objects of one kind has in common.
@@ -44,7 +45,15 @@ fn links(object: &Object) -> Vec<Link> {
 #[derive(Debug, Default)]
 pub(crate) struct Facts {
     objects: BTreeMap<Kind, BTreeMap<Key, Object>>,
-    linked: BTreeMap<(Kind, Link), BTreeSet<Key>>,
+    /// Flat, since most groups have one member, and a set for each would be mostly empty.
+    linked: BTreeSet<(Kind, Link, Key)>,
+}
+
+impl Ledger {
+    /// Whether observing the object would change nothing.
+    pub fn has(&self, object: &Object) -> bool {
+        self.facts.object(object.kind(), &object.meta().key) == Some(object)
+    }
 }
 
 impl Facts {
@@ -82,8 +91,9 @@ impl Facts {
     }
 
     pub fn linked<T: Typed>(&self, link: Link) -> impl Iterator<Item = &T> {
-        let keys = self.linked.get(&(T::KIND, link));
-        keys.into_iter().flatten().filter_map(|key| self.get(key))
+        let from = self.linked.range((T::KIND, link.clone(), Key::default())..);
+        let group = from.take_while(move |(kind, other, _)| *kind == T::KIND && *other == link);
+        group.filter_map(|(.., key)| self.get(key))
     }
 
     /// Stores or removes an object, and returns the one that was there.
@@ -91,14 +101,11 @@ impl Facts {
         let store = self.objects.entry(kind).or_default();
         let old = store.remove(key);
         for link in old.iter().flat_map(links) {
-            let link = (kind, link);
-            if self.linked.get_mut(&link).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
-                self.linked.remove(&link);
-            }
+            self.linked.remove(&(kind, link, key.clone()));
         }
         if let Some(new) = new {
             for link in links(&new) {
-                self.linked.entry((kind, link)).or_default().insert(key.clone());
+                self.linked.insert((kind, link, key.clone()));
             }
             store.insert(key.clone(), new);
         }
