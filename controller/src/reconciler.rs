@@ -31,6 +31,11 @@ pub trait Reconciler: Send + Sync + 'static {
 
     fn subjects(&self) -> &Mirror<Self::Subject>;
 
+    /// Whether a pass would do nothing, so that none is scheduled. A scheduled one costs a kilobyte.
+    fn is_settled(&self, _subject: &Self::Subject) -> bool {
+        false
+    }
+
     fn reconcile(
         &self,
         subject: Self::Subject,
@@ -59,17 +64,21 @@ impl<T> From<Change<T>> for Wake {
 /// dropped. A pass that fails is repeated after a pause, and delays no other subject.
 pub async fn run<R: Reconciler>(reconciler: R, wakes: Vec<BoxStream<'static, Wake>>) {
     let reconciler = Arc::new(reconciler);
-    let subjects = reconciler.subjects().clone();
+    let judge = Arc::clone(&reconciler);
     let mut tickets = Tickets::<R::Memory>::new(R::JOB);
     let store = tickets.store();
     let woken = stream::select_all(wakes).flat_map(move |wake| {
-        let view = subjects.view();
+        let view = judge.subjects().view();
+        let is_due =
+            |identity: &Identity| view.get(identity).is_some_and(|it| !judge.is_settled(it));
         let identities = match wake {
             Wake::All => {
                 tickets.retain(|identity| view.get(identity).is_some());
-                view.identities().collect()
+                view.identities().filter(is_due).collect()
             }
-            Wake::One(identity) if view.get(&identity).is_some() => vec![identity],
+            Wake::One(identity) if view.get(&identity).is_some() => {
+                Vec::from_iter(Some(identity).filter(is_due))
+            }
             Wake::One(identity) => {
                 tickets.withdraw(&identity);
                 Vec::new()

@@ -2,6 +2,7 @@
 //!
 //! The record of a deleted claim is left to the garbage collector.
 
+mod packed;
 mod record;
 
 use std::time::Duration;
@@ -10,11 +11,11 @@ use futures::StreamExt;
 use gpuclaim_api::names;
 use gpuclaim_service::retry::Backoff;
 use gpuclaim_service::watch::{Identity, Source};
-use kube::Api;
-use kube::core::DynamicObject;
 use kube::runtime::controller::Action;
+use kube::Api;
 use tokio::time::Instant;
 
+use self::packed::Packed;
 use self::record::{Step, Usage};
 use crate::leader::Term;
 use crate::reconciler::{self, Calls, Change, Failure, Mirror, Reconciler, Wake, Warned, entries};
@@ -38,11 +39,12 @@ pub async fn run(client: kube::Client, term: Term) {
         optional: true,
         ..Source::default()
     };
-    let record_changes = records.follow(entries(&client, source, record::slim));
+    let record_changes = records.follow(entries(&client, source, Packed::of));
 
-    let record_wakes = record_changes.map(|change| match change {
-        Change::One { identity, values } => match values.iter().find_map(record::owner) {
-            Some(owner) => Wake::One(Identity { name: owner.name.clone(), ..identity }),
+    let owner = |packed: &Packed| Some(record::owner(&packed.unpack()?)?.name.clone());
+    let record_wakes = record_changes.map(move |change| match change {
+        Change::One { identity, values } => match values.iter().find_map(owner) {
+            Some(name) => Wake::One(Identity { name, ..identity }),
             // A claim may be waiting for this name to be free.
             None => record::claim_name(&identity.name)
                 .map_or(Wake::All, |name| Wake::One(Identity { name, ..identity })),
@@ -56,7 +58,7 @@ pub async fn run(client: kube::Client, term: Term) {
 struct Bookkeeper {
     calls: Calls,
     claims: Mirror<Usage>,
-    records: Mirror<DynamicObject>,
+    records: Mirror<Packed>,
 }
 
 #[derive(Default)]
@@ -65,6 +67,17 @@ struct Memory {
     /// Some releases of Cozystack delete every Workload that has no monitor. Making the record again at
     /// once would be a loop as fast as the API server, so each creation is followed by a longer pause.
     pause: Option<(Instant, Backoff)>,
+}
+
+impl Bookkeeper {
+    fn step(&self, usage: &Usage) -> Step {
+        let view = self.records.view();
+        if !view.is_listed {
+            return Step::Nothing;
+        }
+        let record = view.within(Some(&usage.namespace)).get(&usage.record_name());
+        usage.step(record.and_then(Packed::unpack).as_ref())
+    }
 }
 
 impl Reconciler for Bookkeeper {
@@ -76,12 +89,13 @@ impl Reconciler for Bookkeeper {
         &self.claims
     }
 
+    fn is_settled(&self, usage: &Usage) -> bool {
+        self.step(usage) == Step::Nothing
+    }
+
     async fn reconcile(&self, usage: Usage, memory: &mut Memory) -> Result<Action, Failure> {
         let name = usage.record_name();
-        let step = match self.records.view() {
-            view if view.is_listed => usage.step(view.within(Some(&usage.namespace)).get(&name)),
-            _ => Step::Nothing,
-        };
+        let step = self.step(&usage);
         let api =
             Api::namespaced_with(self.calls.client.clone(), &usage.namespace, &record::resource());
         let post = Calls::post_params();

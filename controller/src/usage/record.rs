@@ -1,6 +1,7 @@
 //! What a claim's usage record should say, and the step that gets it there.
 
 use gpuclaim_api::{GPUClaim, names};
+use gpuclaim_model::objects::Name;
 use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::core::{ApiResource, DynamicObject, GroupVersionKind, ObjectMeta};
@@ -11,16 +12,11 @@ use sha2::{Digest, Sha256};
 pub const GROUP: &str = "cozystack.io";
 pub const VERSION: &str = "v1alpha1";
 pub const PLURAL: &str = "workloads";
-const PREFIX: &str = "gpu-";
+pub const PREFIX: &str = "gpu-";
 const MAX_NAME_LENGTH: usize = 253;
 
 pub fn resource() -> ApiResource {
     ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(GROUP, VERSION, "Workload"), PLURAL)
-}
-
-/// Keeps the Workloads that are, or are in the way of, a usage record.
-pub fn slim(workload: DynamicObject) -> Option<DynamicObject> {
-    workload.name_any().starts_with(PREFIX).then_some(workload)
 }
 
 /// The claim that controls a record.
@@ -43,10 +39,10 @@ pub fn claim_name(record_name: &str) -> Option<String> {
 /// A claim, reduced to what its record shows.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Usage {
-    pub namespace: String,
-    name: String,
-    uid: String,
-    class: String,
+    pub namespace: Name,
+    name: Name,
+    uid: Name,
+    class: Name,
     /// `None` unless it is Bound or Attached. A claim that is deleted while in use goes on holding.
     held: Option<i32>,
 }
@@ -69,11 +65,29 @@ impl Usage {
                 .as_ref()
                 .and_then(|status| status.held_count)
                 .filter(|_| claim.phase().is_held()),
-            namespace: claim.metadata.namespace?,
-            name: claim.metadata.name?,
-            uid: claim.metadata.uid?,
-            class: claim.spec.class_name,
+            namespace: Name::shared(&claim.metadata.namespace?),
+            name: Name::shared(&claim.metadata.name?),
+            uid: Name::shared(&claim.metadata.uid?),
+            class: Name::shared(&claim.spec.class_name),
         })
+    }
+
+    /// The claim that a record says it is for.
+    pub fn billed_by(record: &DynamicObject) -> Option<Self> {
+        let (owner, status) = (owner(record)?, &record.data["status"]);
+        let held = status["resources"].as_object()?.values().next()?.as_i64()?;
+        Some(Self {
+            namespace: Name::shared(record.metadata.namespace.as_ref()?),
+            name: Name::shared(&owner.name),
+            uid: Name::shared(&owner.uid),
+            class: Name::shared(status["type"].as_str()?),
+            held: Some(held.try_into().ok()?),
+        })
+    }
+
+    /// Its record, as it is created.
+    pub fn record(&self) -> Option<DynamicObject> {
+        self.held.map(|held| self.new_record(held))
     }
 
     pub fn record_name(&self) -> String {
@@ -81,7 +95,7 @@ impl Usage {
         if name.len() <= MAX_NAME_LENGTH {
             return name;
         }
-        let hash = format!("-{:.10x}", Sha256::digest(&self.name));
+        let hash = format!("-{:.10x}", Sha256::digest(self.name.as_str()));
         let kept: String = name.chars().take(MAX_NAME_LENGTH - hash.len()).collect();
         format!("{}{hash}", kept.trim_end_matches('.'))
     }
@@ -91,7 +105,7 @@ impl Usage {
         ObjectReference {
             api_version: Some(api_version),
             kind: Some(kind),
-            namespace: Some(self.namespace.clone()),
+            namespace: Some(self.namespace.to_string()),
             name: Some(name),
             uid: Some(uid),
             ..ObjectReference::default()
@@ -101,7 +115,7 @@ impl Usage {
     /// `current` is the Workload that has the record's name.
     pub fn step(&self, current: Option<&DynamicObject>) -> Step {
         let Some(current) = current else {
-            return self.held.map_or(Step::Nothing, |held| Step::Create(self.new_record(held)));
+            return self.record().map_or(Step::Nothing, Step::Create);
         };
         // The record of an earlier claim of this name is ours too, and must not bill for this one.
         let owner = owner(current).filter(|owner| owner.name == self.name);
@@ -146,8 +160,8 @@ impl Usage {
         OwnerReference {
             api_version: GPUClaim::api_version(&()).into(),
             kind: GPUClaim::kind(&()).into(),
-            name: self.name.clone(),
-            uid: self.uid.clone(),
+            name: self.name.to_string(),
+            uid: self.uid.to_string(),
             controller: Some(true),
             block_owner_deletion: None,
         }
