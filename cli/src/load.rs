@@ -15,7 +15,7 @@ use crate::text::not_found;
 
 async fn listed(cluster: &Cluster, kind: Kind, namespace: &str) -> Result<Change, Failure> {
     match cluster.list(kind, namespace, |json| kind.parse(json)).await {
-        Ok(objects) => Ok(Change::Listed { kind, objects, unreadable: Vec::new() }),
+        Ok(objects) => Ok(Change::Listed { kind, objects, kept: Vec::new() }),
         Err(failure) if failure.is_missing() && kind.is_optional() => Ok(Change::Unserved(kind)),
         Err(failure) => Err(failure),
     }

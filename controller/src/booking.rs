@@ -31,7 +31,8 @@ const DRAIN_DEADLINE: Duration = Duration::from_secs(1);
 /// run out instead of being handed over.
 pub async fn run(service: &Service, term: &Term, metrics: &Metrics, check: Check) -> bool {
     let mut engine = Engine::new(service.settings.rules());
-    let mut changes = feed::changes(&service.client, Kind::ALL, check);
+    let (mut news, mut lists) =
+        (feed::news(&service.client, Kind::ALL, check), feed::Lists::default());
     let events = Events::start(service.client.clone(), term.clone());
     let writer = Writer {
         client: service.client.clone(),
@@ -68,8 +69,12 @@ pub async fn run(service: &Service, term: &Term, metrics: &Metrics, check: Check
                 }
                 engine.finish(id, outcome, Timestamp::now());
             }
-            Some(batch) = changes.next() => {
-                batch.into_iter().for_each(|change| engine.observe(change, Timestamp::now()));
+            Some(batch) = news.next() => {
+                for news in batch {
+                    if let Some(change) = lists.change(news, engine.ledger()) {
+                        engine.observe(change, Timestamp::now());
+                    }
+                }
             }
             () = sleep(engine.next_time().map_or(CENSUS_PERIOD, until_next)) => {}
         }

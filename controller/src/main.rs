@@ -16,7 +16,8 @@ struct Args {
     service: gpuclaim_service::Args,
 }
 
-#[tokio::main]
+// The allocator keeps a heap for each thread, so one for each core of a large node would cost memory.
+#[tokio::main(worker_threads = 2)]
 async fn main() -> anyhow::Result<()> {
     let args = Args::parse();
     let service = Service::start("gpuclaim-controller", &args.service).await?;

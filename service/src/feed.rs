@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::{Stream, StreamExt};
 use gpuclaim_model::Read;
-use gpuclaim_model::ledger::Change;
+use gpuclaim_model::ledger::{Change, Ledger};
 use gpuclaim_model::objects::{Key, Kind, Object};
 use kube::api::ListParams;
 use serde::Deserialize;
@@ -13,19 +13,36 @@ use serde_json::value::RawValue;
 
 use crate::Check;
 use crate::retry::{CallError, within};
-use crate::watch::{Identity, Source, Update, watch};
+use crate::watch::{Identity, Piece, Source, Update, pieces};
 
 const MOST_CHANGES_AT_ONCE: usize = 512;
 
-/// Changes to these kinds, in batches of those that have arrived. It never ends.
-///
-/// `check` is ready while all kinds have been listed and none that a cluster must have is stale. An
-/// optional kind that fails does not count: a broken Flux must not keep VMs from starting.
+/// What the watch of one kind says. [`Lists`] makes changes of it.
+pub type News = (Kind, Piece<Object>);
+
+/// As [`news`], for a caller that is small enough to take whole lists.
 pub fn changes(
     client: &kube::Client,
     kinds: &[Kind],
     check: Check,
 ) -> impl Stream<Item = Vec<Change>> + Send + Unpin + use<> {
+    let (mut lists, empty) = (Lists::default(), Ledger::default());
+    news(client, kinds, check)
+        .map(move |batch| {
+            Vec::from_iter(batch.into_iter().filter_map(|it| lists.change(it, &empty)))
+        })
+        .filter(|changes| std::future::ready(!changes.is_empty()))
+}
+
+/// News of these kinds, in batches of those that have arrived. It never ends.
+///
+/// `check` is ready while all kinds have been listed and none that a cluster must have is stale. An
+/// optional kind that fails does not count: a broken Flux must not keep VMs from starting.
+pub fn news(
+    client: &kube::Client,
+    kinds: &[Kind],
+    check: Check,
+) -> impl Stream<Item = Vec<News>> + Send + Unpin + use<> {
     let mut obstacles: BTreeMap<_, _> =
         kinds.iter().map(|kind| (*kind, "not listed yet".to_owned())).collect();
     report(&check, &obstacles);
@@ -40,20 +57,20 @@ pub fn changes(
             optional: kind.is_optional(),
         };
         let parse = move |json: &str| kind.parse(json).map_err(|error| error.to_string());
-        watch(client.clone(), source, parse).map(move |update| (kind, update))
+        pieces(client.clone(), source, parse).map(move |piece| (kind, piece))
     });
-    let change = move |(kind, update): (Kind, Update<Object>)| {
-        match &update {
-            Update::Applied(_) | Update::Deleted(_) => return change(kind, update),
+    let note = move |(kind, piece): &News| {
+        let Piece::Update(update) = piece else { return };
+        match update {
+            Update::Applied(_) | Update::Deleted(_) => return,
             Update::Failing(why) if !kind.is_optional() => {
-                obstacles.insert(kind, format!("stale: {why}"))
+                obstacles.insert(*kind, format!("stale: {why}"))
             }
-            _ => obstacles.remove(&kind),
+            _ => obstacles.remove(kind),
         };
         report(&check, &obstacles);
-        change(kind, update)
     };
-    futures::stream::select_all(watches).map(change).ready_chunks(MOST_CHANGES_AT_ONCE)
+    futures::stream::select_all(watches).inspect(note).ready_chunks(MOST_CHANGES_AT_ONCE)
 }
 
 fn report(check: &Check, obstacles: &BTreeMap<Kind, String>) {
@@ -62,17 +79,47 @@ fn report(check: &Check, obstacles: &BTreeMap<Kind, String>) {
     if lines.is_empty() { check.ready() } else { check.not_ready(lines.join("; ")) }
 }
 
-fn change(kind: Kind, update: Update<Object>) -> Change {
-    let key = |identity: Identity| Key::new(identity.namespace.unwrap_or_default(), identity.name);
-    match update {
-        Update::Listed { objects, unreadable } => {
-            Change::Listed { kind, objects, unreadable: unreadable.into_iter().map(key).collect() }
-        }
-        Update::Applied(object) => Change::Applied(object),
-        Update::Deleted(identity) => Change::Deleted(kind, key(identity)),
-        Update::Unserved => Change::Unserved(kind),
-        Update::Failing(_) => Change::Failing(kind),
-        Update::Recovered => Change::Recovered(kind),
+/// The lists that are being read. Of an object that the ledger has as it is, only the key is kept, so a
+/// relist does not double the memory.
+#[derive(Default)]
+pub struct Lists(BTreeMap<Kind, Draft>);
+
+#[derive(Default)]
+struct Draft {
+    new: Vec<Object>,
+    known: Vec<Key>,
+}
+
+impl Lists {
+    /// `ledger` must have observed all earlier changes.
+    pub fn change(&mut self, (kind, piece): News, ledger: &Ledger) -> Option<Change> {
+        let key = |it: Identity| Key::new(it.namespace.unwrap_or_default(), it.name);
+        let update = match piece {
+            Piece::ListBegun => return self.0.remove(&kind).and(None),
+            Piece::Item(object) => {
+                let draft = self.0.entry(kind).or_default();
+                if ledger.has(&object) {
+                    draft.known.push(object.meta().key.clone());
+                } else {
+                    draft.new.push(object);
+                }
+                return None;
+            }
+            Piece::Update(update) => update,
+        };
+        Some(match update {
+            Update::Listed { mut objects, unreadable } => {
+                let Draft { new, mut known } = self.0.remove(&kind).unwrap_or_default();
+                objects.extend(new);
+                known.extend(unreadable.into_iter().map(key));
+                Change::Listed { kind, objects, kept: known }
+            }
+            Update::Applied(object) => Change::Applied(object),
+            Update::Deleted(identity) => Change::Deleted(kind, key(identity)),
+            Update::Unserved => Change::Unserved(kind),
+            Update::Failing(_) => Change::Failing(kind),
+            Update::Recovered => Change::Recovered(kind),
+        })
     }
 }
 
@@ -142,6 +189,36 @@ fn list_params(read: &Read) -> Result<ListParams, ReadError> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_relist_keeps_changes_and_drops_as_the_last_complete_list_says() {
+        let namespace = |name: &str, team: &str| {
+            let json = serde_json::json!({"metadata": {"name": name, "labels": {"team": team}}});
+            Kind::Namespace.parse(&json.to_string()).unwrap()
+        };
+        let list = |objects: &[Object]| {
+            [Piece::ListBegun].into_iter().chain(objects.to_vec().into_iter().map(Piece::Item))
+        };
+        let done = || [Piece::Update(Update::Listed { objects: vec![], unreadable: vec![] })];
+        let first = [namespace("same", "a"), namespace("changed", "a"), namespace("gone", "a")];
+        let broken_off = [namespace("gone", "a"), namespace("passing", "a")];
+        let last = [namespace("same", "a"), namespace("changed", "b"), namespace("new", "a")];
+
+        let (mut lists, mut ledger) = (Lists::default(), Ledger::default());
+        let mut carried = Vec::new();
+        for piece in
+            list(&first).chain(done()).chain(list(&broken_off)).chain(list(&last)).chain(done())
+        {
+            let Some(change) = lists.change((Kind::Namespace, piece), &ledger) else { continue };
+            if let Change::Listed { objects, .. } = &change {
+                carried.clone_from(objects);
+            }
+            ledger.observe(change, jiff::Timestamp::UNIX_EPOCH);
+        }
+        assert!(last.iter().all(|object| ledger.has(object)));
+        assert_eq!(ledger.all::<gpuclaim_model::objects::Namespace>().count(), last.len());
+        assert_eq!(carried, last[1..]);
+    }
 
     #[test]
     fn text_never_becomes_part_of_a_path_or_selector() {

@@ -75,6 +75,16 @@ pub enum Update<T> {
     Recovered,
 }
 
+/// An [`Update`], or a part of a list that is still being read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Piece<T> {
+    /// The items so far are void.
+    ListBegun,
+    Item(T),
+    /// `Listed` has no objects here: they are the items since `ListBegun`.
+    Update(Update<T>),
+}
+
 /// Lists and watches `source` for as long as the stream is polled; it never ends.
 ///
 /// `parse` gets one object's JSON, which lacks `kind` and `apiVersion` in lists of built-in kinds. An
@@ -84,7 +94,34 @@ pub fn watch<T: Send + 'static>(
     source: Source,
     parse: impl Fn(&str) -> Result<T, String> + Send + Sync + 'static,
 ) -> impl Stream<Item = Update<T>> + Send + Unpin {
+    whole_lists(pieces(client, source, parse))
+}
+
+/// As [`watch`], for a caller that cannot afford a second copy of all that it knows.
+pub fn pieces<T: Send + 'static>(
+    client: kube::Client,
+    source: Source,
+    parse: impl Fn(&str) -> Result<T, String> + Send + Sync + 'static,
+) -> BoxStream<'static, Piece<T>> {
     watch_with(Timing::default(), client, source, Box::new(parse))
+}
+
+fn whole_lists<T: Send + 'static>(
+    pieces: BoxStream<'static, Piece<T>>,
+) -> BoxStream<'static, Update<T>> {
+    let mut items = Vec::new();
+    let update = move |piece| {
+        match piece {
+            Piece::ListBegun => items = Vec::new(),
+            Piece::Item(item) => items.push(item),
+            Piece::Update(Update::Listed { unreadable, .. }) => {
+                return Some(Update::Listed { objects: std::mem::take(&mut items), unreadable });
+            }
+            Piece::Update(update) => return Some(update),
+        }
+        None
+    };
+    pieces.map(update).filter_map(std::future::ready).boxed()
 }
 
 type Parse<T> = Box<dyn Fn(&str) -> Result<T, String> + Send + Sync>;
@@ -94,7 +131,7 @@ fn watch_with<T: Send + 'static>(
     client: kube::Client,
     source: Source,
     parse: Parse<T>,
-) -> BoxStream<'static, Update<T>> {
+) -> BoxStream<'static, Piece<T>> {
     let watch = Watch {
         link: Link::new(client, source.clone(), timing),
         source,
@@ -103,7 +140,6 @@ fn watch_with<T: Send + 'static>(
         health: Health::new(timing),
         backoff: Backoff::new(timing.first_pause, timing.longest_pause),
         resume_at: Instant::now(),
-        objects: Vec::new(),
         unreadable: Vec::new(),
         unserved: false,
         failing_gauge: metrics::WATCH_FAILING.gauge(),
@@ -124,8 +160,7 @@ struct Watch<T> {
     backoff: Backoff,
     /// No request goes out before this.
     resume_at: Instant,
-    /// The list being read.
-    objects: Vec<T>,
+    /// Of the list being read.
     unreadable: Vec<Identity>,
     unserved: bool,
     failing_gauge: Gauge<i64>,
@@ -134,25 +169,27 @@ struct Watch<T> {
 }
 
 impl<T> Watch<T> {
-    async fn next(&mut self) -> Update<T> {
+    async fn next(&mut self) -> Piece<T> {
         self.health.polled(Instant::now());
         loop {
             let alarm = self.health.alarm();
-            let update = tokio::select! {
+            let piece = tokio::select! {
                 biased;
                 signal = self.link.next(self.resume_at) => self.on_signal(signal).await,
-                () = sleep_until(alarm) => self.on_alarm(),
+                () = sleep_until(alarm) => self.on_alarm().map(Piece::Update),
             };
-            let Some(update) = update else { continue };
-            if !matches!(update, Update::Applied(_) | Update::Deleted(_)) {
+            let Some(piece) = piece else { continue };
+            if let Piece::Update(update) = &piece
+                && !matches!(update, Update::Applied(_) | Update::Deleted(_))
+            {
                 self.failing_gauge
                     .record(matches!(update, Update::Failing(_)).into(), &self.labels());
             }
-            return update;
+            return piece;
         }
     }
 
-    async fn on_signal(&mut self, signal: Signal) -> Option<Update<T>> {
+    async fn on_signal(&mut self, signal: Signal) -> Option<Piece<T>> {
         let now = Instant::now();
         match signal {
             Signal::Listing => self.health.listing(now),
@@ -160,36 +197,37 @@ impl<T> Watch<T> {
             Signal::Opened => self.health.opened(now),
             Signal::Event(event) => return self.on_event(*event),
             Signal::Failed { error, retry_after } => {
-                return self.on_failure(error, retry_after).await;
+                return self.on_failure(error, retry_after).await.map(Piece::Update);
             }
         }
         None
     }
 
-    fn on_event(&mut self, event: Event<Raw>) -> Option<Update<T>> {
-        match event {
-            Event::Init => (self.objects, self.unreadable) = Default::default(),
-            Event::InitApply(raw) => match self.read(&raw) {
-                Some(object) => self.objects.push(object),
-                None => self.unreadable.push(raw.identity()),
-            },
+    fn on_event(&mut self, event: Event<Raw>) -> Option<Piece<T>> {
+        let update = match event {
+            Event::Init => {
+                self.unreadable.clear();
+                return Some(Piece::ListBegun);
+            }
+            Event::InitApply(raw) => {
+                let item = self.read(&raw);
+                self.unreadable.extend(item.is_none().then(|| raw.identity()));
+                return item.map(Piece::Item);
+            }
             Event::InitDone => {
                 self.health.settled();
                 self.unserved = false;
                 self.list_count.add(1, &self.labels());
-                tracing::debug!(
-                    resource = self.source.plural,
-                    count = self.objects.len(),
-                    "listed"
-                );
-                let (objects, unreadable) =
-                    (std::mem::take(&mut self.objects), std::mem::take(&mut self.unreadable));
-                return Some(Update::Listed { objects, unreadable });
+                tracing::debug!(resource = self.source.plural, "listed");
+                Update::Listed {
+                    objects: Vec::new(),
+                    unreadable: std::mem::take(&mut self.unreadable),
+                }
             }
-            Event::Apply(raw) => return self.read(&raw).map(Update::Applied),
-            Event::Delete(raw) => return Some(Update::Deleted(raw.identity())),
-        }
-        None
+            Event::Apply(raw) => Update::Applied(self.read(&raw)?),
+            Event::Delete(raw) => Update::Deleted(raw.identity()),
+        };
+        Some(Piece::Update(update))
     }
 
     async fn on_failure(

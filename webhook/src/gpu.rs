@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use futures::{Stream, StreamExt, future};
 use gpuclaim_model::admit::{self, Decision, Halt, Hook, Live, Request};
-use gpuclaim_model::ledger::{Change, Ledger};
+use gpuclaim_model::ledger::Ledger;
 use gpuclaim_model::{Read, Rules};
-use gpuclaim_service::feed;
+use gpuclaim_service::feed::{self, Lists, News};
 use jiff::Timestamp;
 use tokio::time::Instant;
 
@@ -42,11 +42,16 @@ impl Admission {
         })
     }
 
-    /// Keeps the ledger in step, for as long as there are changes.
-    pub async fn follow(&self, mut changes: impl Stream<Item = Vec<Change>> + Unpin) {
-        while let Some(batch) = changes.next().await {
+    /// Keeps the ledger in step, for as long as there is news.
+    pub async fn follow(&self, mut news: impl Stream<Item = Vec<News>> + Unpin) {
+        let mut lists = Lists::default();
+        while let Some(batch) = news.next().await {
             let mut ledger = self.ledger.write().unwrap_or_else(PoisonError::into_inner);
-            batch.into_iter().for_each(|change| ledger.observe(change, Timestamp::now()));
+            for news in batch {
+                if let Some(change) = lists.change(news, &ledger) {
+                    ledger.observe(change, Timestamp::now());
+                }
+            }
         }
     }
 

@@ -17,17 +17,19 @@ struct Args {
     service: gpuclaim_service::Args,
 }
 
-#[tokio::main]
+// The allocator keeps a heap for each thread, so one for each core of a large node would cost memory.
+#[tokio::main(worker_threads = 2)]
 async fn main() -> anyhow::Result<()> {
     let args = Args::parse();
     let service = Service::start("gpuclaim-webhook", &args.service).await?;
     let admission = Admission::new(service.client.clone(), service.settings.rules());
     let hooks = sticky::add_hooks(admission.add_hooks(Hooks::default()), &service);
-    let changes =
-        feed::changes(&service.client, &admit::kinds(), service.readiness.check("ledger"));
-    let follower = tokio::spawn(async move { admission.follow(changes).await });
-    let served = server::serve(&service, &args.server, hooks).await;
-    follower.abort();
+    let news = feed::news(&service.client, &admit::kinds(), service.readiness.check("ledger"));
+    // The ledger stays on this thread: the allocator keeps a heap for each thread that builds a part of it.
+    let served = tokio::select! {
+        served = server::serve(&service, &args.server, hooks) => served,
+        () = admission.follow(news) => Ok(()),
+    };
     service.stop().await;
     Ok(served?)
 }

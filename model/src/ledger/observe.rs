@@ -13,11 +13,11 @@ use crate::objects::{Annotation, Claim, Class, Key, Kind, Node, Object, Typed, V
 pub enum Change {
     Applied(Object),
     Deleted(Kind, Key),
-    /// All objects of the kind. Those that could not be parsed keep their last value.
+    /// All objects of the kind. Those in `kept` keep their last value: it is right, or the new one cannot be parsed.
     Listed {
         kind: Kind,
         objects: Vec<Object>,
-        unreadable: Vec<Key>,
+        kept: Vec<Key>,
     },
     Unserved(Kind),
     Failing(Kind),
@@ -35,8 +35,8 @@ impl Ledger {
                 self.put(object.kind(), &object.meta().key.clone(), Some(object), now)
             }
             Change::Deleted(kind, key) => self.put(kind, &key, None, now),
-            Change::Listed { kind, objects, unreadable } => {
-                self.replace_all(kind, objects, unreadable, now);
+            Change::Listed { kind, objects, kept } => {
+                self.replace_all(kind, objects, kept, now);
                 self.set_source(kind, Source::Listed);
             }
             Change::Unserved(kind) => {
@@ -77,17 +77,11 @@ impl Ledger {
         self.touched.everything |= self.sources.insert(kind, source) != Some(source);
     }
 
-    fn replace_all(
-        &mut self,
-        kind: Kind,
-        objects: Vec<Object>,
-        unreadable: Vec<Key>,
-        now: Timestamp,
-    ) {
-        let kept: BTreeSet<_> =
-            objects.iter().map(|object| &object.meta().key).chain(&unreadable).collect();
+    fn replace_all(&mut self, kind: Kind, objects: Vec<Object>, kept: Vec<Key>, now: Timestamp) {
+        let listed: BTreeSet<_> =
+            objects.iter().map(|object| &object.meta().key).chain(&kept).collect();
         let known = self.facts.of_kind(kind).map(|object| &object.meta().key);
-        let gone: Vec<_> = known.filter(|key| !kept.contains(key)).cloned().collect();
+        let gone: Vec<_> = known.filter(|key| !listed.contains(key)).cloned().collect();
         gone.iter().for_each(|key| self.put(kind, key, None, now));
         for object in objects {
             self.put(kind, &object.meta().key.clone(), Some(object), now);

@@ -20,6 +20,9 @@ use super::health::Timing;
 use super::raw::Raw;
 use crate::retry::{CallError, LONGEST_RETRY_AFTER, within};
 
+/// A page is in memory three times while it is parsed, and a launcher pod or a node has some 15 kB.
+const PAGE_SIZE: u32 = 100;
+
 pub(super) enum Signal {
     /// A page of a list was asked for.
     Listing,
@@ -152,6 +155,7 @@ impl Session {
         let config = watcher::Config {
             label_selector: source.label_selector.map(String::from),
             timeout: Some(timing.watch_seconds),
+            page_size: Some(PAGE_SIZE),
             list_semantic: watcher::ListSemantic::MostRecent,
             ..watcher::Config::default()
         };

@@ -9,7 +9,7 @@ use tokio::time::timeout;
 use super::*;
 
 const PATIENCE: Duration = Duration::from_secs(60);
-const LIST: &str = "limit=500";
+const LIST: &str = "limit=100";
 const WATCH: &str = "watch=true";
 
 /// Nothing is overdue or failing unless a test asks for it.
@@ -60,7 +60,7 @@ impl Bench {
                 .ok_or("bad".into())
         };
         let (sender, updates) = mpsc::unbounded_channel();
-        let stream = watch_with(timing, client, source, Box::new(parse));
+        let stream = whole_lists(watch_with(timing, client, source, Box::new(parse)));
         tokio::spawn(stream.map(move |update| sender.send(update).is_ok()).all(std::future::ready));
         Self { listener, updates }
     }

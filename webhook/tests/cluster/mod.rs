@@ -5,9 +5,9 @@
 use std::convert::Infallible;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use gpuclaim_model::ledger::Change;
 use gpuclaim_model::objects::Kind;
 use gpuclaim_model::{Rules, admit};
+use gpuclaim_service::watch::{Piece, Update};
 use gpuclaim_webhook::gpu::Admission;
 use gpuclaim_webhook::server::Hooks;
 use serde_json::{Value, json};
@@ -53,7 +53,7 @@ impl Cluster {
             let of_kind = objects.iter().filter(|(known, _)| *known == kind);
             let objects =
                 of_kind.map(|(_, object)| kind.parse(&object.to_string()).unwrap()).collect();
-            Change::Listed { kind, objects, unreadable: Vec::new() }
+            (kind, Piece::Update(Update::Listed { objects, unreadable: Vec::new() }))
         };
         let changes: Vec<_> = admit::kinds().into_iter().map(listed).collect();
         let api_server = tower::service_fn(move |request: http::Request<kube::client::Body>| {

@@ -22,7 +22,7 @@ fn tenants_ledger(world: &World) -> Ledger {
         let is_visible =
             |it: &&crate::objects::Object| matches!(&**it.meta().namespace(), "" | "team");
         let objects = world.api.of_kind(kind).filter(is_visible).cloned().collect();
-        ledger.observe(Change::Listed { kind, objects, unreadable: Vec::new() }, world.api.now);
+        ledger.observe(Change::Listed { kind, objects, kept: Vec::new() }, world.api.now);
     }
     ledger
 }

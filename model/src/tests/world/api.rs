@@ -50,11 +50,7 @@ impl Api {
         if self.unserved.contains(&kind) {
             return Change::Unserved(kind);
         }
-        Change::Listed {
-            kind,
-            objects: self.of_kind(kind).cloned().collect(),
-            unreadable: Vec::new(),
-        }
+        Change::Listed { kind, objects: self.of_kind(kind).cloned().collect(), kept: Vec::new() }
     }
 
     pub fn read(&self, read: &Read) -> Option<Vec<Object>> {
