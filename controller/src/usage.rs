@@ -11,8 +11,8 @@ use futures::StreamExt;
 use gpuclaim_api::names;
 use gpuclaim_service::retry::Backoff;
 use gpuclaim_service::watch::{Identity, Source};
-use kube::runtime::controller::Action;
 use kube::Api;
+use kube::runtime::controller::Action;
 use tokio::time::Instant;
 
 use self::packed::Packed;

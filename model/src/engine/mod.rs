@@ -112,8 +112,12 @@ impl Engine {
             } else {
                 break;
             };
-            // One that is under way is planned again when its writes have landed.
-            if !self.work.contains_key(&subject) {
+            if self.work.contains_key(&subject) {
+                // It is planned again when its writes have landed.
+            } else if let Some(until) = self.quiet_until.get(&subject).filter(|until| **until > now)
+            {
+                self.queue.wait(subject, vec![Wake::At(*until)], &self.ledger);
+            } else {
                 let plan = plan(&self.ledger, &subject, now);
                 self.carry_out(subject, plan, now, &mut writes);
             }
@@ -174,7 +178,7 @@ impl Engine {
             let affected = self.ledger.note_starving(&subject, plan.starving.take());
             affected.into_iter().for_each(|other| self.queue.wake(other));
         }
-        let delay = self.delay(&subject, &plan, now);
+        let delay = self.delay(&plan, now);
         if plan.writes.is_empty() || delay.is_some() {
             plan.wakes.extend(delay);
             return self.queue.wait(subject, plan.wakes, &self.ledger);
@@ -199,7 +203,7 @@ impl Engine {
     }
 
     /// What the plan must wait for, if one of its objects cannot be written now.
-    fn delay(&self, subject: &Subject, plan: &Plan, now: Timestamp) -> Option<Wake> {
+    fn delay(&self, plan: &Plan, now: Timestamp) -> Option<Wake> {
         let written = || plan.writes.iter().map(|write| (write.kind, write.key.clone()));
         let is_busy =
             |target: &Target| self.flights.is_flying(target) || self.reserved.contains(target);
@@ -207,13 +211,7 @@ impl Engine {
         if let Some((kind, key)) = targets.find(is_busy) {
             return Some(Wake::Signal(Signal::Writable(kind, key)));
         }
-        let quiet = self
-            .quiet_until
-            .get(subject)
-            .copied()
-            .filter(|_| plan.is_bookkeeping && !plan.writes.is_empty());
-        let cooling = written().filter_map(|target| self.flights.cools_until(&target, now));
-        cooling.chain(quiet).max().filter(|until| *until > now).map(Wake::At)
+        written().filter_map(|target| self.flights.cools_until(&target, now)).max().map(Wake::At)
     }
 
     fn warn(&mut self, subject: &Subject, warnings: Vec<Warning>) {

@@ -6,7 +6,9 @@ use jiff::Timestamp;
 
 use super::charges::Payer;
 use super::{Intent, Ledger, Line, Link, Signal, Source, Subject, Touched};
-use crate::objects::{Annotation, Claim, Class, Key, Kind, Node, Object, Typed, Vmi, named_claims};
+use crate::objects::{
+    Annotation, Claim, Class, Key, Kind, Name, Node, Object, Typed, Vmi, named_claims,
+};
 
 /// What a watch reports.
 #[derive(Clone, Debug, PartialEq)]
@@ -167,6 +169,11 @@ impl Ledger {
                     touched.subjects.extend(self.suitors(claim).into_iter().map(Subject::Consumer));
                 }
                 // Which claims are a short node's excess depends on all that are there.
+                let is_troubled =
+                    |node: &&Name| self.history(node).is_some_and(|it| it.is_troubled());
+                touched
+                    .signals
+                    .extend(claim.home().filter(is_troubled).cloned().map(Signal::Health));
                 touched.signals.extend(claim.home().cloned().map(Signal::Node));
             }
             // A starting consumer speaks for the idle claims of its set, which must learn of that.

@@ -118,6 +118,12 @@ pub(crate) struct NodeHistory {
     pub unselected_since: BTreeMap<Name, Timestamp>,
 }
 
+impl NodeHistory {
+    pub(super) fn is_troubled(&self) -> bool {
+        !self.short_since.is_empty() || !self.unselected_since.is_empty()
+    }
+}
+
 /// `old` with exactly the keys `current`: those that are new begin now.
 fn continued(
     old: &BTreeMap<Name, Timestamp>,
@@ -170,6 +176,7 @@ impl Ledger {
 
     pub(super) fn note_node(&mut self, name: &Name, old: Option<&Node>, now: Timestamp) {
         self.stale_nodes.insert(name.clone());
+        self.touched.signals.insert(Signal::Health(name.clone()));
         let classes = self.standings.iter().filter(|(_, standings)| standings.has(name));
         for (class, _) in classes {
             // New labels can let in a waiter that the same free units did not suit before.
@@ -212,7 +219,9 @@ impl Ledger {
             }
         }
         self.touched.signals.extend([Signal::Node(name.clone()), Signal::AnyNode]);
-        self.touched.subjects.insert(Subject::Node(name.clone()));
+        if self.facts.named::<Inventory>(name).is_some() {
+            self.touched.subjects.insert(Subject::Node(name.clone()));
+        }
     }
 
     fn refresh_history(&mut self, name: &Name, now: Timestamp) {
@@ -222,15 +231,23 @@ impl Ledger {
         };
         let is_short = |resource: &&Name| self.served(node, resource) < self.held(name, resource);
         let short = self.classes_by_resource.keys().filter(is_short).cloned();
-        let unselected = (self.facts.linked::<Claim>(Link::HeldOn(name.clone())))
-            .filter_map(|claim| self.class(&claim.class))
+        let is_held_here = |class: &&Class| {
+            let mut claims = self.facts.linked::<Claim>(Link::HeldOn(name.clone()));
+            self.held(name, &class.spec.resource) > 0
+                && claims.any(|claim| claim.class == *class.name())
+        };
+        let unselected = (self.facts.all::<Class>())
             .filter(|class| !class.spec.selector.selects(&node.labels))
+            .filter(is_held_here)
             .map(|class| class.name().clone());
         let new = NodeHistory {
             short_since: continued(&old.short_since, short, now),
             unselected_since: continued(&old.unselected_since, unselected, now),
             ..*old
         };
+        if old.is_troubled() || new.is_troubled() {
+            self.touched.signals.insert(Signal::Health(name.clone()));
+        }
         self.histories.insert(name.clone(), new);
     }
 

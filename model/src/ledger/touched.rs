@@ -26,6 +26,8 @@ pub(crate) enum Signal {
     Consumer(ConsumerId),
     /// The node, or the use of its GPUs, changed.
     Node(Name),
+    /// The node changed or is in trouble, which is all that the claims held there must hear of.
+    Health(Name),
     /// One of the class's nodes changed, joined or left.
     Nodes(Name),
     /// CPU, memory or the like came free on one of the class's nodes.

@@ -4,6 +4,7 @@
 //! parsed share their bytes.
 
 use std::borrow::Borrow;
+use std::cmp::Ordering;
 use std::fmt;
 use std::ops::Deref;
 
@@ -17,7 +18,7 @@ use super::pool::Pool;
 const MOST_SHARED_BYTES: usize = 253;
 
 /// Short text that is cheap to clone.
-#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Name(pub(super) ArcStr);
 
 impl Name {
@@ -36,6 +37,20 @@ impl Name {
             1..=MOST_SHARED_BYTES => Self(NAMES.share(text)),
             _ => text.into(),
         }
+    }
+}
+
+impl Ord for Name {
+    /// Keys have many parts in common, and those are mostly shared.
+    #[inline]
+    fn cmp(&self, other: &Self) -> Ordering {
+        if ArcStr::ptr_eq(&self.0, &other.0) { Ordering::Equal } else { self.as_str().cmp(other) }
+    }
+}
+
+impl PartialOrd for Name {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
     }
 }
 

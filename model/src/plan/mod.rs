@@ -56,7 +56,7 @@ pub(crate) struct Plan {
     pub rejection: Option<Rejection>,
     /// Set while the subject has waited long enough for an earmark.
     pub starving: Option<Starving>,
-    /// Whether its writes only bring numbers up to date, and can wait.
+    /// Whether its writes only bring numbers up to date. The subject then rests for a moment.
     pub is_bookkeeping: bool,
 }
 

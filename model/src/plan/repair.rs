@@ -50,7 +50,7 @@ impl<'a> Planner<'a> {
 
     /// Whether its node is gone or has been down for the grace, and what must confirm that.
     fn has_failed(&mut self, claim: &Claim, home: &Name) -> (bool, Option<Guard>) {
-        self.wake_on(Signal::Node(home.clone()));
+        self.wake_on(Signal::Health(home.clone()));
         match self.ledger.facts.named::<Node>(home) {
             None => (true, Some(Guard::NodeGone(home.clone()))),
             Some(node) => (self.is_past_grace(claim, node, node.down_since), None),
