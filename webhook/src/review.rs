@@ -2,6 +2,8 @@
 //!
 //! Objects stay JSON values, so fields that we do not know survive a patch.
 
+use std::sync::Arc;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -21,8 +23,8 @@ pub struct Review {
     pub name: String,
     pub username: String,
     pub dry_run: bool,
-    /// Null on delete.
-    pub object: Value,
+    /// Null on delete. The server shares it, to make the patch from.
+    pub object: Arc<Value>,
     /// Null on create.
     pub old_object: Value,
 }
@@ -78,12 +80,12 @@ impl Answer {
     }
 
     /// The AdmissionReview that answers the request `uid` about `original`.
-    pub fn into_review(self, uid: &str, original: &Value) -> Value {
+    pub fn to_review(&self, uid: &str, original: &Value) -> Value {
         let mut response = json!({"uid": uid, "allowed": true});
-        match self.verdict {
+        match &self.verdict {
             Verdict::Allow => {}
             Verdict::Change(changed) => {
-                let patch = json_patch::diff(original, &changed);
+                let patch = json_patch::diff(original, changed);
                 if !patch.is_empty() {
                     response["patchType"] = "JSONPatch".into();
                     response["patch"] = BASE64_STANDARD.encode(json!(patch).to_string()).into();
@@ -125,7 +127,7 @@ impl Review {
             name: request.name.unwrap_or_default(),
             username: request.user_info.and_then(|user| user.username).unwrap_or_default(),
             dry_run: request.dry_run.unwrap_or_default(),
-            object: request.object,
+            object: request.object.into(),
             old_object: request.old_object,
         })
     }
@@ -181,7 +183,7 @@ mod tests {
             name: "p".into(),
             username: "ann".into(),
             dry_run: true,
-            object: json!({"a": 1}),
+            object: json!({"a": 1}).into(),
             old_object: json!({"a": 0}),
         };
         assert_eq!(Review::parse(SAMPLE.as_bytes()), Ok(expected));
@@ -228,7 +230,7 @@ mod tests {
 
         #[test]
         fn the_patch_turns_the_original_into_the_changed_object(mut original in any_json(), changed in any_json()) {
-            let review = Answer::change(changed.clone()).into_review("u", &original);
+            let review = Answer::change(changed.clone()).to_review("u", &original);
             let patch = review["response"]["patch"].as_str();
             prop_assert_eq!(patch.is_none(), original == changed);
             if let Some(patch) = patch {

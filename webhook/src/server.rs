@@ -201,8 +201,11 @@ impl Endpoint {
         {
             Span::current().record(name, format!("{text:.253}"));
         }
-        let (uid, original) = (review.uid.clone(), review.object.clone());
-        let answer = (self.hook)(review).await?.into_review(&uid, &original);
+        let (uid, original) = (review.uid.clone(), Arc::clone(&review.object));
+        let given = (self.hook)(review).await?;
+        let answer = given.to_review(&uid, &original);
+        // Freeing two copies of a pod is slow, and can wait until it is answered.
+        actix_web::rt::spawn(async move { drop((given, original)) });
         match answer["response"]["status"]["message"].as_str() {
             Some(refusal) => tracing::info!(refusal, "refused"),
             None => tracing::debug!("{}", verdict_of(&answer)),

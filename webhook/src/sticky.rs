@@ -44,7 +44,7 @@ struct Sticky {
 }
 
 impl Sticky {
-    async fn send_back(self: Arc<Self>, mut review: Review) -> Result<Answer, BadRequest> {
+    async fn send_back(self: Arc<Self>, review: Review) -> Result<Answer, BadRequest> {
         if review.operation != Operation::Create || review.sub_resource.is_some() {
             return Ok(Answer::allow());
         }
@@ -56,9 +56,10 @@ impl Sticky {
         };
         let patch: json_patch::Patch =
             parse(&sticky::inject(&pod, &place, &states).into(), "patch")?;
-        json_patch::patch(&mut review.object, &patch)
+        let mut object = Arc::unwrap_or_clone(review.object);
+        json_patch::patch(&mut object, &patch)
             .map_err(|error| BadRequest(format!("the pod cannot be patched: {error}")))?;
-        Ok(Answer::change(review.object))
+        Ok(Answer::change(object))
     }
 
     async fn validate(self: Arc<Self>, review: Review) -> Result<Answer, BadRequest> {
@@ -140,7 +141,7 @@ mod tests {
     }
 
     fn creation(object: Value) -> Review {
-        Review { namespace: "shop".into(), object, ..Review::default() }
+        Review { namespace: "shop".into(), object: object.into(), ..Review::default() }
     }
 
     fn new_pod() -> Review {
@@ -181,7 +182,7 @@ mod tests {
             Verdict::Refuse(_)
         ));
         let relabelled =
-            Review { operation: Operation::Update, old_object: bad.object.clone(), ..bad };
+            Review { operation: Operation::Update, old_object: (*bad.object).clone(), ..bad };
         assert_eq!(failing().validate(relabelled).await, Ok(Answer::allow()));
     }
 }

@@ -21,11 +21,11 @@ use rustls::pki_types::pem::PemObject;
 use serde_json::{Value, json};
 
 fn start() -> TestServer {
-    let label = async |mut review: Review| {
-        let object =
-            review.object.as_object_mut().ok_or_else(|| BadRequest("this is no pod".into()))?;
+    let label = async |review: Review| {
+        let mut changed = (*review.object).clone();
+        let object = changed.as_object_mut().ok_or_else(|| BadRequest("this is no pod".into()))?;
         object.insert("seen".into(), true.into());
-        Ok(Answer::change(review.object))
+        Ok(Answer::change(changed))
     };
     let refuse = async |_| Ok(Answer::refuse("no").with_warnings(["two\nlines".into()]));
     TestServer::start(Hooks::default().route("/label", label).route("/refuse", refuse))
