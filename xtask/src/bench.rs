@@ -27,8 +27,10 @@ pub struct Options {
 enum Name {
     /// Claims bound per second, beside bare status writes
     Claims,
-    /// Pods scheduled per second, beside DRA
+    /// Pods with a named claim scheduled per second, beside DRA
     Pods,
+    /// The same with a claimTemplate
+    Templates,
     /// The time from an order to Bound
     Latency,
     /// The webhook's time to answer

@@ -50,6 +50,7 @@ struct Options {
 enum Name {
     Claims,
     Pods,
+    Templates,
     Latency,
     Admission,
     Memory,
@@ -71,7 +72,8 @@ async fn run(options: &Options) -> Result<()> {
     let measure = async {
         match options.name {
             Name::Claims => claims::measure(options).await,
-            Name::Pods => pods::measure(options).await,
+            Name::Pods => pods::measure(options, pods::Claim::Named).await,
+            Name::Templates => pods::measure(options, pods::Claim::Template).await,
             Name::Latency => latency::measure(options).await,
             Name::Admission => admission::measure(options).await,
             Name::Memory => memory::measure(options).await,

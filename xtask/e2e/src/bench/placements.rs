@@ -79,7 +79,6 @@ impl Placements {
         loop {
             // A busy API server ends a watch that it has fallen behind on.
             let Some(line) = self.lines.try_next().await? else {
-                eprintln!("  the API server ended the watch after {}", self.seen.len());
                 self.open().await?;
                 continue;
             };

@@ -24,36 +24,31 @@ const DRIVER: &str = "gpu.example.com";
 
 /// Where a pod's claim comes from.
 #[derive(Clone, Copy, PartialEq)]
-enum Claim {
+pub enum Claim {
     /// It is created just before the pod.
     Named,
     Template,
 }
 
-pub async fn measure(options: &Options) -> Result<Vec<Row>> {
-    let mut rows = Vec::new();
-    for (claim, measure, beside) in [
-        (Claim::Named, "Pods scheduled, each with a claim", "with a DRA ResourceClaim"),
-        (
-            Claim::Template,
-            "Pods scheduled, each with a claimTemplate",
-            "with a DRA ResourceClaimTemplate",
-        ),
-    ] {
-        let mut runs = Vec::new();
-        for run in 0..options.runs {
-            let both = async |site: &Site| {
-                offer_devices(site).await?;
-                side_by_side(run, async || ours(site, claim).await, async || dra(site, claim).await)
-                    .await
-            };
-            let (ours, dra) = Site::with(options, both).await?;
-            eprintln!("pods: {ours:.0} a second, {dra:.0} {beside}");
-            runs.push((ours, dra));
+pub async fn measure(options: &Options, claim: Claim) -> Result<Vec<Row>> {
+    let (measure, beside) = match claim {
+        Claim::Named => ("Pods scheduled, each with a claim", "with a DRA ResourceClaim"),
+        Claim::Template => {
+            ("Pods scheduled, each with a claimTemplate", "with a DRA ResourceClaimTemplate")
         }
-        rows.push(Row::compared(measure, "/s", beside, runs).at_least(1.3));
+    };
+    let mut runs = Vec::new();
+    for run in 0..options.runs {
+        let both = async |site: &Site| {
+            offer_devices(site).await?;
+            side_by_side(run, async || ours(site, claim).await, async || dra(site, claim).await)
+                .await
+        };
+        let (ours, dra) = Site::with(options, both).await?;
+        eprintln!("pods: {ours:.0} a second, {dra:.0} {beside}");
+        runs.push((ours, dra));
     }
-    Ok(rows)
+    Ok(vec![Row::compared(measure, "/s", beside, runs).at_least(1.3)])
 }
 
 async fn ours(site: &Site, claim: Claim) -> Result<f64> {
