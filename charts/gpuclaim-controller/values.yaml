@@ -23,9 +23,9 @@ global:
 replicas: 2
 podDisruptionBudget:
   enabled: true
-# Memory grows with the number of pods in the cluster, so it has no limit.
+# Enough for 5,000 nodes and 20,000 VMs. Memory grows with the number of pods, so it has no limit.
 resources:
-  requests: {cpu: 50m, memory: 128Mi}
+  requests: {cpu: 50m, memory: 192Mi}
 priorityClassName: system-cluster-critical
 nodeSelector:
   kubernetes.io/os: linux
