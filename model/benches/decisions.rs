@@ -16,7 +16,7 @@ use gpuclaim_model::objects::{Claim, Key, Kind, Name, Node};
 use serde_json::{Value, json};
 
 use self::common::cluster::{Cluster, GPU, UNITS_PER_NODE, node_name, object, order};
-use self::common::{Row, median, runs};
+use self::common::{Row, median};
 
 const SAMPLES: u64 = 200;
 const NODES_PER_TENANT: u64 = 10;
@@ -56,6 +56,12 @@ fn main() {
         "2× or less",
         |ratio| ratio <= 2.0,
     );
+}
+
+/// The number after `--runs`.
+fn runs() -> u64 {
+    let mut args = std::env::args().skip_while(|arg| arg != "--runs").skip(1);
+    args.next().map_or(3, |runs| runs.parse().expect("--runs takes a number"))
 }
 
 fn tenant(index: u64) -> String {

@@ -6,6 +6,7 @@
 mod common;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -17,14 +18,16 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use self::common::cluster::{Cluster, GPU, UNITS_PER_NODE, object, order};
-use self::common::{Row, quantile, runs};
+use self::common::{Row, quantile};
 
 const NODES: u64 = 100;
 const UNITS: f64 = (NODES * UNITS_PER_NODE) as f64;
 /// Of twenty orders.
 const SIZES: [u64; 20] = [1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 2, 2, 2, 2, 2, 4, 4, 4, 8, 8];
 /// What the orders would hold if none had to wait, as a share of all units.
-const LOADS: [f64; 2] = [0.9, 1.0];
+const LOADS: [f64; 3] = [0.85, 0.9, 1.0];
+/// A replay always ends the same way, so these stand in for repeated runs.
+const SEEDS: Range<u64> = 0..7;
 const MEAN_KEPT_HOURS: f64 = 48.0;
 /// A bound claim is in use and idle by turns.
 const MEAN_SPELL_HOURS: f64 = 12.0;
@@ -35,53 +38,47 @@ const MONTH: Duration = Duration::from_hours(30 * 24);
 struct Outcome {
     /// Of all units, on average, in percent.
     held: f64,
-    /// In hours: the median and the 95th percentile of whole nodes, and the latter of the smaller orders.
-    waits: [f64; 3],
+    /// The 95th percentile in hours, of orders for a whole node.
+    whole_wait: f64,
+    smaller_wait: f64,
 }
 
 fn main() {
-    let rules = |repacks, earmarks: bool| {
-        let starvation_after =
-            if earmarks { Rules::default().starvation_after } else { Duration::MAX };
-        Rules { repacks, starvation_after, ..Rules::default() }
-    };
     for load in LOADS {
-        let replay = |rules: Rules| {
-            Vec::from_iter((0..runs()).map(|seed| Month::new(rules.clone(), load, seed).play()))
-        };
-        let [neither, repacking, earmarks, both] = std::thread::scope(|scope| {
-            let variants = [(false, false), (true, false), (false, true), (true, true)];
-            let threads = variants
-                .map(|(repacks, earmarks)| scope.spawn(move || replay(rules(repacks, earmarks))));
-            threads.map(|thread| thread.join().expect("the replay ends"))
-        });
-        for (variant, outcomes) in [
-            ("repacking and earmarks", &both),
-            ("repacking alone", &repacking),
-            ("earmarks alone", &earmarks),
-        ] {
-            let row = |what: &str, unit, of: fn(&Outcome) -> f64| Row {
+        let neither = replay(load, false, false);
+        let row =
+            |variant: &str, what: &str, unit, outcomes: &[Outcome], of: fn(&Outcome) -> f64| Row {
                 measure: format!("A month at {:.0}% demand, {variant}: {what}", load * 100.0),
                 unit,
                 beside: "with neither",
                 runs: outcomes.iter().map(of).zip(neither.iter().map(of)).collect(),
             };
-            let is_default = std::ptr::eq(outcomes, &both);
-            let (wait, held) = (
-                row("8-unit wait, p95", "h", |it| it.waits[1]),
-                row("units held", "%", |it| it.held),
-            );
-            wait.print(is_default.then(|| ("0.5× or less", wait.ratio() <= 0.5)));
-            held.print(
-                is_default
-                    .then(|| ("2 points less at most", held.median(|on, off| off - on) <= 2.0)),
-            );
-            if is_default {
-                row("8-unit wait, p50", "h", |it| it.waits[0]).print(None);
-                row("smaller orders' wait, p95", "h", |it| it.waits[2]).print(None);
-            }
-        }
+        let wait = |variant, outcomes: &[Outcome]| {
+            row(variant, "8-unit wait, p95", "h", outcomes, |it| it.whole_wait)
+        };
+        let (both, name) = (replay(load, true, true), "repacking and earmarks");
+        let (whole, held) = (wait(name, &both), row(name, "units held", "%", &both, |it| it.held));
+        whole.print(Some(("0.5× or less", whole.ratio() <= 0.5)));
+        held.print(Some(("2 points less at most", held.median(|on, off| off - on) <= 2.0)));
+        row(name, "smaller orders' wait, p95", "h", &both, |it| it.smaller_wait).print(None);
+        if load == LOADS[1] {
+        wait("repacking alone", &replay(load, true, false)).print(None);
+        wait("earmarks alone", &replay(load, false, true)).print(None);
+}
+        let pooled = SEEDS.map(|seed| Month::new(Rules::default(), load, seed).pool());
+        wait("one pool, strictly in turn", &Vec::from_iter(pooled)).print(None);
     }
+}
+
+/// One outcome for each seed.
+fn replay(load: f64, repacks: bool, earmarks: bool) -> Vec<Outcome> {
+    let starvation_after = if earmarks { Rules::default().starvation_after } else { Duration::MAX };
+    let rules = &Rules { repacks, starvation_after, ..Rules::default() };
+    std::thread::scope(|scope| {
+        let threads =
+            SEEDS.map(|seed| scope.spawn(move || Month::new(rules.clone(), load, seed).play()));
+        Vec::from_iter(threads).into_iter().map(|thread| thread.join().expect("it ends")).collect()
+    })
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -150,6 +147,22 @@ impl Month {
         self.outcome()
     }
 
+    /// With no engine and no nodes: the wait that remains if nothing is scattered and nobody is overtaken.
+    fn pool(mut self) -> Outcome {
+        let (mut free, mut now) = (NODES * UNITS_PER_NODE, self.cluster.now);
+        let mut endings = BTreeSet::new();
+        for (key, order) in &mut self.orders {
+            now = now.max(order.came);
+            while free < order.count {
+                let (end, _, count) = endings.pop_first().expect("a holder of the rest");
+                (now, free) = (now.max(end), free + count);
+            }
+            (order.bound, free) = (Some(now), free - order.count);
+            endings.insert((now + order.kept, key, order.count));
+        }
+        self.outcome()
+    }
+
     fn act(&mut self, key: &Key, act: Act) -> Change {
         let count = self.orders[key].count;
         match act {
@@ -192,16 +205,20 @@ impl Month {
                     * between(order.bound?.max(from), to.min(order.bound? + order.kept)),
             )
         });
-        let wait = |is_whole: bool, share| {
+        let wait = |is_whole: bool| {
             let orders = self
                 .orders
                 .values()
                 .filter(|it| it.came >= from && (it.count == UNITS_PER_NODE) == is_whole);
-            quantile(orders.map(|order| between(order.came, order.bound.unwrap_or(to))), share)
+            quantile(
+                orders.map(|order| between(order.came, to.min(order.bound.unwrap_or(to)))),
+                0.95,
+            )
         };
         Outcome {
             held: 100.0 * held.sum::<f64>() / (UNITS * between(from, to)),
-            waits: [wait(true, 0.5), wait(true, 0.95), wait(false, 0.95)],
+            whole_wait: wait(true),
+            smaller_wait: wait(false),
         }
     }
 }

@@ -4,12 +4,6 @@ pub mod cluster;
 
 use serde_json::json;
 
-/// The number after `--runs`.
-pub fn runs() -> u64 {
-    let mut args = std::env::args().skip_while(|arg| arg != "--runs").skip(1);
-    args.next().map_or(3, |runs| runs.parse().expect("--runs takes a number"))
-}
-
 /// The value below which this share of them lies.
 pub fn quantile(values: impl IntoIterator<Item = f64>, share: f64) -> f64 {
     let mut values = Vec::from_iter(values);

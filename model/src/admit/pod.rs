@@ -1,6 +1,7 @@
 //! The pin webhook, and the pass that checks its work after all other mutators.
 
 use gpuclaim_api::annotation::Claims;
+use gpuclaim_api::names::NODE_ANNOTATION;
 use serde_json::Value;
 
 use super::set::Set;
@@ -11,9 +12,11 @@ use crate::words::capital;
 
 pub(super) fn mutate(view: &View<'_>, request: &Request<'_>) -> Result<Verdict, Halt> {
     let mut object = request.object.clone();
-    parse::<Pod>(&object)?;
-    edit::unpin(&mut object);
-    let pod: Pod = parse(&object)?;
+    let mut pod: Pod = parse(&object)?;
+    if !object["metadata"]["annotations"][NODE_ANNOTATION].is_null() {
+        edit::unpin(&mut object);
+        pod = parse(&object)?;
+    }
     let vmi = match launcher::identify(view, request.username, &pod) {
         Ok(vmi) => vmi,
         Err(forgery) => return Ok(Verdict::refuse(forgery)),
