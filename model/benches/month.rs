@@ -62,9 +62,9 @@ fn main() {
         held.print(Some(("2 points less at most", held.median(|on, off| off - on) <= 2.0)));
         row(name, "smaller orders' wait, p95", "h", &both, |it| it.smaller_wait).print(None);
         if load == LOADS[1] {
-        wait("repacking alone", &replay(load, true, false)).print(None);
-        wait("earmarks alone", &replay(load, false, true)).print(None);
-}
+            wait("repacking alone", &replay(load, true, false)).print(None);
+            wait("earmarks alone", &replay(load, false, true)).print(None);
+        }
         let pooled = SEEDS.map(|seed| Month::new(Rules::default(), load, seed).pool());
         wait("one pool, strictly in turn", &Vec::from_iter(pooled)).print(None);
     }
