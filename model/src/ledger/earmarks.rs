@@ -38,6 +38,10 @@ impl Ledger {
         self.earmark_holders(class).any(|claim| claim.earmark() == Some(node))
     }
 
+    pub(crate) fn is_starving(&self, subject: &Subject) -> bool {
+        self.starving.by_subject.contains_key(subject)
+    }
+
     /// Whether nobody has starved longer in any of its classes.
     pub(crate) fn is_first_to_starve(&self, subject: &Subject, starving: &Starving) -> bool {
         starving.classes.iter().all(|class| {

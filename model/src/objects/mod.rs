@@ -134,8 +134,9 @@ impl Kind {
     }
 
     pub fn parse(self, json: &str) -> Result<Object, serde_json::Error> {
+        let object = self.read(&mut serde_json::Deserializer::from_str(json))?;
         // It is kept for long, and a clone's lists have no spare capacity.
-        self.read(&mut serde_json::Deserializer::from_str(json)).map(|object| object.clone())
+        Ok(object.clone())
     }
 }
 

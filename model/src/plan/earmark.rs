@@ -1,13 +1,15 @@
 //! Saves up one node's units for the order that has waited longest, so that small ones cannot starve it.
 
+use std::collections::BTreeSet;
+
 use gpuclaim_api::conditions::WaitReason;
 use jiff::Timestamp;
 
 use super::claim_status::Waiting;
-use super::{Planner, Wait};
+use super::{Planner, Wait, Wake};
 use crate::ledger::{Signal, Starving, Subject};
 use crate::objects::{Claim, ClaimStatus, ConsumerRef, Kind, Name};
-use crate::placement::{Demand, Fault};
+use crate::placement::{Demand, Fault, Part};
 
 impl<'a> Planner<'a> {
     /// Adds an earmark to the wait, if it is due one. The write that tells of the wait puts it in force.
@@ -27,14 +29,16 @@ impl<'a> Planner<'a> {
         {
             return;
         }
-        let classes = demand.parts.iter().map(|part| part.class.name().clone()).collect();
+        // An idle claim writes only its own status, so each of a family has the earmark of its own class.
+        let own = if demand.consumer.is_some() { &demand.parts[..] } else { &demand.parts[..1] };
+        let classes = own.iter().map(|part| part.class.name().clone()).collect();
         let starving = Starving { since, classes };
         // The others find out whether they could ever fit when their turn comes.
         if ledger.is_first_to_starve(subject, &starving) {
             starving.classes.iter().for_each(|class| self.wake_on(Signal::Nodes(class.clone())));
             let Some(node) = self.node_to_earmark(demand) else { return };
             self.wake_on(Signal::Node(node.clone()));
-            if !self.must_await_handover(subject, demand) {
+            if self.may_have_earmark(subject, own) {
                 wait.message = format!(
                     "It has waited longest, so node {node} is earmarked for it: units that come free there go to no newer order. This ends when that node, or another, has enough"
                 );
@@ -44,18 +48,19 @@ impl<'a> Planner<'a> {
         self.plan.starving = Some(starving);
     }
 
-    /// A class has one earmark, so whoever has it now must give it up first.
-    fn must_await_handover(&mut self, subject: &Subject, demand: &Demand<'a>) -> bool {
-        let ledger = self.ledger;
-        let is_own = |claim: &&Claim| match subject {
-            Subject::Claim(key) | Subject::Resize(key) => claim.meta.key == *key,
-            _ => demand.claims().any(|own| own.meta.key == claim.meta.key),
-        };
-        let holders =
-            demand.parts.iter().flat_map(|part| ledger.earmark_holders(part.class.name()));
-        let others = Vec::from_iter(holders.filter(|holder| !is_own(holder)));
+    fn may_have_earmark(&mut self, subject: &Subject, own: &[Part<'a>]) -> bool {
+        let (ledger, claims) = (self.ledger, || own.iter().filter_map(|part| part.claim));
+        // After a restart, an older waiter may be planned later in the same step.
+        if !ledger.is_starving(subject) && claims().all(|claim| claim.earmark().is_none()) {
+            self.plan.wakes.push(Wake::At(self.now));
+            return false;
+        }
+        // A class has one earmark, so whoever has it now must give it up first.
+        let holders = own.iter().flat_map(|part| ledger.earmark_holders(part.class.name()));
+        let others =
+            Vec::from_iter(holders.filter(|it| claims().all(|own| own.meta.key != it.meta.key)));
         others.iter().for_each(|other| self.wake_on_object(Kind::Claim, &other.meta.key));
-        !others.is_empty()
+        others.is_empty()
     }
 
     /// The one that it has, or else the emptiest that could ever hold it.
@@ -69,7 +74,9 @@ impl<'a> Planner<'a> {
                 && !demand.starts_in_place(name)
         };
         let emptiest = ledger.standings(demand.parts.first()?.class.name())?.emptiest();
-        let kept = demand.claims().filter_map(Claim::earmark).chain(demand.confined_to);
+        // By name, so that the claims of a family come to agree.
+        let kept: BTreeSet<_> = demand.claims().filter_map(Claim::earmark).collect();
+        let kept = kept.into_iter().chain(demand.confined_to);
         kept.chain(emptiest.map(|(node, _)| node)).find(could_hold)
     }
 

@@ -156,3 +156,25 @@ fn why_shows_the_earmark_to_those_it_holds_up() {
         ("earmarked for an older order", &["n2".into()][..])
     );
 }
+
+#[test]
+fn a_stopped_vms_claims_have_one_node_earmarked_in_each_of_their_classes() {
+    let both = |name| node(name, 1).with(offering(OTHER_GPU, 1));
+    let other = |claim: Value| claim.spec(of_class("other"));
+    let mut world = World::under(
+        without_repacking(),
+        [
+            class("other", OTHER_GPU),
+            both("n1"),
+            both("n2"),
+            held("x", "n2", 1),
+            other(held("y", "n1", 1)),
+        ]
+        .into_iter()
+        .chain([vm("v", "a b").spec(halted()), claim("a", 1), other(claim("b", 1))]),
+    );
+    world.wait(STARVED);
+    assert_eq!(world.earmarks(), "a@n1 b@n1");
+    world.delete(Kind::Claim, "y");
+    assert_eq!(world.claims("a b"), "Bound@n1 Bound@n1");
+}
