@@ -197,7 +197,8 @@ mod tests {
             Kind::Namespace.parse(&json.to_string()).unwrap()
         };
         let list = |objects: &[Object]| {
-            [Piece::ListBegun].into_iter().chain(objects.to_vec().into_iter().map(Piece::Item))
+            let items = Vec::from_iter(objects.iter().cloned().map(Piece::Item));
+            [Piece::ListBegun].into_iter().chain(items)
         };
         let done = || [Piece::Update(Update::Listed { objects: vec![], unreadable: vec![] })];
         let first = [namespace("same", "a"), namespace("changed", "a"), namespace("gone", "a")];

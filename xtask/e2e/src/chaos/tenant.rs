@@ -15,7 +15,6 @@ use crate::object::{Object, blank};
 use crate::simulator::EXIT_CODE;
 
 /// Each with its class and its first count.
-
 const CLAIMS: [(&str, &str, u32); 3] =
     [("small", "a100", 1), ("large", "a100", 2), ("other", "l40", 1)];
 /// No workload names these, so they are there to be repacked.
