@@ -54,6 +54,18 @@ impl<'a> Planner<'a> {
         }
     }
 
+    /// Template claims that hold nothing, of a VMI that has ended before its pod.
+    pub(super) fn explain_leftovers(&mut self, id: &ConsumerId) {
+        let wait = Wait::new(
+            WaitReason::InUse,
+            "Its VMI has ended, and so it is not booked. It is deleted when the VMI's pod is gone",
+        );
+        let is_left = |claim: &&Claim| !claim.is_charged() && !claim.is_attached_to(id);
+        for claim in self.ledger.claims_of(id).filter(is_left) {
+            self.write(self.set_status(claim, claim.status.clone(), Waiting::Set(Some(&wait))));
+        }
+    }
+
     /// The claims of its set that do not cover it.
     fn takeable(&mut self, consumer: &Consumer<'a>) -> Vec<&'a Claim> {
         let (ledger, id, vm) = (self.ledger, consumer.id(), consumer.vm().map(|vm| vm.name));

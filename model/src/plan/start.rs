@@ -25,6 +25,7 @@ impl<'a> Planner<'a> {
                 // A pod on a dead node outlives its VMI.
                 if ledger.live_pods(id).any(|pod| pod.node.is_some()) {
                     self.explain_attached(id, None);
+                    self.explain_leftovers(id);
                 }
             }
         }

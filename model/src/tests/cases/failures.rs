@@ -278,3 +278,14 @@ fn case_42_deletions_finish_or_say_what_they_wait_for() {
         ("gone gone Pending/ClassNotFound".into(), &Value::Null)
     );
 }
+
+#[test]
+fn a_template_claim_that_is_created_late_for_a_vm_on_a_dead_node_has_a_reason() {
+    let mut world = World::new([node("n1", 2), raw_vm("v", 2)]);
+    let late = world.json(Kind::Claim, "v-gpu-0").clone();
+    world.set_ready("n1", false);
+    world.run_strategy("v", "Halted");
+    world.patch(Kind::Vmi, "v", json!({"status": {"phase": "Failed"}}));
+    world.store([late.with(json!({"metadata": {"name": "v-gpu-1"}, "status": null}))]);
+    assert_eq!(world.claims("v-gpu-1"), "Pending/InUse");
+}
