@@ -11,7 +11,8 @@ use crate::site::{self, BASELINE, OURS, Site};
 use crate::{Options, side_by_side};
 
 const WARM_UP: usize = 20;
-const ORDERS: usize = 500;
+/// With fewer, one pause of the API server decides the p99. Both sides' orders must fit the nodes.
+const ORDERS: usize = 1500;
 /// Long enough for one order to be over before the next.
 const PACE: Duration = Duration::from_millis(20);
 
