@@ -13,6 +13,8 @@ use crate::settings::{Settings, SettingsError};
 use crate::telemetry::{LogFormat, Telemetry, TelemetryError};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// `EX_SOFTWARE` of sysexits.h.
+const PANIC_EXIT_CODE: i32 = 70;
 
 /// The flags that every service takes.
 #[derive(Clone, Debug, clap::Args)]
@@ -83,6 +85,7 @@ impl Service {
     ///
     /// Create metric instruments only after this: earlier ones record nothing.
     pub async fn start(name: &'static str, args: &Args) -> Result<Self, StartError> {
+        exit_on_panic();
         let mut settings = Settings::load(args.config.as_deref(), std::env::vars_os(), &args.set)?;
         let telemetry = Telemetry::install(name, args.log_format)?;
         let client = connect(args.kubeconfig.as_deref()).await?;
@@ -111,6 +114,16 @@ impl Service {
         self.telemetry.flush().await;
         tracing::info!("stopped");
     }
+}
+
+/// Tokio and actix catch a task's panic, and the service would go on without that task and look healthy.
+/// All state is in API objects, so a restart loses nothing.
+fn exit_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::exit(PANIC_EXIT_CODE);
+    }));
 }
 
 /// Never falls back to `~/.kube/config`: a service must not act on a cluster that nobody named.
