@@ -21,8 +21,12 @@ use tokio::net::TcpListener;
 use tokio::sync::{OnceCell, oneshot, watch};
 use tokio::task::JoinSet;
 
-use super::weather::{Fault, Weather};
+pub use super::weather::Fault;
+use super::weather::Weather;
 
+/// A request, with its whole body.
+pub type Call = Request<Bytes>;
+type Rule = Box<dyn FnMut(&Call) -> Option<Fault> + Send>;
 type Reply = Response<UnsyncBoxBody<Bytes, io::Error>>;
 
 /// Serves until it is dropped.
@@ -37,6 +41,8 @@ struct Shared {
     kubeconfig: PathBuf,
     upstream: OnceCell<kube::Client>,
     weather: watch::Sender<Weather>,
+    /// A change ends the watches that are open.
+    cuts: watch::Sender<()>,
     notes: Mutex<Notes>,
 }
 
@@ -45,6 +51,7 @@ struct Notes {
     calls: BTreeMap<&'static str, u64>,
     deleted_pods: BTreeSet<String>,
     trap: Option<Trap>,
+    rule: Rule,
 }
 
 struct Trap {
@@ -63,11 +70,13 @@ impl Proxy {
             calls: BTreeMap::new(),
             deleted_pods: BTreeSet::new(),
             trap: None,
+            rule: Box::new(|_| None),
         };
         let shared = Arc::new(Shared {
             kubeconfig: kubeconfig.into(),
             upstream: OnceCell::new(),
             weather: watch::Sender::default(),
+            cuts: watch::Sender::default(),
             notes: Mutex::new(notes),
         });
         let mut server = JoinSet::new();
@@ -81,6 +90,16 @@ impl Proxy {
 
     pub fn set_weather(&self, weather: Weather) {
         self.shared.weather.send_replace(weather);
+    }
+
+    /// From now on, `rule` chooses each call's fault. Where it chooses none, the weather does.
+    pub fn set_rule(&self, rule: impl FnMut(&Call) -> Option<Fault> + Send + 'static) {
+        self.shared.notes().rule = Box::new(rule);
+    }
+
+    /// Ends the watches that are open, so that a new rule applies to them too.
+    pub fn cut_watches(&self) {
+        self.shared.cuts.send_replace(());
     }
 
     /// The next write under `path` whose body has `text` is stored, but never answered. The receiver fires then.
@@ -132,12 +151,14 @@ impl Shared {
             .then(|| request.uri().path().rsplit('/').next().unwrap_or_default().to_owned());
         let (fault, trap) = {
             let mut notes = self.notes();
-            let fault = self.weather.borrow().roll(&mut notes.dice, is_watch);
+            let fault = (notes.rule)(&request)
+                .unwrap_or_else(|| self.weather.borrow().roll(&mut notes.dice, is_watch));
             *notes.calls.entry(fault.name()).or_default() += 1;
             (fault, notes.trap.take_if(|trap| trap.catches(&request)))
         };
         let delay = match fault {
             Fault::Refuse(code) => return Ok(status(code)),
+            Fault::Hang => return std::future::pending().await,
             Fault::DelayRequest(delay) => delay,
             _ => Duration::ZERO,
         };
@@ -202,7 +223,8 @@ impl Shared {
                 frame
             }
         });
-        StreamBody::new(held_back).boxed_unsync()
+        let mut cuts = self.cuts.subscribe();
+        StreamBody::new(held_back.take_until(async move { cuts.changed().await })).boxed_unsync()
     }
 }
 
@@ -211,6 +233,11 @@ impl Trap {
         request.uri().path().starts_with(&self.path)
             && String::from_utf8_lossy(request.body()).contains(self.text)
     }
+}
+
+/// Whether the call would change something in `namespace`.
+pub fn writes_in(call: &Call, namespace: &str) -> bool {
+    call.method() != Method::GET && call.uri().path().contains(&format!("/namespaces/{namespace}/"))
 }
 
 /// A client with no credentials of its own.

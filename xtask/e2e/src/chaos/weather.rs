@@ -26,6 +26,8 @@ pub enum Fault {
     DelayReply(Duration),
     /// Answered with this status, and not passed on.
     Refuse(u16),
+    /// Neither passed on nor answered.
+    Hang,
     /// Carried out, and then the connection is closed.
     DropReply,
     /// Carried out, and then answered with 500.
@@ -65,6 +67,9 @@ impl Fault {
         match self {
             Self::None => "untouched",
             Self::DelayRequest(_) | Self::DelayReply(_) => "delayed",
+            Self::Hang => "never answered",
+            Self::Refuse(403) => "answered 403",
+            Self::Refuse(404) => "answered 404",
             Self::Refuse(410) => "answered 410",
             Self::Refuse(429) => "answered 429",
             Self::Refuse(_) => "answered 500",

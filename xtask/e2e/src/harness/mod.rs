@@ -7,6 +7,7 @@
 mod cluster;
 mod history;
 mod objects;
+mod proxied;
 mod report;
 mod runner;
 mod waits;

@@ -1,10 +1,8 @@
 //! A leader's death at the worst moment.
 
-use std::fs;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
 
 use crate::chaos::proxy::Proxy;
 use crate::chaos::rig::Rig;
@@ -22,22 +20,8 @@ pub fn scenarios() -> Vec<Scenario> {
 async fn case_11_a_bind_whose_reply_is_lost_with_its_leader_is_one_booking(
     world: &World,
 ) -> Result<()> {
-    let local = world.local()?;
-    let proxy = Proxy::start(&local.path("kubeconfig"), 0).await?;
-    let file = local.path("controller.kubeconfig");
-    let direct = fs::read_to_string(&file)?;
-    let mut proxied: Value = serde_json::from_str(&direct)?;
-    proxied["clusters"][0]["cluster"]["server"] = proxy.url().into();
-
-    local.stop("controller").await?;
-    fs::write(&file, proxied.to_string())?;
-    let started = local.start("controller").await;
-    fs::write(&file, direct)?;
-    started?;
-    let outcome = lose_the_reply_and_the_leader(world, &proxy).await;
-    // The harness starts them again, without the proxy.
-    local.stop("controller").await?;
-    outcome
+    let body = async |proxy: &Proxy| lose_the_reply_and_the_leader(world, proxy).await;
+    world.local()?.behind_proxy("controller", body).await
 }
 
 async fn lose_the_reply_and_the_leader(world: &World, proxy: &Proxy) -> Result<()> {
