@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 use gpuclaim_api::{DeviceUser, GPUNode, GPUNodeSpec, GPUNodeStatus};
 use gpuclaim_model::Rules;
 use gpuclaim_service::retry::{Backoff, CallError, within};
-use gpuclaim_service::{Service, metrics};
+use gpuclaim_service::{Lenient, Service, metrics};
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::{Api, ListParams, Patch, PatchParams, PostParams};
+use kube::core::PartialObjectMeta;
 use kube::{Client, Resource, ResourceExt};
 use opentelemetry::KeyValue;
 use serde_json::json;
@@ -110,7 +111,7 @@ impl Agent {
             tokio::task::spawn_blocking(move || Hardware::read(&sysfs, &procfs)).await??;
         let stored = call("read the GPUNode", self.gpu_nodes().get_opt(&self.node)).await?;
         let exists = stored.is_some();
-        let previous = stored.and_then(|stored| stored.status).unwrap_or_default();
+        let previous = stored.and_then(|stored| stored.0.status).unwrap_or_default();
         self.find_finished_pods(&offers).await?;
 
         let facts = Facts {
@@ -153,8 +154,8 @@ impl Agent {
         );
         // From the API server's cache, which has pods by node.
         let params = ListParams::default().fields(&fields).match_any();
-        let pods = Api::<Pod>::all(self.client.clone());
-        match within(CALL_DEADLINE, pods.list_metadata(&params)).await {
+        let pods = Api::<Lenient<PartialObjectMeta<Pod>>>::all(self.client.clone());
+        match within(CALL_DEADLINE, pods.list(&params)).await {
             Ok(pods) => {
                 self.finished = (pods.iter())
                     .map(|pod| DeviceUser {
@@ -172,16 +173,17 @@ impl Agent {
     }
 
     async fn create(&self) -> Result<(), SyncError> {
-        let nodes = Api::<Node>::all(self.client.clone());
-        let node =
-            call("read the Node that --node-name names", nodes.get_metadata(&self.node)).await?;
+        let nodes = Api::<Lenient<PartialObjectMeta<Node>>>::all(self.client.clone());
+        let node = call("read the Node that --node-name names", nodes.get(&self.node)).await?;
         let mut object = GPUNode::new(&self.node, GPUNodeSpec {});
         object.metadata.owner_references = node.owner_ref(&()).map(|owner| vec![owner]);
         let params = PostParams { field_manager: Some(FIELD_MANAGER.into()), dry_run: false };
-        call("create the GPUNode", self.gpu_nodes().create(&params, &object)).await.map(drop)
+        call("create the GPUNode", self.gpu_nodes().create(&params, &Lenient(object)))
+            .await
+            .map(drop)
     }
 
-    fn gpu_nodes(&self) -> Api<GPUNode> {
+    fn gpu_nodes(&self) -> Api<Lenient<GPUNode>> {
         Api::all(self.client.clone())
     }
 }

@@ -31,8 +31,9 @@ const DRAIN_DEADLINE: Duration = Duration::from_secs(1);
 /// run out instead of being handed over.
 pub async fn run(service: &Service, term: &Term, metrics: &Metrics, check: Check) -> bool {
     let mut engine = Engine::new(service.settings.rules());
-    let (mut news, mut lists) =
-        (feed::news(&service.client, Kind::ALL, check), feed::Lists::default());
+    // An optional kind that fails does not count: a broken Flux must not make the controller look down.
+    let mut news = feed::news(&service.client, Kind::ALL, check, |kind| !kind.is_optional());
+    let mut lists = feed::Lists::default();
     let events = Events::start(service.client.clone(), term.clone());
     let writer = Writer {
         client: service.client.clone(),

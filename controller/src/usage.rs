@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use gpuclaim_api::names;
+use gpuclaim_service::Lenient;
 use gpuclaim_service::retry::Backoff;
 use gpuclaim_service::watch::{Identity, Source};
 use kube::Api;
@@ -108,12 +109,14 @@ impl Reconciler for Bookkeeper {
                     Some((end, backoff)) if now < *end + LONGEST_PAUSE => backoff.clone(),
                     _ => Backoff::new(Duration::from_secs(1), LONGEST_PAUSE),
                 };
-                self.calls.write("create a usage record", api.create(&post, &record)).await?;
+                self.calls
+                    .write("create a usage record", api.create(&post, &Lenient(record)))
+                    .await?;
                 memory.pause = Some((now + backoff.pause(None), backoff));
             }
             Step::Replace(record) => {
                 self.calls
-                    .write("update a usage record", api.replace(&name, &post, &record))
+                    .write("update a usage record", api.replace(&name, &post, &Lenient(record)))
                     .await?;
             }
             Step::Delete(seen) => {

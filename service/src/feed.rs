@@ -11,9 +11,9 @@ use kube::api::ListParams;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::Check;
 use crate::retry::{CallError, within};
 use crate::watch::{Identity, Piece, Source, Update, pieces};
+use crate::{Check, lenient};
 
 const MOST_CHANGES_AT_ONCE: usize = 512;
 
@@ -27,7 +27,7 @@ pub fn changes(
     check: Check,
 ) -> impl Stream<Item = Vec<Change>> + Send + Unpin + use<> {
     let (mut lists, empty) = (Lists::default(), Ledger::default());
-    news(client, kinds, check)
+    news(client, kinds, check, |kind| !kind.is_optional())
         .map(move |batch| {
             Vec::from_iter(batch.into_iter().filter_map(|it| lists.change(it, &empty)))
         })
@@ -36,12 +36,12 @@ pub fn changes(
 
 /// News of these kinds, in batches of those that have arrived. It never ends.
 ///
-/// `check` is ready while all kinds have been listed and none that a cluster must have is stale. An
-/// optional kind that fails does not count: a broken Flux must not keep VMs from starting.
+/// `check` is ready while each kind has been listed or has failed, and none that `is_essential` is stale.
 pub fn news(
     client: &kube::Client,
     kinds: &[Kind],
     check: Check,
+    is_essential: fn(Kind) -> bool,
 ) -> impl Stream<Item = Vec<News>> + Send + Unpin + use<> {
     let mut obstacles: BTreeMap<_, _> =
         kinds.iter().map(|kind| (*kind, "not listed yet".to_owned())).collect();
@@ -53,8 +53,8 @@ pub fn news(
             version: endpoint.version,
             plural: endpoint.plural,
             label_selector: kind.label_selector(),
-            namespace: None,
             optional: kind.is_optional(),
+            ..Source::default()
         };
         let parse = move |json: &str| kind.parse(json).map_err(|error| error.to_string());
         pieces(client.clone(), source, parse).map(move |piece| (kind, piece))
@@ -63,7 +63,7 @@ pub fn news(
         let Piece::Update(update) = piece else { return };
         match update {
             Update::Applied(_) | Update::Deleted(_) => return,
-            Update::Failing(why) if !kind.is_optional() => {
+            Update::Failing(why) if is_essential(*kind) => {
                 obstacles.insert(*kind, format!("stale: {why}"))
             }
             _ => obstacles.remove(kind),
@@ -158,7 +158,7 @@ pub async fn read(
     let request = kube::core::Request::new(path(read.kind, &read.namespace)).list(&params);
     let call = async { client.request::<List>(request.map_err(kube::Error::BuildRequest)?).await };
     let items = within(deadline, call).await?.items.unwrap_or_default();
-    let objects = items.iter().map(|item| read.kind.parse(item.get()));
+    let objects = items.iter().map(|item| lenient::parse(item.get(), |json| read.kind.parse(json)));
     if read.name.is_none() && read.label.is_none() {
         // One bad object must not stop all that concerns its neighbours.
         return Ok(objects.flatten().collect());

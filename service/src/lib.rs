@@ -5,6 +5,7 @@
 
 pub mod feed;
 pub mod flags;
+pub mod lenient;
 pub mod metrics;
 mod probes;
 pub mod retry;
@@ -13,6 +14,7 @@ mod start;
 mod telemetry;
 pub mod watch;
 
+pub use lenient::Lenient;
 pub use probes::{Check, Readiness};
 pub use settings::Settings;
 pub use start::{Args, Service, StartError};

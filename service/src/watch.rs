@@ -2,7 +2,7 @@
 //!
 //! kube-runtime's `watcher` lists in pages and then watches. This module adds deadlines and backoff, tells
 //! an unserved kind from a failure, and reports when the view is stale. Every list is a consistent read,
-//! so the view never goes back in time. Raw objects live for one page or one event; only what `parse`
+//! so the view goes back in time only if etcd does. Raw objects live for one page or one event; only what `parse`
 //! makes of them is kept.
 
 mod health;
@@ -24,8 +24,8 @@ use tokio::time::{Instant, sleep_until};
 use self::health::{Due, Health, Timing};
 use self::link::{Link, Signal};
 use self::raw::Raw;
-use crate::metrics;
 use crate::retry::{Backoff, CallError};
+use crate::{lenient, metrics};
 
 /// What to watch.
 #[derive(Clone, Debug, Default)]
@@ -35,6 +35,7 @@ pub struct Source {
     pub version: &'static str,
     pub plural: &'static str,
     pub label_selector: Option<&'static str>,
+    pub field_selector: Option<String>,
     /// `None` for all namespaces, and for kinds that have none.
     pub namespace: Option<String>,
     /// Whether the cluster may lack this kind. If not, its absence is a failure.
@@ -88,7 +89,7 @@ pub enum Piece<T> {
 /// Lists and watches `source` for as long as the stream is polled; it never ends.
 ///
 /// `parse` gets one object's JSON, which lacks `kind` and `apiVersion` in lists of built-in kinds. An
-/// object that it refuses is logged and skipped.
+/// object that it refuses, also on the second try of [`lenient::parse`], is logged and skipped.
 pub fn watch<T: Send + 'static>(
     client: kube::Client,
     source: Source,
@@ -292,7 +293,7 @@ impl<T> Watch<T> {
             tracing::warn!(resource, %object, cause, "skipping an object that cannot be read");
             self.unreadable_count.add(1, &self.labels());
         };
-        (self.parse)(raw.json()).map_err(skip).ok()
+        lenient::parse(raw.json(), &self.parse).map_err(skip).ok()
     }
 
     fn labels(&self) -> [KeyValue; 1] {

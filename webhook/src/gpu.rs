@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures::{Stream, StreamExt, future};
 use gpuclaim_model::admit::{self, Decision, Halt, Hook, Live, Request};
 use gpuclaim_model::ledger::Ledger;
+use gpuclaim_model::objects::Kind;
 use gpuclaim_model::{Read, Rules};
 use gpuclaim_service::feed::{self, Lists, News};
 use jiff::Timestamp;
@@ -24,6 +25,13 @@ const ROUTES: [(&str, Hook); 5] = [
     ("/validate/claim", Hook::ValidateClaim),
     ("/validate/vm", Hook::ValidateVm),
 ];
+
+/// Whether a replica with a stale view of this kind must take no reviews. With no replica ready, all GPU
+/// workloads are refused, so this holds only for classes: they say which resource names are GPUs. Claims
+/// are read live, and a pod that cannot be judged without another kind is gated.
+pub fn is_essential(kind: Kind) -> bool {
+    kind == Kind::Class
+}
 
 pub struct Admission {
     client: kube::Client,

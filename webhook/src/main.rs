@@ -3,7 +3,7 @@
 use clap::Parser;
 use gpuclaim_model::admit;
 use gpuclaim_service::{Service, feed};
-use gpuclaim_webhook::gpu::Admission;
+use gpuclaim_webhook::gpu::{self, Admission};
 use gpuclaim_webhook::server::{self, Hooks};
 use gpuclaim_webhook::sticky;
 
@@ -24,7 +24,8 @@ async fn main() -> anyhow::Result<()> {
     let service = Service::start("gpuclaim-webhook", &args.service).await?;
     let admission = Admission::new(service.client.clone(), service.settings.rules());
     let hooks = sticky::add_hooks(admission.add_hooks(Hooks::default()), &service);
-    let news = feed::news(&service.client, &admit::kinds(), service.readiness.check("ledger"));
+    let check = service.readiness.check("ledger");
+    let news = feed::news(&service.client, &admit::kinds(), check, gpu::is_essential);
     // The ledger stays on this thread: the allocator keeps a heap for each thread that builds a part of it.
     let served = tokio::select! {
         served = server::serve(&service, &args.server, hooks) => served,

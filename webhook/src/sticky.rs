@@ -8,14 +8,14 @@ use std::time::Duration;
 
 use gpuclaim_api::persistent_pod_state::PersistentPodState;
 use gpuclaim_model::sticky::{self, Place, WorkloadKinds};
-use gpuclaim_service::Service;
 use gpuclaim_service::retry::{CallError, within};
+use gpuclaim_service::{Lenient, Service, lenient};
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use kube::api::ListParams;
-use kube::core::DeserializeGuard;
+use kube::core::{ApiResource, DynamicObject};
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::review::{Answer, BadRequest, Operation, Review};
 use crate::server::Hooks;
@@ -82,15 +82,21 @@ impl Sticky {
         if !sticky::is_object_name(namespace) {
             return Ok(Vec::new());
         }
-        let api =
-            Api::<DeserializeGuard<PersistentPodState>>::namespaced(self.client.clone(), namespace);
+        // Untyped, so that one state that cannot be read does not fail the list.
+        let resource = ApiResource::erase::<PersistentPodState>(&());
+        let api = Api::<Lenient<DynamicObject>>::namespaced_with(
+            self.client.clone(),
+            namespace,
+            &resource,
+        );
         let list = within(READ_DEADLINE, api.list(&ListParams::default())).await?;
-        Ok(list.items.into_iter().filter_map(|state| state.0.ok()).collect())
+        let typed = |state| parse(&json!(state), "PersistentPodState").ok();
+        Ok(list.items.into_iter().filter_map(typed).collect())
     }
 }
 
 fn parse<T: DeserializeOwned>(object: &Value, kind: &str) -> Result<T, BadRequest> {
-    T::deserialize(object)
+    lenient::parse(&object.to_string(), |json| serde_json::from_str(json))
         .map_err(|error| BadRequest(format!("the object is no {kind}: {:.300}", error.to_string())))
 }
 
@@ -103,7 +109,6 @@ fn unread(error: &CallError, consequence: &str) -> Answer {
 #[cfg(test)]
 mod tests {
     use kube::client::Body;
-    use serde_json::json;
 
     use super::*;
     use crate::review::Verdict;
@@ -131,7 +136,7 @@ mod tests {
 
     fn state(name: &str, key: &str) -> Value {
         json!({
-            "metadata": {"name": name},
+            "metadata": {"name": name, "managedFields": [{"time": "9999-12-31T00:00:00Z"}]},
             "spec": {
                 "targetRef": {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "db"},
                 "requiredPersistentTopology": {"nodeTopologyKeys": [key]},

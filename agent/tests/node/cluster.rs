@@ -37,7 +37,11 @@ async fn serve(
         }
         ("GET", "/api/v1/pods") => {
             let finished = json!({"metadata": {"namespace": "team", "name": "job"}});
-            return HttpResponse::Ok().json(json!({"metadata": {}, "items": [finished]}));
+            // A tenant may set this time, which is past the last one that jiff has.
+            let managers = json!([{"time": "9999-12-31T00:00:00Z"}]);
+            let odd =
+                json!({"metadata": {"namespace": "b", "name": "b", "managedFields": managers}});
+            return HttpResponse::Ok().json(json!({"metadata": {}, "items": [odd, finished]}));
         }
         ("GET", "gpunodes/n1") if cluster.gpu_node.is_object() => {}
         ("POST", "gpunodes") | ("PATCH", "gpunodes/n1/status") => {

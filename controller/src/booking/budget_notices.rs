@@ -9,18 +9,18 @@ use futures::StreamExt;
 use gpuclaim_api::names::EXCLUDE_FROM_BACKUP_LABEL;
 use gpuclaim_model::explain::{BudgetBook, BudgetView, notice};
 use gpuclaim_model::ledger::Ledger;
+use gpuclaim_service::Lenient;
 use gpuclaim_service::retry::Backoff;
+use gpuclaim_service::watch::{Identity, Source};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::core::ObjectMeta;
-use kube::runtime::reflector::{self, ObjectRef, Store};
-use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, ResourceExt};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 use crate::leader::Term;
-use crate::reconciler::{Calls, Failure};
+use crate::reconciler::{Calls, Failure, Mirror, entries};
 
 const PAUSE_BETWEEN_PASSES: Duration = Duration::from_secs(1);
 /// One booking under a budget changes the notice of every namespace in it.
@@ -38,20 +38,18 @@ pub(super) struct BudgetNotices {
 
 impl BudgetNotices {
     pub fn start(client: kube::Client, term: Term) -> Self {
-        // The role allows a list or a watch only with this selector.
-        let ours = watcher::Config::default().fields(&format!("metadata.name={}", notice::NAME));
-        let (notices, store) = reflector::store();
-        let changes = watcher(Api::<ConfigMap>::all(client.clone()), ours)
-            .default_backoff()
-            .modify(|notice| notice.metadata.managed_fields = None)
-            .reflect(store);
+        let source = Source {
+            version: "v1",
+            plural: "configmaps",
+            // The role allows a list or a watch only with this selector.
+            field_selector: Some(format!("metadata.name={}", notice::NAME)),
+            ..Source::default()
+        };
+        let notices = Mirror::default();
+        let changes = notices.follow(entries(&client, source, Some));
         let (book, latest) = watch::channel(None);
         let mut tasks = JoinSet::new();
-        tasks.spawn(changes.for_each(async |change| {
-            if let Err(error) = change {
-                tracing::warn!(%error, "cannot watch the budget notices; trying again");
-            }
-        }));
+        tasks.spawn(changes.for_each(async |_| {}));
         tasks.spawn(publish(Calls { client, term }, notices, latest));
         Self { book, _tasks: tasks }
     }
@@ -61,20 +59,21 @@ impl BudgetNotices {
     }
 }
 
-async fn publish(calls: Calls, notices: Store<ConfigMap>, latest: watch::Receiver<Book>) {
-    let _ = notices.wait_until_ready().await;
-    let book = || latest.borrow().clone();
+async fn publish(calls: Calls, notices: Mirror<ConfigMap>, latest: watch::Receiver<Book>) {
+    let book = || latest.borrow().clone().filter(|_| notices.view().is_listed);
     let mut failing = BTreeMap::<String, (Instant, Backoff)>::new();
     loop {
         let mut namespaces: BTreeSet<_> =
-            notices.state().iter().filter_map(|notice| notice.namespace()).collect();
+            notices.view().identities().filter_map(|notice| notice.namespace).collect();
         namespaces.extend(book().iter().flat_map(|it| it.namespaces()).map(|it| it.to_string()));
         failing.retain(|namespace, _| namespaces.contains(namespace));
         for namespace in namespaces {
             let is_due = failing.get(&namespace).is_none_or(|(due, _)| *due <= Instant::now());
             let Some(book) = book().filter(|_| is_due) else { continue };
-            let seen = notices.get(&ObjectRef::new(notice::NAME).within(&namespace));
-            let Some(step) = step(&book.containing(&namespace), seen.as_deref()) else { continue };
+            let identity =
+                Identity { namespace: Some(namespace.clone()), name: notice::NAME.into() };
+            let seen = notices.view().get(&identity).cloned();
+            let Some(step) = step(&book.containing(&namespace), seen.as_ref()) else { continue };
             match send(&calls, &namespace, step).await {
                 Err(failure) if !failure.is_routine() => {
                     tracing::warn!(namespace, %failure, "trying again");
@@ -123,13 +122,14 @@ fn step(budgets: &[BudgetView], seen: Option<&ConfigMap>) -> Option<Step> {
 
 /// Each write is conditional on what was seen, so a stale view cannot harm another's ConfigMap.
 async fn send(calls: &Calls, namespace: &str, step: Step) -> Result<(), Failure> {
-    let api = Api::<ConfigMap>::namespaced(calls.client.clone(), namespace);
+    let api = Api::<Lenient<ConfigMap>>::namespaced(calls.client.clone(), namespace);
     let post = Calls::post_params();
     match step {
         Step::Create(new) => {
-            calls.write("create a budget notice", api.create(&post, &new)).await.map(drop)
+            calls.write("create a budget notice", api.create(&post, &Lenient(new))).await.map(drop)
         }
         Step::Replace(new) => {
+            let new = Lenient(new);
             let call = api.replace(notice::NAME, &post, &new);
             calls.write("update a budget notice", call).await.map(drop)
         }

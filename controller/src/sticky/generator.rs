@@ -2,6 +2,7 @@
 
 use gpuclaim_api::persistent_pod_state::PersistentPodState;
 use gpuclaim_model::sticky::{Generation, Workload, generate};
+use gpuclaim_service::Lenient;
 use kube::Api;
 use kube::runtime::controller::Action;
 
@@ -35,11 +36,13 @@ impl Reconciler for Generator {
         match generation {
             Generation::Nothing => {}
             Generation::Create(state) => {
-                self.calls.write("create a PersistentPodState", api.create(&post, &state)).await?;
+                self.calls
+                    .write("create a PersistentPodState", api.create(&post, &Lenient(state)))
+                    .await?;
             }
             Generation::Replace(state) => {
                 self.calls
-                    .write("update a PersistentPodState", api.replace(name, &post, &state))
+                    .write("update a PersistentPodState", api.replace(name, &post, &Lenient(state)))
                     .await?;
             }
             Generation::Delete(state) => {

@@ -9,9 +9,10 @@ use std::collections::BTreeMap;
 
 use gpuclaim_api::persistent_pod_state::{PersistentPodState, PersistentPodStateStatus};
 use gpuclaim_model::sticky::{self, DeadEnd, Labels, Member, Target, Workload, WorkloadKind};
+use gpuclaim_service::Lenient;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::ListParams;
-use kube::core::{ObjectMeta, Selector};
+use kube::core::{ObjectMeta, PartialObjectMeta, Selector};
 use kube::runtime::controller::Action;
 use kube::{Api, Resource, ResourceExt};
 
@@ -76,10 +77,14 @@ impl Reconciler for Recorder {
             }
         } else {
             // The write wakes this state again, and only then, with the record gone, is a pod deleted.
-            let api =
-                Api::<PersistentPodState>::namespaced(self.calls.client.clone(), &scene.namespace);
+            let api = Api::<Lenient<PersistentPodState>>::namespaced(
+                self.calls.client.clone(),
+                &scene.namespace,
+            );
             let (name, post) = (state.name_any(), Calls::post_params());
-            self.calls.write("write the records", api.replace_status(&name, &post, &state)).await?;
+            self.calls
+                .write("write the records", api.replace_status(&name, &post, &Lenient(state)))
+                .await?;
         }
         Ok(Action::await_change())
     }
@@ -165,7 +170,8 @@ impl Recorder {
                     resource_version: Some(pod.resource_version),
                     ..ObjectMeta::default()
                 };
-                let api = Api::<Pod>::namespaced(self.calls.client.clone(), &scene.namespace);
+                let api =
+                    Api::<Lenient<Pod>>::namespaced(self.calls.client.clone(), &scene.namespace);
                 self.calls
                     .write(
                         "delete a stranded pod",
@@ -184,14 +190,14 @@ impl Recorder {
     }
 
     async fn node_is_gone(&self, name: &str) -> Result<bool, Failure> {
-        let nodes = Api::<Node>::all(self.calls.client.clone());
+        let nodes = Api::<Lenient<PartialObjectMeta<Node>>>::all(self.calls.client.clone());
         Ok(!sticky::is_object_name(name)
-            || self.calls.look_up("read a node", nodes.get_metadata(name)).await?.is_none())
+            || self.calls.look_up("read a node", nodes.get(name)).await?.is_none())
     }
 
     async fn no_node_has(&self, labels: &Labels) -> Result<bool, Failure> {
-        let nodes = Api::<Node>::all(self.calls.client.clone());
+        let nodes = Api::<Lenient<PartialObjectMeta<Node>>>::all(self.calls.client.clone());
         let matching = ListParams::default().labels_from(&Selector::from_iter(labels.clone()));
-        Ok(self.calls.read("list nodes", nodes.list_metadata(&matching)).await?.items.is_empty())
+        Ok(self.calls.read("list nodes", nodes.list(&matching)).await?.items.is_empty())
     }
 }

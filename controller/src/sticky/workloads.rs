@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures::{Stream, StreamExt, future, stream};
 use gpuclaim_model::sticky::{Workload, WorkloadKind};
+use gpuclaim_service::Lenient;
 use gpuclaim_service::watch::{Source, Update};
 use kube::Api;
 use kube::core::{ApiResource, DynamicObject};
@@ -54,7 +55,11 @@ impl Workloads {
         if !gpuclaim_model::sticky::is_object_name(name) {
             return Ok(None);
         }
-        let api = Api::namespaced_with(self.calls.client.clone(), namespace, &resource);
+        let api = Api::<Lenient<DynamicObject>>::namespaced_with(
+            self.calls.client.clone(),
+            namespace,
+            &resource,
+        );
         let object = self.calls.look_up("read a workload", api.get(name)).await?;
         Ok(object.and_then(|object| slim(&resource, &object)))
     }

@@ -118,6 +118,9 @@ impl Link {
 fn classify(error: watcher::Error) -> (CallError, bool) {
     let error = match error {
         watcher::Error::InitialListFailed(error) => return (error.into(), false),
+        watcher::Error::WatchStartFailed(error) if is_outage(&error) => {
+            return (error.into(), false);
+        }
         watcher::Error::WatchStartFailed(error) | watcher::Error::WatchFailed(error) => error,
         watcher::Error::WatchError(status) => kube::Error::Api(status),
         other @ watcher::Error::NoResourceVersion => {
@@ -133,6 +136,15 @@ fn classify(error: watcher::Error) -> (CallError, bool) {
         _ => true,
     };
     (error.into(), can_resume)
+}
+
+/// Whether no API server was there to answer. All of them are stopped for a restore of etcd, and afterwards
+/// they accept a watch from a version in their future without an error, and skip what happens until then.
+fn is_outage(error: &kube::Error) -> bool {
+    match error {
+        kube::Error::Api(status) => matches!(status.code, 502 | 503),
+        _ => true,
+    }
 }
 
 impl Session {
@@ -154,6 +166,7 @@ impl Session {
         };
         let config = watcher::Config {
             label_selector: source.label_selector.map(String::from),
+            field_selector: source.field_selector.clone(),
             timeout: Some(timing.watch_seconds),
             page_size: Some(PAGE_SIZE),
             list_semantic: watcher::ListSemantic::MostRecent,

@@ -193,6 +193,19 @@ async fn a_broken_watch_is_reported_and_resumes_where_it_was() {
     assert_eq!(bench.update().await, Update::Recovered);
 }
 
+/// A real API server accepts a watch from a version in its future, and then sends nothing.
+#[tokio::test]
+async fn after_an_outage_it_lists_again_since_etcd_may_have_been_restored() {
+    let mut bench = Bench::start(patient(), false).await;
+    bench.list(&["newer"]).await;
+    drop(bench.expect(WATCH).await);
+    bench.list(&["older"]).await;
+    for gateway_error in [502, 503] {
+        bench.expect(WATCH).await.fail(gateway_error).await;
+        bench.list(&["oldest"]).await;
+    }
+}
+
 #[tokio::test]
 async fn a_silent_watch_is_reported_and_given_up() {
     let timing = Timing { watch_seconds: 1, slack: Duration::from_millis(10), ..patient() };

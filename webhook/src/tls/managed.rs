@@ -5,8 +5,8 @@
 use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use gpuclaim_service::Check;
 use gpuclaim_service::retry::{Backoff, CallError, within};
+use gpuclaim_service::{Check, Lenient};
 use jiff::Timestamp;
 use json_patch::jsonptr::PointerBuf;
 use json_patch::{AddOperation, PatchOperation};
@@ -123,11 +123,11 @@ impl Managed {
 
     /// Reads the Secret, and takes the next step of a renewal if one is due.
     async fn advance(&self, last: Option<&Published>) -> Result<Keyring, SyncError> {
-        let secrets = Api::<Secret>::namespaced(self.client.clone(), &self.namespace);
+        let secrets = Api::<Lenient<Secret>>::namespaced(self.client.clone(), &self.namespace);
         let name = format!("{}/{}", self.namespace, self.secret);
         let stored = call(format!("read the Secret {name}"), secrets.get_opt(&self.secret)).await?;
         let exists = stored.is_some();
-        let mut secret = stored.unwrap_or_else(|| self.new_secret());
+        let mut secret = stored.map_or_else(|| self.new_secret(), |stored| stored.0);
         if secret.labels().get(MANAGED_BY).is_none_or(|manager| manager != MANAGER) {
             return Err(SyncError::Foreign(name));
         }
@@ -143,9 +143,9 @@ impl Managed {
             let params = PostParams { field_manager: Some(MANAGER.into()), dry_run: false };
             let action = format!("write the Secret {name}");
             if exists {
-                call(action, secrets.replace(&self.secret, &params, &secret)).await?;
+                call(action, secrets.replace(&self.secret, &params, &Lenient(secret))).await?;
             } else {
-                call(action, secrets.create(&params, &secret)).await?;
+                call(action, secrets.create(&params, &Lenient(secret))).await?;
             }
             let keys = Vec::from_iter(keyring.data().into_keys()).join(",");
             tracing::info!(secret = name, keys, "stored certificates");
@@ -195,7 +195,7 @@ impl Managed {
         secret
     }
 
-    fn api(&self, kind: &str) -> Api<DynamicObject> {
+    fn api(&self, kind: &str) -> Api<Lenient<DynamicObject>> {
         let kind = GroupVersionKind::gvk("admissionregistration.k8s.io", "v1", kind);
         Api::all_with(self.client.clone(), &ApiResource::from_gvk(&kind))
     }

@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 
 use super::budgets::tenant;
 use crate::harness::{BARE, Build, Scenario, World, is_gated, mentions};
-use crate::kinds::{CLAIM, CRD, HELM_RELEASE, KUBEVIRT, Kind, POD, VM, VMI, WORKLOAD};
-use crate::object::Object;
+use crate::kinds::{CLAIM, CONFIG_MAP, CRD, HELM_RELEASE, KUBEVIRT, Kind, POD, VM, VMI, WORKLOAD};
+use crate::object::{Object, blank};
 use crate::scenario;
 use crate::simulator::{install, kubevirt};
 
@@ -14,6 +14,7 @@ pub fn scenarios() -> Vec<Scenario> {
     vec![
         scenario!(each_service_works_without_the_others).alone(),
         scenario!(an_unparsable_object_stops_nothing).alone(),
+        scenario!(a_time_in_the_year_9999_stops_no_notice_and_no_billing).alone(),
         scenario!(with_booking_disabled_held_claims_still_start).on(&BARE).alone(),
         scenario!(kinds_that_are_installed_later_are_picked_up).on(&BARE).alone(),
     ]
@@ -84,6 +85,48 @@ async fn an_unparsable_object_stops_nothing(w: &World) -> Result<()> {
     }
     ensure!(w.get(&kept).await?.phase() == "Attached", "the running VMI lost its claim");
     Ok(())
+}
+
+/// Whoever may write an object may set the times in its `managedFields`.
+async fn a_time_in_the_year_9999_stops_no_notice_and_no_billing(w: &World) -> Result<()> {
+    let local = w.local()?;
+    let odd = &w.within(&w.name("odd"), json!({})).await?;
+    w.offer(&[("n1", 4)]).await?;
+    let notice = |w: &World| w.key(CONFIG_MAP, "gpuclaim-budget");
+    let notice_says = async |w: &World, used: u32| {
+        let text = format!(r#""used":{used}"#);
+        w.until(&notice(w), &text, |it| it.text("/data/budgets.json").contains(&text)).await
+    };
+    for tenant in [w, odd] {
+        tenant.create(tenant.budget(&tenant.namespace, json!({"total": 4}))).await?;
+        notice_says(tenant, 0).await?;
+    }
+    let claim = odd.hold("billed", 1, "n1").await?.key(CLAIM);
+    let record = odd.key(WORKLOAD, "gpu-billed");
+    odd.until(&record, "there", |_| true).await?;
+    for key in [&notice(odd), &claim] {
+        odd.patch(key, json!({}).labelled(json!({"mine": "yes"}))).await?;
+        let entry = json!({
+            "manager": "tenant", "operation": "Update", "time": "9999-12-31T00:00:00Z",
+            "apiVersion": blank(key)["apiVersion"], "fieldsType": "FieldsV1",
+            "fieldsV1": {"f:metadata": {"f:labels": {"f:mine": {}}}},
+        });
+        let stored = odd.patch(key, json!({"metadata": {"managedFields": [entry]}})).await?;
+        ensure!(stored.to_string().contains("9999-12-31"), "the API server dropped the time");
+    }
+
+    for (used, round) in [(1, "watch"), (2, "list")] {
+        if round == "list" {
+            local.stop("controller").await?;
+            local.start("controller").await?;
+        }
+        w.hold(round, 1, "n1").await?;
+        notice_says(w, used).await?;
+        odd.delete(&record).await?;
+        odd.until(&record, "made again", |_| true).await?;
+    }
+    odd.hold("more", 1, "n1").await?;
+    notice_says(odd, 2).await.map(drop)
 }
 
 async fn with_booking_disabled_held_claims_still_start(w: &World) -> Result<()> {
@@ -165,7 +208,7 @@ async fn without_kubevirt_nothing_is_detached(acme: &World) -> Result<()> {
     acme.claim_is("a", "Bound", "n1").await.map(drop)
 }
 
-async fn set_served(w: &World, kind: Kind, served: bool) -> Result<Value> {
+pub async fn set_served(w: &World, kind: Kind, served: bool) -> Result<Value> {
     let definition = w.get(&install::definition_key(kind)).await?;
     let version = definition.at("/spec/versions/0").clone().with(json!({"served": served}));
     w.patch(&definition.key(CRD), json!({"spec": {"versions": [version]}})).await
