@@ -3,6 +3,8 @@
 mod budget_notices;
 mod events;
 mod metrics;
+mod outbox;
+mod write_limit;
 mod writer;
 
 use std::time::Duration;
@@ -12,16 +14,15 @@ use gpuclaim_model::objects::Kind;
 use gpuclaim_model::{Engine, Outcome};
 use gpuclaim_service::{Check, Service, feed};
 use jiff::Timestamp;
-use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};
 
 use self::budget_notices::BudgetNotices;
 use self::events::Events;
 pub use self::metrics::Metrics;
+use self::outbox::Outbox;
 use self::writer::{WRITE_DEADLINE, Writer};
 use crate::leader::Term;
 
-const MOST_WRITES_IN_FLIGHT: usize = 64;
 const CENSUS_PERIOD: Duration = Duration::from_secs(2);
 const DRAIN_DEADLINE: Duration = Duration::from_secs(1);
 
@@ -42,15 +43,16 @@ pub async fn run(service: &Service, term: &Term, metrics: &Metrics, check: Check
         metrics: metrics.clone(),
     };
     let notices = BudgetNotices::start(service.client.clone(), term.clone());
-    let mut writes = JoinSet::new();
+    let (mut outbox, event_sender) = (Outbox::new(writer), events.sender());
     let mut census = interval(CENSUS_PERIOD);
     census.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let (mut counted_at, mut doubted_at) = (Instant::now(), None);
     loop {
-        let step =
-            engine.step(Timestamp::now(), MOST_WRITES_IN_FLIGHT.saturating_sub(writes.len()));
-        step.events.into_iter().for_each(|event| writer.events.send(event));
-        step.writes.into_iter().for_each(|write| _ = writes.spawn(writer.clone().send(write)));
+        let step = engine.step(Timestamp::now(), outbox.room());
+        step.events.into_iter().for_each(|event| event_sender.send(event));
+        outbox.send(step.writes);
+        // What is due stays due while there is no room, and must not make the loop spin.
+        let next_time = engine.next_time().filter(|_| outbox.room() > 0);
         let until_next =
             |time: Timestamp| Timestamp::now().duration_until(time).try_into().unwrap_or_default();
         tokio::select! {
@@ -64,7 +66,8 @@ pub async fn run(service: &Service, term: &Term, metrics: &Metrics, check: Check
                 }
                 counted_at = Instant::now();
             }
-            Some(Ok((id, outcome))) = writes.join_next() => {
+            finished = outbox.next() => {
+                let Some((id, outcome)) = finished else { continue };
                 if matches!(outcome, Outcome::Unknown { .. }) {
                     doubted_at = Some(Instant::now());
                 }
@@ -77,12 +80,12 @@ pub async fn run(service: &Service, term: &Term, metrics: &Metrics, check: Check
                     }
                 }
             }
-            () = sleep(engine.next_time().map_or(CENSUS_PERIOD, until_next)) => {}
+            () = sleep(next_time.map_or(CENSUS_PERIOD, until_next)) => {}
         }
     }
     metrics.forget();
-    let last = timeout(DRAIN_DEADLINE, writes.join_all()).await;
-    let is_answered = |(_, outcome): &(u64, Outcome)| !matches!(outcome, Outcome::Unknown { .. });
+    let last = timeout(DRAIN_DEADLINE, outbox.drain()).await;
+    let is_answered = |outcome: &Outcome| !matches!(outcome, Outcome::Unknown { .. });
     last.is_ok_and(|last| last.iter().all(is_answered))
         && doubted_at.is_none_or(|at| at.elapsed() > WRITE_DEADLINE)
 }

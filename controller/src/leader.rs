@@ -8,10 +8,11 @@ mod record;
 #[cfg(test)]
 mod tests;
 
+use std::pin::pin;
 use std::time::Duration;
 
 use gpuclaim_service::retry::{Backoff, CallError, within};
-use gpuclaim_service::{CancellationToken, metrics};
+use gpuclaim_service::{CancellationToken, Lenient, metrics};
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::api::{Api, PostParams};
@@ -29,6 +30,8 @@ struct Timing {
     /// How long a renewal entitles us to write. The rest of `lease` is for writes still inside the API server.
     term: Duration,
     renew_every: Duration,
+    /// A renewal that takes longer stops new writes, early enough for those in flight to end within the term.
+    overdue_after: Duration,
     /// How often a rival reads the Lease. Unlike a watch, a read cannot go silent.
     look_every: Duration,
     call_deadline: Duration,
@@ -38,6 +41,7 @@ const TIMING: Timing = Timing {
     lease: Duration::from_secs(15),
     term: Duration::from_secs(10),
     renew_every: Duration::from_secs(2),
+    overdue_after: Duration::from_secs(1),
     look_every: Duration::from_millis(400),
     call_deadline: Duration::from_secs(3),
 };
@@ -54,6 +58,7 @@ pub struct Elector {
 pub struct Term {
     /// `None` once the keeper has seen the term end. The sender goes when the keeper has finished.
     deadline: watch::Receiver<Option<Instant>>,
+    is_overdue: watch::Receiver<bool>,
     release: CancellationToken,
 }
 
@@ -120,10 +125,16 @@ impl Elector {
         metrics::LEADER.gauge().record(1, &[]);
         let (sender, deadline) = watch::channel(Some(sent_at + timing.term));
         let release = CancellationToken::new();
-        let keeper =
-            Keeper { leases: self.leases.clone(), tenure: tenure.clone(), lease, deadline: sender };
+        let keeper = Keeper {
+            leases: self.leases.clone(),
+            tenure: tenure.clone(),
+            lease,
+            deadline: sender,
+            is_overdue: watch::Sender::new(false),
+        };
+        let is_overdue = keeper.is_overdue.subscribe();
         tokio::spawn(keeper.run(release.clone()));
-        Ok(Some(Term { deadline, release }))
+        Ok(Some(Term { deadline, is_overdue, release }))
     }
 }
 
@@ -133,6 +144,21 @@ impl Term {
         let deadline = self.deadline.borrow();
         // The clock is read here too: after a pause of the process, this may run before the keeper.
         deadline.filter(|deadline| Instant::now() < *deadline && !self.release.is_cancelled())
+    }
+
+    /// Waits while a renewal of the Lease is overdue, and then gives [`Self::deadline`]. Our writes and the
+    /// renewals share one quota at the API server, so a write that started now could cost the term.
+    pub async fn turn_to_write(&self) -> Option<Instant> {
+        // An error means that the keeper has finished.
+        let _ = self.is_overdue.clone().wait_for(|is_overdue| !is_overdue).await;
+        self.deadline()
+    }
+
+    /// Returns once a renewal is overdue, or once none is. After the term, neither changes.
+    pub async fn until_overdue_is(&self, wanted: bool) {
+        if self.is_overdue.clone().wait_for(|is_overdue| *is_overdue == wanted).await.is_err() {
+            std::future::pending().await
+        }
     }
 
     /// Returns once the term is over.
@@ -158,6 +184,7 @@ struct Keeper {
     /// As last read or written.
     lease: Lease,
     deadline: watch::Sender<Option<Instant>>,
+    is_overdue: watch::Sender<bool>,
 }
 
 impl Keeper {
@@ -179,30 +206,48 @@ impl Keeper {
     }
 
     async fn renew_until_taken(&mut self) {
+        let (timing, is_overdue) = (self.leases.timing, self.is_overdue.clone());
+        loop {
+            sleep(timing.renew_every).await;
+            let mut renewal = pin!(self.renew());
+            let is_ours = match timeout(timing.overdue_after, &mut renewal).await {
+                Ok(is_ours) => is_ours,
+                Err(_) => {
+                    tracing::warn!("a renewal of the lease is overdue; no new write starts");
+                    is_overdue.send_replace(true);
+                    renewal.await
+                }
+            };
+            if !is_ours {
+                return;
+            }
+            is_overdue.send_replace(false);
+        }
+    }
+
+    /// Tries until the API server answers, and says whether the Lease is still ours.
+    async fn renew(&mut self) -> bool {
         let timing = self.leases.timing;
         let mut backoff = Backoff::new(timing.look_every / 4, timing.renew_every / 2);
-        let mut pause = timing.renew_every;
         loop {
-            sleep(pause).await;
             let sent_at = Instant::now();
-            pause = match self
+            match self
                 .swap(|tenure, lease| tenure.renew(lease, Timestamp::now(), timing.lease))
                 .await
             {
-                Ok(false) => return,
+                Ok(false) => return false,
                 Ok(true) => {
                     self.deadline.send_modify(|deadline| {
                         *deadline =
                             record::extend(*deadline, sent_at + timing.term, Instant::now());
                     });
-                    backoff.reset();
-                    timing.renew_every
+                    return true;
                 }
                 Err(error) => {
                     tracing::warn!(cause = %error, "cannot renew the lease; trying again");
-                    backoff.pause(error.retry_after())
+                    sleep(backoff.pause(error.retry_after())).await;
                 }
-            };
+            }
         }
     }
 
@@ -246,21 +291,24 @@ async fn expiry(deadline: &watch::Sender<Option<Instant>>) {
 
 #[derive(Clone)]
 struct Leases {
-    api: Api<Lease>,
+    api: Api<Lenient<Lease>>,
     timing: Timing,
 }
 
 impl Leases {
     async fn read(&self) -> Result<Option<Lease>, CallError> {
-        within(self.timing.call_deadline, self.api.get_opt(LEASE_NAME)).await
+        let found = within(self.timing.call_deadline, self.api.get_opt(LEASE_NAME)).await?;
+        Ok(found.map(|lease| lease.0))
     }
 
     /// Fails with 409 unless the stored Lease is the one that `lease` was made from.
     async fn write(&self, lease: &Lease) -> Result<Lease, CallError> {
         let (limit, params) = (self.timing.call_deadline, PostParams::default());
-        match lease.metadata.resource_version {
-            Some(_) => within(limit, self.api.replace(LEASE_NAME, &params, lease)).await,
-            None => within(limit, self.api.create(&params, lease)).await,
-        }
+        let lease = &Lenient(lease.clone());
+        let stored = match lease.metadata.resource_version {
+            Some(_) => within(limit, self.api.replace(LEASE_NAME, &params, lease)).await?,
+            None => within(limit, self.api.create(&params, lease)).await?,
+        };
+        Ok(stored.0)
     }
 }

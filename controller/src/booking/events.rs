@@ -66,7 +66,10 @@ async fn publish(client: kube::Client, term: Term, event: Event) {
     let object = object(&event);
     let api = Api::namespaced(client, object.metadata.namespace.as_deref().unwrap_or_default());
     let mut backoff = Backoff::new(Duration::from_millis(200), DEADLINE);
-    for _ in (0..ATTEMPTS).take_while(|_| term.deadline().is_some()) {
+    for _ in 0..ATTEMPTS {
+        if term.turn_to_write().await.is_none() {
+            return;
+        }
         let Err(error) = within(DEADLINE, api.create(&PostParams::default(), &object)).await else {
             return;
         };

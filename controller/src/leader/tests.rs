@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
 
+use futures::FutureExt;
 use http::{Method, Request, Response};
 use kube::client::Body;
 use serde_json::{Value, json};
@@ -16,6 +17,7 @@ const LASTING: Timing = Timing {
     lease: Duration::from_secs(280),
     term: Duration::from_secs(200),
     renew_every: Duration::from_millis(10),
+    overdue_after: Duration::from_millis(10),
     look_every: Duration::from_millis(10),
     call_deadline: PATIENCE,
 };
@@ -114,6 +116,23 @@ async fn lost_replies_cost_neither_the_election_nor_the_term() {
     renewals(&term, 3).await;
     assert!(term.deadline().is_some());
     assert_eq!(store.lock().unwrap().lease["spec"]["leaseTransitions"], 0);
+}
+
+#[tokio::test]
+async fn writes_wait_while_a_renewal_is_overdue() {
+    let store = Arc::default();
+    let term = soon(elector(&store, "a", LASTING).acquire()).await;
+    assert!(term.turn_to_write().now_or_never().is_some_and(|deadline| deadline.is_some()));
+    store.lock().unwrap().cut_off = Some("a");
+    soon(term.until_overdue_is(true)).await;
+    assert_eq!(term.turn_to_write().now_or_never(), None);
+    store.lock().unwrap().cut_off = None;
+    assert!(soon(term.turn_to_write()).await.is_some());
+
+    store.lock().unwrap().cut_off = Some("a");
+    soon(term.until_overdue_is(true)).await;
+    soon(term.release()).await;
+    assert_eq!(soon(term.turn_to_write()).await, None);
 }
 
 #[tokio::test]

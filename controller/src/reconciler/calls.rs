@@ -81,7 +81,7 @@ impl Calls {
         action: &'static str,
         call: impl Future<Output = kube::Result<T>>,
     ) -> Result<T, Failure> {
-        let left = self.term.deadline().ok_or(Failure::Deposed)? - Instant::now();
+        let left = self.term.turn_to_write().await.ok_or(Failure::Deposed)? - Instant::now();
         within(left, call).await.map_err(|error| Failure::Call { action, error })
     }
 
