@@ -8,10 +8,21 @@ metadata:
     kubernetes.io/arch: amd64
     kubevirt.io/schedulable: "true"
     machine-type.node.kubevirt.io/q35: "true"
+    host-model-cpu.node.kubevirt.io/EPYC: "true"
+    cpu-model-migration.node.kubevirt.io/EPYC: "true"
   annotations:
     simulator.gpu.cozystack.io/cards: nvidia.com/AD102GL_L40S=8
 status:
-  capacity: {cpu: "64", memory: 512Gi, pods: "110", nvidia.com/AD102GL_L40S: "8"}
-  allocatable: {cpu: "64", memory: 512Gi, pods: "110", nvidia.com/AD102GL_L40S: "8"}
+  capacity: &resources
+    cpu: "64"
+    memory: 512Gi
+    pods: "110"
+    nvidia.com/AD102GL_L40S: "8"
+    # Every KubeVirt launcher asks for these.
+    ephemeral-storage: 100G
+    devices.kubevirt.io/kvm: 1k
+    devices.kubevirt.io/tun: 1k
+    devices.kubevirt.io/vhost-net: 1k
+  allocatable: *resources
   conditions:
     - {type: Ready, status: "True"}

@@ -89,24 +89,30 @@ macro_rules! kinds {
 
 const GPU: &str = "gpu.cozystack.io/v1alpha1";
 const RBAC: &str = "rbac.authorization.k8s.io/v1";
+const INSTANCETYPES: &str = "instancetype.kubevirt.io/v1beta1";
 const ADMISSION: &str = "admissionregistration.k8s.io/v1";
 
 kinds! {
     BUDGET = cluster(GPU, "GPUBudget", "gpubudgets");
     CLAIM = namespaced(GPU, "GPUClaim", "gpuclaims");
     CLASS = cluster(GPU, "GPUClass", "gpuclasses");
+    CLUSTER_INSTANCETYPE = cluster(INSTANCETYPES, "VirtualMachineClusterInstancetype", "virtualmachineclusterinstancetypes");
     CLUSTER_ROLE = cluster(RBAC, "ClusterRole", "clusterroles");
     CLUSTER_ROLE_BINDING = cluster(RBAC, "ClusterRoleBinding", "clusterrolebindings");
     CONFIG_MAP = namespaced("v1", "ConfigMap", "configmaps");
+    CONTROLLER_REVISION = namespaced("apps/v1", "ControllerRevision", "controllerrevisions");
     CRD = cluster("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
     DEPLOYMENT = namespaced("apps/v1", "Deployment", "deployments");
+    DISRUPTION_BUDGET = namespaced("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets");
     EVENT = namespaced("v1", "Event", "events");
     GPU_NODE = cluster(GPU, "GPUNode", "gpunodes");
     HELM_RELEASE = namespaced("helm.toolkit.fluxcd.io/v2", "HelmRelease", "helmreleases");
+    INSTANCETYPE = namespaced(INSTANCETYPES, "VirtualMachineInstancetype", "virtualmachineinstancetypes");
     JOB = namespaced("batch/v1", "Job", "jobs");
     KUBEVIRT = namespaced("kubevirt.io/v1", "KubeVirt", "kubevirts");
     LEASE = namespaced("coordination.k8s.io/v1", "Lease", "leases");
     LIMIT_RANGE = namespaced("v1", "LimitRange", "limitranges");
+    MIGRATION = namespaced("kubevirt.io/v1", "VirtualMachineInstanceMigration", "virtualmachineinstancemigrations");
     MUTATING_WEBHOOKS = cluster(ADMISSION, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations");
     NAMESPACE = cluster("v1", "Namespace", "namespaces");
     NODE = cluster("v1", "Node", "nodes");
@@ -114,7 +120,9 @@ kinds! {
     POD = namespaced("v1", "Pod", "pods");
     POLICY = cluster(ADMISSION, "ValidatingAdmissionPolicy", "validatingadmissionpolicies");
     POLICY_BINDING = cluster(ADMISSION, "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings");
+    POOL = namespaced("pool.kubevirt.io/v1beta1", "VirtualMachinePool", "virtualmachinepools");
     REPLICA_SET = namespaced("apps/v1", "ReplicaSet", "replicasets");
+    RESOURCE_QUOTA = namespaced("v1", "ResourceQuota", "resourcequotas");
     ROLE = namespaced(RBAC, "Role", "roles");
     ROLE_BINDING = namespaced(RBAC, "RoleBinding", "rolebindings");
     SERVICE_ACCOUNT = namespaced("v1", "ServiceAccount", "serviceaccounts");

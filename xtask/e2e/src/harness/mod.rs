@@ -6,6 +6,7 @@
 
 mod cluster;
 mod history;
+mod machines;
 mod objects;
 mod proxied;
 mod report;

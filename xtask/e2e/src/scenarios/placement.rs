@@ -203,7 +203,7 @@ async fn disk(w: &World, binding: &str, nodes: &[&str]) -> Result<()> {
 }
 
 fn vm_with_disk(w: &World) -> Value {
-    let volume = json!({"name": "root", "persistentVolumeClaim": {"claimName": "disk"}});
+    let volume = json!({"name": "root", "dataVolume": {"name": "disk"}});
     w.vm("owner").running(json!({"spec": {"volumes": [volume]}}))
 }
 

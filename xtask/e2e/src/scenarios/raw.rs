@@ -7,7 +7,6 @@ use crate::harness::{BARE, Build, STRICT, Scenario, World, is_gated};
 use crate::kinds::{CLAIM, CLASS, NODE, POD};
 use crate::object::Object;
 use crate::scenario;
-use crate::simulator::kubevirt::launcher::Outfit;
 use crate::simulator::kubevirt::{self, launcher};
 
 const ANNOTATION: &str = "gpu.cozystack.io/claims";
@@ -50,7 +49,7 @@ async fn a_migration_target_needs_units_of_its_own(w: &World) -> Result<()> {
     let vmi = w.vm_runs("vm", "n1").await?;
     w.add_node(w.node("n2", 1)).await?;
     let idle = w.hold("idle", 1, "n2").await?;
-    let target = launcher::render(&vmi, Outfit::of(&[]))
+    let target = launcher::render(&vmi, &Value::Null)
         .labelled(json!({"kubevirt.io/migrationJobUID": "f1b0", "app": "target"}));
     w.acting_as(kubevirt::USER)?.create(target).await?;
     w.pod_waits("target", "Capacity", &[]).await?;

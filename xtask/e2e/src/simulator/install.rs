@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use super::kubevirt::{ACCOUNT, HOME};
 use crate::client::Client;
 use crate::kinds::{
-    CLUSTER_ROLE, CLUSTER_ROLE_BINDING, CRD, KUBEVIRT, Key, Kind, NAMESPACE, SERVICE_ACCOUNT, VM,
-    VMI, WORKLOAD,
+    CLUSTER_INSTANCETYPE, CLUSTER_ROLE, CLUSTER_ROLE_BINDING, CRD, INSTANCETYPE, KUBEVIRT, Key,
+    Kind, MIGRATION, NAMESPACE, POOL, SERVICE_ACCOUNT, VM, VMI, WORKLOAD,
 };
 use crate::object::{Object, blank};
 
@@ -34,7 +34,8 @@ pub async fn kinds(client: &Client, kinds: &[Kind]) -> anyhow::Result<()> {
 }
 
 pub async fn kubevirt(client: &Client) -> anyhow::Result<()> {
-    kinds(client, &[VM, VMI, KUBEVIRT]).await?;
+    kinds(client, &[VM, VMI, KUBEVIRT, MIGRATION, POOL, INSTANCETYPE, CLUSTER_INSTANCETYPE])
+        .await?;
     let rule = |group: &str, resources: Value| json!({"apiGroups": [group], "resources": resources, "verbs": ["*"]});
     let machines = json!(["virtualmachines", "virtualmachineinstances"]);
     for object in [
@@ -43,6 +44,10 @@ pub async fn kubevirt(client: &Client) -> anyhow::Result<()> {
         blank(&CLUSTER_ROLE.key("", ACCOUNT)).with(json!({"rules": [
             rule("kubevirt.io", json!(["*"])),
             rule("", json!(["pods", "pods/status", "pods/finalizers", "events", "persistentvolumeclaims"])),
+            rule("pool.kubevirt.io", json!(["*"])),
+            rule("instancetype.kubevirt.io", json!(["*"])),
+            rule("apps", json!(["controllerrevisions"])),
+            rule("policy", json!(["poddisruptionbudgets"])),
             rule("storage.k8s.io", json!(["storageclasses"])),
         ]})),
         blank(&CLUSTER_ROLE_BINDING.key("", ACCOUNT)).with(json!({
@@ -51,7 +56,11 @@ pub async fn kubevirt(client: &Client) -> anyhow::Result<()> {
         })),
         blank(&CLUSTER_ROLE.key("", "kubevirt.io:edit")).with(json!({
             "metadata": {"labels": {"rbac.authorization.k8s.io/aggregate-to-edit": "true"}},
-            "rules": [rule("kubevirt.io", machines)],
+            "rules": [
+                rule("kubevirt.io", machines),
+                rule("pool.kubevirt.io", json!([POOL.plural])),
+                rule("instancetype.kubevirt.io", json!([INSTANCETYPE.plural])),
+            ],
         })),
         // With no `permittedHostDevices`, every device is permitted.
         blank(&KUBEVIRT.key(HOME, "kubevirt")).with(json!({"spec": {"configuration": {}}})),
@@ -81,7 +90,7 @@ fn definition(kind: Kind) -> Value {
         if matches!(kind, VMI | WORKLOAD) { json!({}) } else { json!({"status": {}}) };
     blank(&definition_key(kind)).with(json!({"spec": {
         "group": group,
-        "scope": "Namespaced",
+        "scope": if kind.namespaced { "Namespaced" } else { "Cluster" },
         "names": {"kind": kind.name, "plural": kind.plural, "shortNames": short_names},
         "versions": [{
             "name": version, "served": true, "storage": true,

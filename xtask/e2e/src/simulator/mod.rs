@@ -9,6 +9,7 @@
 //! | end a pod | patch its `status.phase`, or annotate it with [`EXIT_CODE`] |
 //! | power a guest off from inside | end its launcher with `Succeeded`, or patch the VMI's `status.phase` |
 //! | start or stop a `Manual` VM | patch its `status.stateChangeRequests`, such as `[{"action":"Start"}]` |
+//! | migrate a VM | create a VirtualMachineInstanceMigration |
 
 pub mod hardware;
 pub mod install;
@@ -27,7 +28,7 @@ use self::kubelet::Kubelet;
 use self::kubevirt::{KubeVirt, launcher};
 use self::queue::Queue;
 use crate::client::{Answer, Client};
-use crate::kinds::{HELM_RELEASE, Key, NODE, POD, SERVICE_ACCOUNT, VM, VMI, WORKLOAD};
+use crate::kinds::{HELM_RELEASE, Key, NODE, POD, SERVICE_ACCOUNT, WORKLOAD};
 use crate::mirror::Mirror;
 use crate::object::{Object, blank, now};
 
@@ -65,6 +66,7 @@ pub fn ready_node(name: &str) -> Value {
         "metadata": {"labels": {
             "kubernetes.io/hostname": name, "kubernetes.io/arch": "amd64",
             launcher::SCHEDULABLE: "true", "machine-type.node.kubevirt.io/q35": "true",
+            "host-model-cpu.node.kubevirt.io/EPYC": "true", "cpu-model-migration.node.kubevirt.io/EPYC": "true",
         }},
         "status": {
             "capacity": resources, "allocatable": resources,
@@ -113,12 +115,12 @@ impl Simulator {
             install::kubevirt(client).await?;
         }
         let queue = Queue::default();
-        let kinds: &[_] = if with_kubevirt { &[NODE, POD, VM, VMI] } else { &[NODE, POD] };
+        let kinds: &[_] = if with_kubevirt { kubevirt::WATCHED } else { &[NODE, POD] };
         let woken = queue.clone();
         let mirror = Mirror::start(client, kinds, move |objects, change| {
             kubelet::affected(objects, change)
                 .into_iter()
-                .chain(kubevirt::affected(change))
+                .chain(kubevirt::affected(objects, change))
                 .for_each(|key| {
                     woken.push(key);
                 });

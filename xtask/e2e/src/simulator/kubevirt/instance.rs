@@ -4,22 +4,18 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::launcher::Outfit;
-use super::{INSTANCE_FINALIZER, KubeVirt, MACHINE_FINALIZER, difference, launcher, not_yet};
-use crate::client::{Answer, Failure, if_unchanged};
-use crate::kinds::{NODE, POD, STORAGE_CLASS, VM, VMI, VOLUME_CLAIM};
+use super::{
+    INSTANCE_FINALIZER, KubeVirt, MACHINE_FINALIZER, backoff, difference, launcher, migration,
+    not_yet,
+};
+use crate::client::{Answer, if_unchanged};
+use crate::kinds::{NODE, POD, VM, VMI};
 use crate::object::{Object, now};
 
 impl KubeVirt {
     pub(super) async fn sync_instance(&self, vmi: &Value) -> Answer<()> {
         let pods = self.pods_of(vmi).await?;
-        let own = pods
-            .iter()
-            .map(Arc::as_ref)
-            .filter(|pod| pod.label("kubevirt.io/migrationJobUID").is_none());
-        let pod = own.min_by_key(|pod| {
-            (launcher::binds_volumes(pod), pod.text("/metadata/creationTimestamp"))
-        });
+        let pod = current_pod(vmi, &pods);
         if vmi.is_deleting() {
             for pod in &pods {
                 self.delete(POD, pod).await?;
@@ -53,17 +49,18 @@ impl KubeVirt {
             (_, None) => "Failed",
             (_, Some(pod)) if pod.has_ended() || pod.is_deleting() => "Failed",
             ("Scheduling", Some(pod)) if pod.phase() == "Running" => "Scheduled",
-            ("Scheduled", _) => "Running",
+            ("Scheduled", _) => {
+                self.guard_against_eviction(vmi).await?;
+                "Running"
+            }
             (phase, _) => phase,
         };
 
         let ready = if phase == "Running" { "True" } else { "False" };
         let mut conditions = vec![json!({"type": "Ready", "status": ready})];
-        if let Err(failure) = &launched
-            && !failure.is_stale()
-        {
-            let message = format!("failed to create virtual machine pod: {}", failure.message);
-            conditions.push(self.failed_create(vmi, "Synchronized", "False", message).await);
+        conditions.extend(backoff::launcher_refused(vmi, &launched));
+        if phase == "Running" {
+            conditions.push(migration::live_migratable(vmi, &self.configuration()));
         }
         if let Some(unscheduled) =
             pod.map(|pod| pod.condition("PodScheduled")).filter(|it| it["status"] == "False")
@@ -98,6 +95,7 @@ impl KubeVirt {
             }
             self.client.patch(&vmi.key(VMI), if_unchanged(vmi, patch)).await?;
         }
+        self.evacuate(vmi).await?;
         launched
     }
 
@@ -117,36 +115,24 @@ impl KubeVirt {
     }
 
     async fn launch(&self, vmi: &Value) -> Answer<()> {
-        let mut pod = launcher::render(vmi, Outfit::of(&self.mirror.read().list(NODE, "")));
-        if self.waits_for_volumes(vmi).await? {
+        let mut pod = self.render_launcher(vmi).await?;
+        if self.waits_for_data_volumes(vmi).await? {
             pod = launcher::for_volume_binding(pod);
         }
-        let pod = self.client.create(&pod).await?;
-        self.memory().launched.insert(vmi.key(VMI), (vmi.uid().to_owned(), pod.key(POD)));
-        Ok(())
+        self.with_backoff(VMI, vmi, async {
+            let pod = self.client.create(&pod).await?;
+            self.memory().launched.insert(vmi.key(VMI), (vmi.uid().to_owned(), pod.key(POD)));
+            Ok(())
+        })
+        .await
     }
 
-    /// Whether one of the instance's volumes binds only once a pod uses it.
-    async fn waits_for_volumes(&self, vmi: &Value) -> Answer<bool> {
-        let mut waits = false;
-        for name in vmi.items("/spec/volumes").iter().filter_map(launcher::volume_claim) {
-            let missing = || Failure {
-                code: 422,
-                message: format!("PersistentVolumeClaim {name:?} does not exist"),
-            };
-            let claim = self
-                .client
-                .get(&VOLUME_CLAIM.key(vmi.namespace(), name))
-                .await?
-                .ok_or_else(missing)?;
-            let class = claim.text("/spec/storageClassName");
-            if claim.text("/spec/volumeName").is_empty() && !class.is_empty() {
-                let class = self.client.get(&STORAGE_CLASS.key("", class)).await?;
-                waits |=
-                    class.is_some_and(|class| class["volumeBindingMode"] == "WaitForFirstConsumer");
-            }
-        }
-        Ok(waits)
+    pub(super) async fn render_launcher(&self, vmi: &Value) -> Answer {
+        let pod = launcher::render(vmi, &self.configuration());
+        Ok(match self.persistent_state(vmi).await? {
+            Some(claim) => launcher::with_volume(pod, "vm-state", &claim),
+            None => pod,
+        })
     }
 
     /// The temporary pod exits as soon as it runs, and is then deleted. Returns the instance's phase.
@@ -187,7 +173,7 @@ impl KubeVirt {
         Ok(())
     }
 
-    async fn end_pod(&self, pod: &Value, phase: &str) -> Answer<()> {
+    pub(super) async fn end_pod(&self, pod: &Value, phase: &str) -> Answer<()> {
         let patch = if_unchanged(pod, json!({"status": {"phase": phase}}));
         self.client.patch_status(&pod.key(POD), patch).await.map(drop)
     }
@@ -195,6 +181,17 @@ impl KubeVirt {
     fn is_up(&self, node: &str) -> bool {
         self.mirror.get(&NODE.key("", node)).is_some_and(|node| node.is("Ready"))
     }
+}
+
+/// The pod that runs the guest, or is to. Migrations leave ended pods behind, on any node.
+pub(super) fn current_pod<'a>(vmi: &Value, pods: &'a [Arc<Value>]) -> Option<&'a Value> {
+    let own = pods.iter().map(Arc::as_ref).filter(|pod| match vmi.node() {
+        "" => pod.label(migration::JOB_UID).is_none(),
+        node => pod.node() == node,
+    });
+    own.max_by_key(|pod| {
+        (!launcher::binds_volumes(pod), !pod.has_ended(), pod.text("/metadata/creationTimestamp"))
+    })
 }
 
 fn active_pods(pods: &[Arc<Value>]) -> Value {

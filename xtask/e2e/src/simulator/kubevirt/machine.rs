@@ -1,19 +1,12 @@
 //! The VirtualMachine controller: starts and stops instances as the run strategy and state change requests say.
 
-use std::time::{Duration, Instant};
-
 use serde_json::{Value, json};
 
-use super::{KubeVirt, MACHINE_FINALIZER, difference, not_yet};
+use super::machine_status::{self, is_waiting_after_failure};
+use super::{KubeVirt, MACHINE_FINALIZER, VM_GENERATION, difference, instancetype, not_yet};
 use crate::client::{Answer, if_unchanged};
 use crate::kinds::{VM, VMI};
 use crate::object::{Object, blank, controlled_by};
-
-pub(super) struct Crashes {
-    count: u32,
-    last_uid: String,
-    last_at: Instant,
-}
 
 impl KubeVirt {
     pub(super) async fn sync_machine(&self, vm: &Value) -> Answer<()> {
@@ -35,6 +28,7 @@ impl KubeVirt {
             return Ok(());
         }
 
+        let instancetype = self.instancetype_of(vm).await?;
         let strategy = run_strategy(vm);
         let mut requests = vm.items("/status/stateChangeRequests").to_vec();
         let request =
@@ -42,7 +36,6 @@ impl KubeVirt {
         let mut started = Ok(());
         match vmi {
             Some(vmi) => {
-                self.count_crash(vm, vmi);
                 let replaced = vmi.has_ended()
                     && (matches!(strategy, "Always" | "RerunOnFailure") || request == "Start");
                 if strategy == "Halted" || request == "Stop" || replaced {
@@ -64,26 +57,23 @@ impl KubeVirt {
                 let newly_chosen =
                     strategy == "RerunOnFailure" && vm.text("/status/runStrategy") != strategy;
                 if matches!(strategy, "Always" | "Once") || newly_chosen || request == "Start" {
-                    started = self.start_instance(vm).await;
+                    started = self.start_instance(vm, &instancetype).await;
                 }
             }
         }
 
-        let mut conditions = vec![
-            json!({"type": "Ready", "status": if is_running(vmi) { "True" } else { "False" }}),
-        ];
-        if let Err(failure) = &started
-            && !failure.is_stale()
-        {
-            let message = format!("Failure while starting VMI: {}", failure.message);
-            conditions.push(self.failed_create(vm, "Failure", "True", message).await);
+        if started.is_ok() {
+            self.reset_backoff(&vm.key(VM));
         }
+        let needs_restart = vmi.is_some_and(|vmi| self.needs_restart(vm, vmi));
+        let start_failure = machine_status::start_failure(vm, vmi, strategy);
         let status = json!({
-            "conditions": conditions,
+            "conditions": machine_status::conditions(vm, vmi, &started, needs_restart),
             "created": vmi.map(|_| true),
-            "ready": is_running(vmi).then_some(true),
-            "printableStatus": printable_status(vmi, started.is_err()),
+            "ready": machine_status::is_running(vmi).then_some(true),
+            "printableStatus": machine_status::printable(vmi, &start_failure),
             "runStrategy": if started.is_ok() { json!(strategy) } else { vm.at("/status/runStrategy").clone() },
+            "startFailure": start_failure,
             "stateChangeRequests": (!requests.is_empty()).then_some(requests),
         });
         if let Some(status) = difference(&vm["status"], status) {
@@ -91,26 +81,40 @@ impl KubeVirt {
                 .patch_status(&vm.key(VM), if_unchanged(vm, json!({"status": status})))
                 .await?;
         }
-        // Only now may the instance go: what its end means is on record.
-        if let Some(vmi) = vmi.filter(|vmi| vmi.has_ended()) {
-            self.set_finalizer(VMI, vmi, MACHINE_FINALIZER, false).await?;
+        match vmi {
+            // Only now may the instance go: what its end means is on record.
+            Some(vmi) if vmi.has_ended() => {
+                self.set_finalizer(VMI, vmi, MACHINE_FINALIZER, false).await.map(drop)
+            }
+            Some(vmi) => self.update_instance(vm, vmi, &instancetype).await,
+            None => started,
         }
-        started
     }
 
-    async fn start_instance(&self, vm: &Value) -> Answer<()> {
-        let backoff = |crashes: &Crashes| Duration::from_millis(200) * crashes.count.min(7).pow(2);
-        if self
-            .memory()
-            .crashes
-            .get(&vm.key(VM))
-            .is_some_and(|crashes| crashes.last_at.elapsed() < backoff(crashes))
-        {
-            return Err(not_yet("backing off after a failed start"));
+    async fn start_instance(&self, vm: &Value, instancetype: &Value) -> Answer<()> {
+        if is_waiting_after_failure(vm.at("/status/startFailure")) {
+            return Err(not_yet("waiting after a failed start"));
         }
-        let template = vm.at("/spec/template");
-        let defaults =
-            json!({"spec": {"architecture": "amd64", "domain": {"machine": {"type": "q35"}}}});
+        self.with_backoff(VM, vm, async {
+            // The mirror may show that the last instance is gone before it shows how that ended.
+            let live = self.client.read(&vm.key(VM).path()).await?;
+            if live.at("/metadata/resourceVersion") != vm.at("/metadata/resourceVersion") {
+                return Err(not_yet("the VM has changed"));
+            }
+            let vmi = self.client.create(&self.render_instance(vm, instancetype)?).await?;
+            let source = (vmi.uid().to_owned(), vm.at("/spec/template").clone());
+            self.memory().started_from.insert(vm.key(VM), source);
+            Ok(())
+        })
+        .await
+    }
+
+    fn render_instance(&self, vm: &Value, instancetype: &Value) -> Answer {
+        let template = instancetype::apply(instancetype, vm.at("/spec/template"))?;
+        let defaults = json!({"spec": {
+            "architecture": "amd64", "domain": {"machine": {"type": "q35"}},
+            "evictionStrategy": self.default_eviction_strategy(),
+        }});
         let vmi = blank(&vm.key(VMI)).with(defaults).with(json!({
             "metadata": {
                 "labels": template.at("/metadata/labels"),
@@ -121,29 +125,7 @@ impl KubeVirt {
             "spec": template["spec"],
         }));
         let generation = vm.at("/metadata/generation").to_string();
-        let vmi = vmi
-            .with(json!({"metadata": {"annotations": {"kubevirt.io/vm-generation": generation}}}));
-        self.client.create(&vmi).await.map(drop)
-    }
-
-    fn count_crash(&self, vm: &Value, vmi: &Value) {
-        let crashes = &mut self.memory().crashes;
-        let key = vm.key(VM);
-        if vmi
-            .items("/status/phaseTransitionTimestamps")
-            .iter()
-            .any(|step| step["phase"] == "Running")
-        {
-            crashes.remove(&key);
-        } else if vmi.phase() == "Failed"
-            && crashes.get(&key).is_none_or(|known| known.last_uid != vmi.uid())
-        {
-            let count = crashes.get(&key).map_or(1, |known| known.count + 1);
-            crashes.insert(
-                key,
-                Crashes { count, last_uid: vmi.uid().to_owned(), last_at: Instant::now() },
-            );
-        }
+        Ok(vmi.with(json!({"metadata": {"annotations": {VM_GENERATION: generation}}})))
     }
 }
 
@@ -152,23 +134,5 @@ fn run_strategy(vm: &Value) -> &str {
         (Some(true), _) => "Always",
         (Some(false), _) | (None, "") => "Halted",
         (None, strategy) => strategy,
-    }
-}
-
-fn is_running(vmi: Option<&Value>) -> bool {
-    vmi.is_some_and(|vmi| vmi.phase() == "Running" && !vmi.is_deleting())
-}
-
-fn printable_status(vmi: Option<&Value>, starting: bool) -> &'static str {
-    match vmi {
-        None if starting => "Starting",
-        None => "Stopped",
-        Some(vmi) if vmi.has_ended() => "Stopped",
-        Some(vmi) if vmi.is_deleting() => "Stopping",
-        Some(vmi) if vmi.phase() == "Running" => "Running",
-        Some(vmi) if vmi.condition("PodScheduled")["reason"] == "Unschedulable" => {
-            "ErrorUnschedulable"
-        }
-        Some(_) => "Starting",
     }
 }
