@@ -77,7 +77,7 @@ pub struct Cluster {
     pub client: kube::Client,
     pub namespace: String,
     server: String,
-    deadline: Duration,
+    pub deadline: Duration,
     /// How far the server's clock is ahead of ours.
     skew: Cell<SignedDuration>,
 }
@@ -134,36 +134,47 @@ impl Cluster {
         namespace: &str,
         read: impl Fn(&str) -> serde_json::Result<T>,
     ) -> Result<Vec<T>, Failure> {
+        let (path, endpoint) = (feed::path(kind, namespace), kind.endpoint());
+        self.list_at(&path, endpoint.kind, kind.label_selector(), read).await?.ok_or_else(|| {
+            let project = if kind.is_optional() { endpoint.group } else { "gpuclaim" };
+            let message =
+                format!("the cluster has no {}. Is {project} installed?", endpoint.plural);
+            Failure { code: 404, message }
+        })
+    }
+
+    /// The same for any collection. `None` if it is not served.
+    pub async fn list_at<T>(
+        &self,
+        collection: &str,
+        kind: &str,
+        label_selector: Option<&str>,
+        read: impl Fn(&str) -> serde_json::Result<T>,
+    ) -> Result<Option<Vec<T>>, Failure> {
         #[derive(Deserialize)]
         struct Page {
             metadata: kube::core::ListMeta,
             items: Option<Vec<Box<RawValue>>>,
         }
 
-        let label_selector = kind.label_selector().map(String::from);
+        let label_selector = label_selector.map(String::from);
         let mut params = ListParams { label_selector, limit: Some(PAGE), ..ListParams::default() };
-        let (mut objects, endpoint) = (Vec::new(), kind.endpoint());
+        let mut objects = Vec::new();
         loop {
-            let request = kube::core::Request::new(feed::path(kind, namespace)).list(&params);
+            let request = kube::core::Request::new(collection).list(&params);
             let path = request.map_err(|error| self.unanswered(&error))?.uri().to_string();
-            let Some(page) = self.get::<Page>(&path).await? else {
-                let project = if kind.is_optional() { endpoint.group } else { "gpuclaim" };
-                let message =
-                    format!("the cluster has no {}. Is {project} installed?", endpoint.plural);
-                return Err(Failure { code: 404, message });
-            };
+            let Some(page) = self.get::<Page>(&path).await? else { return Ok(None) };
             for item in page.items.iter().flatten() {
                 match read(item.get()) {
                     Ok(object) => objects.push(object),
                     Err(error) => output::aside(format!(
-                        "Warning: a {} is left out, since it cannot be read: {error}",
-                        endpoint.kind
+                        "Warning: a {kind} is left out, since it cannot be read: {error}"
                     )),
                 }
             }
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
-                return Ok(objects);
+                return Ok(Some(objects));
             }
         }
     }

@@ -1,10 +1,12 @@
 //! `kubectl gpu`. It reads the cluster into the controller's own model, and holds no rule about GPUs.
 
+mod admission;
 mod cluster;
 mod commands;
 mod complete;
 mod flags;
 mod install;
+mod kubevirt;
 mod load;
 mod output;
 mod text;

@@ -1,17 +1,16 @@
 //! `attach` and `detach`.
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use gpuclaim_api::annotation::{Claims, Entry};
 use gpuclaim_api::names::{CLAIM_REFERENCE_LABEL, CLAIMS_ANNOTATION};
-use gpuclaim_model::admit::{Decision, Halt, Hook, Live, Request, admit};
-use gpuclaim_model::ledger::{Change, Ledger};
+use gpuclaim_model::ledger::Ledger;
 use gpuclaim_model::objects::{Claim, Key, Kind, Vm, Vmi};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, Write, again_on_conflict, object_path};
 use crate::flags::{Output, Rehearsal, claim_name, vm_name};
-use crate::{load, output};
+use crate::{admission, kubevirt, load, output};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -114,33 +113,10 @@ impl Machine {
 
     /// What admission would say to the VM's next VMI.
     async fn refusal(&mut self, cluster: &Cluster) -> Result<Option<String>> {
-        let (namespace, name) = (&self.key.namespace, &self.key.name);
-        // It tells the entitlement to vGPUs, and a tenant may lack the right to read it.
-        if let Ok(Some(own)) =
-            cluster.get::<Value>(&object_path(Kind::Namespace, "", namespace)).await
-        {
-            let own = Kind::Namespace.parse(&own.to_string())?;
-            self.ledger.observe(Change::Applied(own), cluster.now());
-        }
-        let owner = json!({"kind": Kind::Vm.endpoint().kind, "name": name, "controller": true});
-        let annotations = json!({CLAIMS_ANNOTATION: self.annotation()?});
-        let vmi = json!({
-            "metadata": {"namespace": namespace, "name": name, "annotations": annotations, "ownerReferences": [owner]},
-            "spec": self.object["spec"]["template"]["spec"],
-        });
-        let request = Request { namespace, username: "", object: &vmi, old_object: &Value::Null };
-        let mut live = Live::default();
-        loop {
-            match admit(Hook::MutateVmi, &self.ledger, &live, &request).map(|it| it.decision) {
-                Ok(Decision::Refuse(message)) => return Ok(Some(message)),
-                Ok(_) => return Ok(None),
-                // The ledger is as fresh as another read would be.
-                Err(Halt::Read(reads)) => reads.into_iter().for_each(|it| live.insert(it, None)),
-                Err(Halt::Malformed(why)) => {
-                    return Err(anyhow!("vm/{name} has no usable template: {why}"));
-                }
-            }
-        }
+        let mut template = self.object["spec"]["template"].clone();
+        template["metadata"] = json!({"annotations": {CLAIMS_ANNOTATION: self.annotation()?}});
+        let vmi = kubevirt::instance_of(&self.object, &template);
+        admission::of_instance(cluster, &mut self.ledger, &vmi).await
     }
 
     async fn save(&self, cluster: &Cluster, args: &Args) -> Result<()> {

@@ -4,14 +4,16 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
 use console::Style;
-use gpuclaim_model::explain::{DrainForecast, Fate};
+use gpuclaim_model::explain::{DrainForecast, Fate, Occupant};
 use gpuclaim_model::objects::{Key, Kind, Node};
+use serde::Serialize;
+use serde_json::Value;
 
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, object_path};
 use crate::flags::{Output, node_name};
 use crate::output::{self, Table, Text};
 use crate::text::counted;
-use crate::{cells, load};
+use crate::{cells, kubevirt, load};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -22,18 +24,90 @@ pub struct Args {
     output: Output,
 }
 
+#[derive(Serialize)]
+struct Report {
+    #[serde(flatten)]
+    forecast: DrainForecast,
+    /// The VMs whose eviction KubeVirt refuses for as long as they run.
+    blocking: Vec<Occupant>,
+    migrating: Vec<Occupant>,
+}
+
+/// What KubeVirt does when a VM's launcher is evicted.
+#[derive(Debug, PartialEq)]
+enum Eviction {
+    Stops,
+    Migrates,
+    Refused,
+}
+
 pub async fn run(cluster: &Cluster, Args { node, output: form }: Args) -> Result<()> {
     let engine = load::cluster(cluster, Kind::ALL).await?;
     let name = load::find::<Node>(engine.ledger(), &Key::cluster(&node))?.meta.name().clone();
     let forecast = engine.forecast_drain(&name, cluster.now()).context("the node is gone")?;
+    let report = with_evictions(cluster, forecast).await?;
     if form.is_structured() {
-        form.print(&forecast)?;
+        form.print(&report)?;
     } else {
-        print(&node, &forecast);
+        print(&node, &report.forecast);
+        print_evictions(&report);
     }
-    let lost = forecast.claims.iter().filter(|it| matches!(it.fate, Fate::Lost { .. })).count();
-    ensure!(lost == 0, "{} would be Lost if {node} stayed down", counted(lost, "claim"));
+    let mut faults = Vec::new();
+    if !report.blocking.is_empty() {
+        faults.push(format!(
+            "{} would block a drain of {node}",
+            counted(report.blocking.len(), "VM")
+        ));
+    }
+    let claims = report.forecast.claims.iter();
+    let lost = claims.filter(|it| matches!(it.fate, Fate::Lost { .. })).count();
+    if lost > 0 {
+        faults.push(format!("{} would be Lost if {node} stayed down", counted(lost, "claim")));
+    }
+    ensure!(faults.is_empty(), "{}", faults.join(", and "));
     Ok(())
+}
+
+async fn with_evictions(cluster: &Cluster, forecast: DrainForecast) -> Result<Report> {
+    let (mut blocking, mut migrating) = (Vec::new(), Vec::new());
+    let configuration = kubevirt::configuration(cluster).await?;
+    for occupant in &forecast.running {
+        let Some(name) = occupant.workload.strip_prefix("vm/") else { continue };
+        let vmi = cluster.get(&object_path(Kind::Vmi, &occupant.namespace, name)).await?;
+        match eviction(&vmi.unwrap_or_default(), &configuration) {
+            Eviction::Stops => {}
+            Eviction::Migrates => migrating.push(occupant.clone()),
+            Eviction::Refused => blocking.push(occupant.clone()),
+        }
+    }
+    Ok(Report { forecast, blocking, migrating })
+}
+
+fn eviction(vmi: &Value, configuration: &Value) -> Eviction {
+    let own = vmi["spec"]["evictionStrategy"].as_str();
+    let mut conditions = vmi["status"]["conditions"].as_array().into_iter().flatten();
+    let can_migrate = conditions.any(|it| it["type"] == "LiveMigratable" && it["status"] == "True");
+    match own.or(configuration["evictionStrategy"].as_str()) {
+        _ if vmi["status"]["phase"] != "Running" => Eviction::Stops,
+        Some("LiveMigrate" | "LiveMigrateIfPossible") if can_migrate => Eviction::Migrates,
+        Some("LiveMigrate") => Eviction::Refused,
+        _ => Eviction::Stops,
+    }
+}
+
+fn print_evictions(report: &Report) {
+    for Occupant { namespace, workload, .. } in &report.migrating {
+        output::line("");
+        output::paragraph(format!(
+            "{workload} in {namespace} migrates instead of stopping. The drain waits until another node has a free unit for it."
+        ));
+    }
+    for Occupant { namespace, workload, .. } in &report.blocking {
+        output::line("");
+        output::paragraph(format!(
+            "The drain will hang until {workload} in {namespace} is stopped: its evictionStrategy is LiveMigrate, and it cannot migrate."
+        ));
+    }
 }
 
 fn print(node: &str, forecast: &DrainForecast) {
@@ -71,5 +145,32 @@ fn print(node: &str, forecast: &DrainForecast) {
     for reason in reasons {
         output::line("");
         output::paragraph(format!("{reason}."));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_vms_own_strategy_goes_before_the_clusters() {
+        for (own, default, can_migrate, expected) in [
+            (None, None, "False", Eviction::Stops),
+            (None, Some("LiveMigrate"), "False", Eviction::Refused),
+            (None, Some("LiveMigrate"), "True", Eviction::Migrates),
+            (Some("None"), Some("LiveMigrate"), "False", Eviction::Stops),
+            (Some("LiveMigrate"), Some("None"), "False", Eviction::Refused),
+            (Some("LiveMigrateIfPossible"), None, "False", Eviction::Stops),
+            (Some("LiveMigrateIfPossible"), None, "True", Eviction::Migrates),
+        ] {
+            let vmi = json!({
+                "spec": {"evictionStrategy": own},
+                "status": {"phase": "Running", "conditions": [{"type": "LiveMigratable", "status": can_migrate}]},
+            });
+            let seen = eviction(&vmi, &json!({"evictionStrategy": default}));
+            assert_eq!(seen, expected, "{own:?} under {default:?}");
+        }
     }
 }

@@ -1,13 +1,11 @@
 //! `eject`. It needs none of our services. Standard output is a shell script, and all else goes beside it.
 
+mod script;
+
 use anyhow::{Result, bail, ensure};
-use gpuclaim_api::annotation::{Claims, Entry};
-use gpuclaim_api::names::{
-    CLAIM_FINALIZER, CLAIM_REFERENCE_LABEL, CLAIMS_ANNOTATION, CLASS_FINALIZER, SCHEDULING_GATE,
-};
+use gpuclaim_api::names::{CLAIM_FINALIZER, CLASS_FINALIZER, SCHEDULING_GATE};
 use gpuclaim_model::ledger::Ledger;
-use gpuclaim_model::objects::{Claim, Class, Key, Kind, Name, Pod, Vm};
-use serde::Deserialize;
+use gpuclaim_model::objects::{Claim, Class, Key, Kind, Name, Pod};
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, Write, object_path};
@@ -43,7 +41,7 @@ pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
     }
     let changes = load::everywhere(cluster, &[Kind::Class, Kind::Claim, Kind::Pod]).await?;
     let engine = load::engine(cluster, Default::default(), changes);
-    let (ledger, script) = (engine.ledger(), vm_patches(cluster, engine.ledger()).await?);
+    let (ledger, script) = (engine.ledger(), script::lines(cluster, engine.ledger()).await?);
     let steps = plan(cluster, ledger).await?;
     if steps.is_empty() {
         output::aside("gpuclaim has no hook, gate or finalizer left.");
@@ -119,69 +117,4 @@ fn removal(kind: Kind, key: &Key, list: &[Name], ours: &str) -> Option<Step> {
             json!([{"op": "test", "path": path, "value": value}, {"op": "remove", "path": path}]),
         ),
     })
-}
-
-/// A command, or a comment, for each VM whose template has the annotation.
-async fn vm_patches(cluster: &Cluster, ledger: &Ledger) -> Result<Vec<String>> {
-    let line = |json: &str| {
-        let object: Value = serde_json::from_str(json)?;
-        let Vm { meta, annotation, .. } = Vm::deserialize(&object)?;
-        Ok(annotation.map(|claims| {
-            let claims = claims.map_err(|_| "its annotation cannot be read".to_owned());
-            match claims.and_then(|claims| plain_gpus(ledger, &meta.key, &claims, &object)) {
-                Ok(patch) => format!(
-                    "kubectl patch virtualmachine {} -n {} --type=merge -p {}",
-                    meta.name(),
-                    meta.namespace(),
-                    quoted(&patch.to_string())
-                ),
-                Err(why) => format!("# Give the VM {} its gpus yourself: {why}", meta.key),
-            }
-        }))
-    };
-    match cluster.list(Kind::Vm, "", line).await {
-        Err(failure) if failure.is_missing() => Ok(Vec::new()),
-        lines => Ok(lines?.into_iter().flatten().collect()),
-    }
-}
-
-fn plain_gpus(ledger: &Ledger, vm: &Key, claims: &Claims, object: &Value) -> Result<Value, String> {
-    let present = &object["spec"]["template"]["spec"]["domain"]["devices"]["gpus"];
-    let mut gpus = present.as_array().cloned().unwrap_or_default();
-    let mut names = (0..).map(|index| format!("gpu{index}"));
-    for entry in claims.entries() {
-        let (class, units) = match entry {
-            Entry::Template { class_name, count } => (class_name.into(), u64::from(*count)),
-            Entry::Claim(name) => (ledger.get::<Claim>(&vm.sibling(name)))
-                .map(|claim| (claim.class.clone(), claim.units()))
-                .ok_or_else(|| format!("there is no GPUClaim {name}"))?,
-        };
-        let class = ledger.class(&class).ok_or_else(|| format!("there is no GPUClass {class}"))?;
-        for _ in 0..units {
-            let name = names.find(|name| gpus.iter().all(|gpu| gpu["name"] != *name));
-            gpus.push(json!({"name": name, "deviceName": class.spec.resource}));
-        }
-    }
-    let mut metadata = json!({"annotations": {CLAIMS_ANNOTATION: null}});
-    if object["spec"]["template"]["metadata"]["labels"].get(CLAIM_REFERENCE_LABEL).is_some() {
-        metadata["labels"] = json!({CLAIM_REFERENCE_LABEL: null});
-    }
-    let spec = json!({"domain": {"devices": {"gpus": gpus}}});
-    Ok(json!({"spec": {"template": {"metadata": metadata, "spec": spec}}}))
-}
-
-/// As one word of a POSIX shell. The patch repeats entries that a tenant wrote.
-fn quoted(text: &str) -> String {
-    format!("'{}'", text.replace('\'', r"'\''"))
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_tenants_text_stays_one_word_of_the_script() {
-        let text = r#"{"name":"a'; echo b; '$(echo c)`echo d`\\"}"#;
-        let script = format!("printf %s {}", super::quoted(text));
-        let output = std::process::Command::new("sh").args(["-c", &script]).output().unwrap();
-        assert_eq!(String::from_utf8_lossy(&output.stdout), text);
-    }
 }

@@ -1,14 +1,14 @@
 //! `why`.
 
+mod refusal;
+
 use anyhow::Result;
 use console::Style;
-use gpuclaim_model::explain::{Cause, Why};
-use gpuclaim_model::objects::{Conditions, Key, Kind};
+use gpuclaim_model::explain::Why;
+use gpuclaim_model::objects::{Key, Kind};
 use jiff::Timestamp;
-use serde::Deserialize;
-use serde_json::Value;
 
-use crate::cluster::{Cluster, object_path};
+use crate::cluster::Cluster;
 use crate::flags::{Output, Target, target};
 use crate::output::{self, Table, Text, wrapped};
 use crate::text::{age, or_dash, some_of};
@@ -28,7 +28,7 @@ pub async fn run(cluster: &Cluster, Args { target, output: form }: Args) -> Resu
     let needed = if kind == Kind::Vm { vec![Kind::Claim, kind, Kind::Vmi] } else { vec![kind] };
     let mut helpful = vec![Kind::Claim, Kind::Pod, Kind::Vmi, Kind::Vm];
     helpful.retain(|kind| !needed.contains(kind));
-    let ledger = load::namespace(cluster, &key.namespace, &needed, &helpful).await?;
+    let mut ledger = load::namespace(cluster, &key.namespace, &needed, &helpful).await?;
     let ask = |budgets: &[_]| ledger.why(kind, &key, budgets, cluster.now());
     let mut why = ask(&[]).ok_or_else(|| load::missing(&ledger, kind, &key))?;
     if !why.asked.is_empty() {
@@ -48,28 +48,13 @@ pub async fn run(cluster: &Cluster, Args { target, output: form }: Args) -> Resu
         why = fuller.unwrap_or(why);
     }
     if kind == Kind::Vm {
-        why.causes.extend(kubevirts_complaint(cluster, &key).await?);
+        refusal::add_to(&mut why, cluster, &mut ledger, &key).await?;
     }
     if form.is_structured() {
         return form.print(&why);
     }
     output::lines(render(&target, &why, form.is_wide(), cluster.now(), output::size().1));
     Ok(())
-}
-
-/// A VMI or launcher that admission refused does not exist. Only KubeVirt's conditions tell of it.
-async fn kubevirts_complaint(cluster: &Cluster, key: &Key) -> Result<Option<Cause>> {
-    for (kind, name, is_bad) in [(Kind::Vm, "Failure", true), (Kind::Vmi, "Synchronized", false)] {
-        let object = cluster.get::<Value>(&object_path(kind, &key.namespace, &key.name)).await?;
-        let conditions =
-            Conditions::deserialize(&object.unwrap_or_default()["status"]["conditions"]);
-        if let Some(it) = conditions.unwrap_or_default().get(name).filter(|it| it.holds() == is_bad)
-        {
-            let (reason, message) = (it.reason.clone(), it.message.clone());
-            return Ok(Some(Cause { reason, message, since: it.last_transition_time }));
-        }
-    }
-    Ok(None)
 }
 
 fn render(target: &Target, why: &Why, is_wide: bool, now: Timestamp, width: usize) -> Vec<Text> {

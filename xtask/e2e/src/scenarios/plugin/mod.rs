@@ -1,6 +1,7 @@
 //! `kubectl gpu`, typed into a shell. Each scenario's transcript is kept in `xtask/e2e/snapshots`.
 
 mod admin;
+mod machines;
 mod notices;
 mod shell;
 mod tenant;
@@ -9,8 +10,14 @@ mod thrift;
 use crate::harness::Scenario;
 
 pub fn scenarios() -> Vec<Scenario> {
-    [tenant::scenarios(), notices::scenarios(), admin::scenarios(), thrift::scenarios()]
-        .into_iter()
-        .flatten()
-        .collect()
+    [
+        tenant::scenarios(),
+        notices::scenarios(),
+        admin::scenarios(),
+        thrift::scenarios(),
+        machines::scenarios(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }

@@ -12,6 +12,8 @@ use serde_json::{Value, json};
 use tokio::process::Command;
 
 use crate::harness::{World, mentions};
+use crate::kinds::CLUSTER_ROLE;
+use crate::object::{Object, blank};
 
 const SNAPSHOTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/snapshots");
 const UPDATE: &str = "UPDATE_SNAPSHOTS";
@@ -43,6 +45,18 @@ impl<'a> Shell<'a> {
         };
         world.eventually("the tenant's rights", may_order).await?;
         Ok(shell)
+    }
+
+    /// A user who may only list what `why` reads in that world's namespace, on the same transcript.
+    pub async fn reader<'b>(&self, world: &'b World) -> Result<Shell<'b>> {
+        let rules = json!({"rules": [{
+            "apiGroups": ["", "kubevirt.io", "gpu.cozystack.io"], "verbs": ["get", "list"],
+            "resources": ["pods", "virtualmachines", "virtualmachineinstances", "gpuclaims"],
+        }]});
+        let role = world.create(blank(&world.key(CLUSTER_ROLE, "reader")).with(rules)).await?;
+        world.user_with(role.name()).await?;
+        let user = format!("{}-{}", world.namespace, role.name());
+        Shell::new(world, "reader", Some(user), self.transcript.clone())
     }
 
     fn new(

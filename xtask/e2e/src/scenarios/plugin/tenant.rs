@@ -131,7 +131,7 @@ async fn plugin_says_why(w: &World) -> Result<()> {
 
     sh.shows("kubectl gpu why vm/trainer", 0, &["Capacity", "@-gpu 2 0 2 1", "fits"]).await?;
     sh.shows("kubectl gpu why pod/greedy", 0, &["Budget", "total 2 0 3 1 over"]).await?;
-    sh.shows("kubectl gpu why vm/broken", 0, &["denied the request"]).await?;
+    sh.shows("kubectl gpu why vm/broken", 0, &["FailedCreate", "Create it first"]).await?;
     sh.run("kubectl gpu why vm/traner", 1, &["Did you mean trainer?"]).await?;
     // The other scenarios' nodes come and go.
     let nodes = ["serves only 1, needs 2 @-n2, @-n3", "0 free, needs 2 @-n1", "cordoned @-n4"];

@@ -1,0 +1,85 @@
+//! Puts an object through the webhook's rules here, with the user's own rights and the default settings.
+
+use anyhow::{Result, bail};
+use gpuclaim_api::names::CLAIMS_ANNOTATION;
+use gpuclaim_model::Rules;
+use gpuclaim_model::admit::{Decision, Halt, Hook, Live, Request, admit};
+use gpuclaim_model::ledger::{Change, Ledger};
+use gpuclaim_model::objects::{Kind, Vmi};
+use gpuclaim_service::feed;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use crate::cluster::{Cluster, object_path};
+
+/// Why a VMI would be refused.
+pub async fn of_instance(
+    cluster: &Cluster,
+    ledger: &mut Ledger,
+    vmi: &Value,
+) -> Result<Option<String>> {
+    // It tells the entitlement to vGPUs, and a tenant may lack the right to read it.
+    let path = object_path(Kind::Namespace, "", &cluster.namespace);
+    if let Ok(Some(own)) = cluster.get::<Value>(&path).await {
+        ledger.observe(Change::Applied(Kind::Namespace.parse(&own.to_string())?), cluster.now());
+    }
+    Ok(refusal(decide(cluster, ledger, Hook::MutateVmi, vmi).await?))
+}
+
+/// Why the launcher of a stored VMI would be refused.
+pub async fn of_launcher(
+    cluster: &Cluster,
+    ledger: &Ledger,
+    vmi: &Value,
+) -> Result<Option<String>> {
+    let (own, devices) = (&vmi["metadata"], Vmi::deserialize(vmi)?.devices);
+    let devices: Map<_, _> =
+        devices.iter().map(|(name, units)| (name.to_string(), json!(units.to_string()))).collect();
+    let mut pod = json!({
+        "metadata": {
+            "namespace": own["namespace"], "generateName": "virt-launcher-",
+            "labels": {"kubevirt.io": "virt-launcher", "kubevirt.io/created-by": own["uid"]},
+            "ownerReferences": [{
+                "apiVersion": vmi["apiVersion"], "kind": vmi["kind"],
+                "name": own["name"], "uid": own["uid"], "controller": true,
+            }],
+        },
+        "spec": {"containers": [{"name": "compute", "resources": {"requests": devices, "limits": devices}}]},
+    });
+    if let Some(claims) = own["annotations"].get(CLAIMS_ANNOTATION) {
+        pod["metadata"]["annotations"] = json!({CLAIMS_ANNOTATION: claims});
+    }
+    match decide(cluster, ledger, Hook::MutatePod, &pod).await? {
+        Decision::Refuse(message) => return Ok(Some(message)),
+        Decision::Change(changed) => pod = changed,
+        Decision::Allow => {}
+    }
+    Ok(refusal(decide(cluster, ledger, Hook::ValidatePod, &pod).await?))
+}
+
+fn refusal(decision: Decision) -> Option<String> {
+    if let Decision::Refuse(message) = decision { Some(message) } else { None }
+}
+
+async fn decide(
+    cluster: &Cluster,
+    ledger: &Ledger,
+    hook: Hook,
+    object: &Value,
+) -> Result<Decision> {
+    let (namespace, username) = (&cluster.namespace, &Rules::default().kubevirt_controller());
+    let request = Request { namespace, username, object, old_object: &Value::Null };
+    let mut live = Live::default();
+    loop {
+        match admit(hook, ledger, &live, &request) {
+            Ok(verdict) => return Ok(verdict.decision),
+            Err(Halt::Read(reads)) => {
+                for read in reads {
+                    let found = feed::read(&cluster.client, &read, cluster.deadline).await;
+                    live.insert(read, found.ok());
+                }
+            }
+            Err(Halt::Malformed(why)) => bail!("the VM has no usable template: {why}"),
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! The script that gives VMs and VirtualMachinePools plain `gpus` entries in place of their claims.
+
+use anyhow::Result;
+use gpuclaim_api::annotation::{Claims, Entry};
+use gpuclaim_api::names::{CLAIM_REFERENCE_LABEL, CLAIMS_ANNOTATION};
+use gpuclaim_model::ledger::Ledger;
+use gpuclaim_model::objects::{Claim, Key, Kind};
+use serde_json::{Value, json};
+
+use crate::cluster::Cluster;
+use crate::kubevirt::{self, CLUSTER_INSTANCETYPES, INSTANCETYPES, POOLS};
+
+/// A command for each VM and pool that names claims, or a comment where there can be none.
+pub async fn lines(cluster: &Cluster, ledger: &Ledger) -> Result<Vec<String>> {
+    let mut lines = Vec::new();
+    for vm in machines(cluster).await? {
+        let key = key_of(&vm);
+        match patch_for(cluster, ledger, &key, &vm).await {
+            Ok(patch) => lines.extend(patch.map(|patch| command("virtualmachine", &key, &patch))),
+            Err(why) => lines.push(format!("# Give the VM {key} its gpus yourself: {why}")),
+        }
+    }
+    for pool in list_or_note(cluster, &POOLS, &mut lines).await {
+        let key = key_of(&pool);
+        match patch_for(cluster, ledger, &key, &pool["spec"]["virtualMachineTemplate"]).await {
+            Ok(None) => {}
+            Ok(Some(patch)) => {
+                let patch = json!({"spec": {"virtualMachineTemplate": patch}});
+                lines.push(format!(
+                    "# KubeVirt restarts the VMs of the pool {key} after this, unless its updateStrategy says otherwise"
+                ));
+                lines.push(command("virtualmachinepool", &key, &patch));
+            }
+            Err(why) => lines.push(format!("# Give the pool {key} its gpus yourself: {why}")),
+        }
+    }
+    for collection in [&INSTANCETYPES, &CLUSTER_INSTANCETYPES] {
+        for instancetype in list_or_note(cluster, collection, &mut lines).await {
+            if instancetype["spec"]["annotations"][CLAIMS_ANNOTATION].is_string() {
+                lines.push(format!(
+                    "# Remove {CLAIMS_ANNOTATION} from the {} {}, and give each new VM of it gpus of its own",
+                    collection.kind,
+                    key_of(&instancetype)
+                ));
+            }
+        }
+    }
+    Ok(lines)
+}
+
+/// The VMs that name claims, or whose instancetype may.
+async fn machines(cluster: &Cluster) -> Result<Vec<Value>> {
+    let candidate = |json: &str| {
+        let vm: Value = serde_json::from_str(json)?;
+        Ok((own_annotation(&vm).is_some() || vm["spec"]["instancetype"].is_object()).then_some(vm))
+    };
+    match cluster.list(Kind::Vm, "", candidate).await {
+        Err(failure) if failure.is_missing() => Ok(Vec::new()),
+        found => Ok(found?.into_iter().flatten().collect()),
+    }
+}
+
+/// A kind that cannot be listed must not keep an administrator from ejecting.
+async fn list_or_note(
+    cluster: &Cluster,
+    collection: &kubevirt::Collection,
+    lines: &mut Vec<String>,
+) -> Vec<Value> {
+    collection.list(cluster).await.unwrap_or_else(|failure| {
+        lines.push(format!("# Check each {} yourself: {failure}", collection.kind));
+        Vec::new()
+    })
+}
+
+/// The merge patch for a VM, or for a pool's template of one. `None` if it needs none.
+///
+/// A VM keeps the copy of its instancetype that it first saw, so it is the VM that gets the entries.
+async fn patch_for(
+    cluster: &Cluster,
+    ledger: &Ledger,
+    key: &Key,
+    vm: &Value,
+) -> Result<Option<Value>, String> {
+    let instancetype = kubevirt::instancetype_of(cluster, &key.namespace, vm).await;
+    let instancetype =
+        instancetype.map_err(|failure| format!("its instancetype cannot be read: {failure}"))?;
+    let inherited = instancetype["annotations"][CLAIMS_ANNOTATION].as_str();
+    let Some(annotation) = own_annotation(vm).or(inherited) else { return Ok(None) };
+    let claims = annotation.parse::<Claims>().and_then(|claims| claims.with_ordinal(None));
+    let claims = claims.map_err(|_| "its annotation cannot be read")?;
+    let devices = devices_of(ledger, key, &claims)?;
+
+    let template = &vm["spec"]["template"];
+    let mut gpus =
+        template["spec"]["domain"]["devices"]["gpus"].as_array().cloned().unwrap_or_default();
+    let has_one = |device: &String| gpus.iter().any(|gpu| gpu["deviceName"] == *device);
+    if own_annotation(vm).is_none() && devices.iter().any(has_one) {
+        // An earlier run's script has given it these.
+        return Ok(None);
+    }
+    if instancetype["gpus"].as_array().is_some_and(|gpus| !gpus.is_empty()) {
+        return Err("its instancetype lists gpus, and KubeVirt refuses a second list".into());
+    }
+    let mut names = (0..).map(|index| format!("gpu{index}"));
+    for device in devices {
+        let name = names.find(|name| gpus.iter().all(|gpu| gpu["name"] != *name));
+        gpus.push(json!({"name": name, "deviceName": device}));
+    }
+    let mut patch = json!({"spec": {"domain": {"devices": {"gpus": gpus}}}});
+    if own_annotation(vm).is_some() {
+        patch["metadata"]["annotations"] = json!({CLAIMS_ANNOTATION: null});
+    }
+    if template["metadata"]["labels"].get(CLAIM_REFERENCE_LABEL).is_some() {
+        patch["metadata"]["labels"] = json!({CLAIM_REFERENCE_LABEL: null});
+    }
+    Ok(Some(json!({"spec": {"template": patch}})))
+}
+
+/// The resource name of each unit of the claims.
+fn devices_of(ledger: &Ledger, vm: &Key, claims: &Claims) -> Result<Vec<String>, String> {
+    let mut devices = Vec::new();
+    for entry in claims.entries() {
+        let (class, units) = match entry {
+            Entry::Template { class_name, count } => (class_name.into(), u64::from(*count)),
+            Entry::Claim(name) => (ledger.get::<Claim>(&vm.sibling(name)))
+                .map(|claim| (claim.class.clone(), claim.units()))
+                .ok_or_else(|| format!("there is no GPUClaim {name}"))?,
+        };
+        let class = ledger.class(&class).ok_or_else(|| format!("there is no GPUClass {class}"))?;
+        devices.extend((0..units).map(|_| class.spec.resource.to_string()));
+    }
+    Ok(devices)
+}
+
+fn own_annotation(vm: &Value) -> Option<&str> {
+    vm["spec"]["template"]["metadata"]["annotations"][CLAIMS_ANNOTATION].as_str()
+}
+
+fn key_of(object: &Value) -> Key {
+    let text = |field: &str| object["metadata"][field].as_str().unwrap_or_default();
+    Key::new(text("namespace"), text("name"))
+}
+
+fn command(resource: &str, key: &Key, patch: &Value) -> String {
+    let (name, namespace, patch) = (&key.name, &key.namespace, quoted(&patch.to_string()));
+    format!("kubectl patch {resource} {name} -n {namespace} --type=merge -p {patch}")
+}
+
+/// As one word of a POSIX shell. The patch repeats entries that a tenant wrote.
+fn quoted(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_tenants_text_stays_one_word_of_the_script() {
+        let text = r#"{"name":"a'; echo b; '$(echo c)`echo d`\\"}"#;
+        let script = format!("printf %s {}", super::quoted(text));
+        let output = std::process::Command::new("sh").args(["-c", &script]).output().unwrap();
+        assert_eq!(String::from_utf8_lossy(&output.stdout), text);
+    }
+}
