@@ -147,6 +147,11 @@ pub struct GPUClaimStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub attached_to: Option<AttachedTo>,
 
+    /// What the last pod on the claim needed of its node. gpuclaim moves an idle claim of its own accord only to
+    /// a node that meets this. It is empty until the first use. If it is absent, the claim stays where it is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_use: Option<crate::LastUse>,
+
     /// Nodes that are avoided for a while, because the scheduler refused the consumer's pod there.
     #[x_kube(merge_strategy = ListMerge::Map(vec!["nodeName".into()]))]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -77,6 +77,8 @@ wait_reasons! {
     InUse,
     /// The setting `enabled` is false.
     BookingDisabled,
+    /// The API server refuses, or fails to store, a write that the booking needs.
+    WriteRefused,
 }
 
 impl fmt::Display for WaitReason {

@@ -22,6 +22,7 @@ mod claim;
 mod class;
 pub mod conditions;
 mod duration;
+mod last_use;
 pub mod names;
 mod node;
 pub mod persistent_pod_state;
@@ -38,6 +39,7 @@ pub use class::{
     TaintEffect, Toleration, TolerationOperator,
 };
 pub use duration::{DurationError, parse_duration};
+pub use last_use::LastUse;
 pub use node::{Device, DeviceFunction, DeviceUser, GPUNode, GPUNodeSpec, GPUNodeStatus};
 
 /// The definitions of all kinds in [`names::GROUP`].

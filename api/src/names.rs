@@ -11,6 +11,10 @@ pub const KEY_PREFIX: &str = "gpu.cozystack.io/";
 pub const CLAIMS_ANNOTATION: &str = "gpu.cozystack.io/claims";
 /// On a pod: the node that gpuclaim pinned it to.
 pub const NODE_ANNOTATION: &str = "gpu.cozystack.io/node";
+/// On the target pod of a live migration, once its VM runs in it: the pod's own UID.
+pub const MIGRATED_ANNOTATION: &str = "gpu.cozystack.io/migrated";
+/// On a VM or VMI that admission refuses. Each new value makes KubeVirt try again at once.
+pub const RETRY_ANNOTATION: &str = "gpu.cozystack.io/retry";
 /// Set to `"true"` on every object that has [`CLAIMS_ANNOTATION`], so that they can be listed.
 pub const CLAIM_REFERENCE_LABEL: &str = "gpu.cozystack.io/claim-reference";
 /// Marks a claim that the controller made for one consumer. The key alone counts.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use crate::ledger::{Account, Ledger};
 use crate::objects::{
-    Claim, Class, ConsumerId, Key, Name, Needs, Node, Resources, Volume, VolumeClaim,
+    Claim, Class, ConsumerId, Key, LastUse, Name, Needs, Node, Resources, Volume, VolumeClaim,
 };
 
 /// One claim of a set.
@@ -38,9 +38,11 @@ pub(crate) struct Demand<'a> {
     pub namespace: Name,
     pub parts: Vec<Part<'a>>,
     pub needs: Option<&'a Needs>,
+    /// What the last pods of idle claims needed.
+    pub remembered: Vec<&'a LastUse>,
     /// Who is about to run on it. `None` for idle claims.
     pub consumer: Option<ConsumerId>,
-    /// What the consumer needs beside GPUs.
+    /// What the consumer, or the owner of idle claims, needs beside GPUs.
     pub load: Resources,
     pub rejected: Vec<Name>,
     /// Nodes that it must leave.
@@ -60,11 +62,17 @@ pub(crate) enum Fault {
     /// It is down, cordoned, tainted or claimed by two classes.
     Closed,
     Units,
-    /// Its free units are saved up for an older order.
+    /// Its free units are saved up for an older order, or kept for a Lost claim.
     Earmarked,
     Rejected,
     /// It lacks this, which is no GPU.
     Resource(Name),
+}
+
+impl Fault {
+    pub fn is_nearer_than(&self, other: &Self) -> bool {
+        self > other && !matches!(other, Self::Resource(_))
+    }
 }
 
 impl<'a> Demand<'a> {
@@ -85,6 +93,10 @@ impl<'a> Demand<'a> {
 
     pub fn claims(&self) -> impl Iterator<Item = &'a Claim> {
         self.parts.iter().filter_map(|part| part.claim)
+    }
+
+    pub fn has(&self, claim: &Claim) -> bool {
+        self.claims().any(|own| own.meta.key == claim.meta.key)
     }
 
     /// The node that holds all of it.
@@ -109,7 +121,8 @@ impl Ledger {
         let standings = self.standings(first.name()).ok_or(Fault::Unselected)?;
         let mut homes = BTreeMap::<&Name, u64>::new();
         for part in &demand.parts {
-            part.home().into_iter().for_each(|home| *homes.entry(home).or_default() += part.units);
+            let home = part.home().or(part.claim.and_then(Claim::lost_on));
+            home.into_iter().for_each(|home| *homes.entry(home).or_default() += part.units);
         }
         let mut homes = Vec::from_iter(homes);
         homes.sort_by_key(|(node, units)| (Reverse(*units), standings.get(node).map(|it| it.free)));
@@ -150,7 +163,7 @@ impl Ledger {
         }
         if demand.avoided.contains(name)
             || demand.confined_to.is_some_and(|only| only != name)
-            || demand.needs.is_some_and(|needs| !self.suits(needs, &demand.namespace, node))
+            || !self.suits_owner(demand, node)
         {
             return Err(Fault::Affinity);
         }
@@ -188,22 +201,54 @@ impl Ledger {
     /// What would still keep the set from a node that welcomes it and has the units.
     pub(crate) fn fit_beside_units(&self, demand: &Demand<'_>, node: &Node) -> Result<(), Fault> {
         let name = node.meta.name();
-        if self.is_saved_for_another(demand, name) {
+        if self.is_saved_for_another(demand, node) {
             return Err(Fault::Earmarked);
         }
         if demand.rejected.contains(name) {
             return Err(Fault::Rejected);
         }
-        self.lacking(node, &demand.load, demand.consumer.as_ref())
-            .map_or(Ok(()), |it| Err(Fault::Resource(it)))
+        self.lacking_for(demand, node, &demand.load).map_or(Ok(()), |it| Err(Fault::Resource(it)))
     }
 
-    fn is_saved_for_another(&self, demand: &Demand<'_>, node: &Name) -> bool {
-        let takes_more = |part: &&Part<'_>| part.home() != Some(node) || part.unpaid() > 0;
-        !demand.is_repair
-            && demand.claims().all(|claim| claim.earmark() != Some(node))
-            && (demand.parts.iter().filter(takes_more))
-                .any(|part| self.is_earmarked(part.class.name(), node))
+    /// Idle claims also leave room for the owners of the idle claims that are there already.
+    pub(crate) fn lacking_for(
+        &self,
+        demand: &Demand<'_>,
+        node: &Node,
+        load: &Resources,
+    ) -> Option<Name> {
+        if demand.consumer.is_some() || load.is_empty() {
+            return self.lacking(node, load, demand.consumer.as_ref());
+        }
+        let mut all =
+            self.idle_load(node, |claim| !demand.has(claim)).only(|name| load.get(name) > 0);
+        all.merge(load, u64::saturating_add);
+        self.lacking(node, &all, None)
+    }
+
+    fn is_saved_for_another(&self, demand: &Demand<'_>, node: &Node) -> bool {
+        let name = node.meta.name();
+        let takes_more = |part: &&Part<'_>| part.home() != Some(name) || part.unpaid() > 0;
+        let mut taking = demand.parts.iter().filter(takes_more);
+        let may_pass_earmark =
+            demand.is_repair || demand.claims().any(|it| it.earmark() == Some(name));
+        let is_returning = demand.is_repair && demand.claims().any(|it| it.lost_on() == Some(name));
+        let takes_kept_units = |resource: &Name| {
+            let kept = self.kept_for_lost(name, resource);
+            let own = || demand.claims().filter(|it| it.home().or(it.lost_on()) == Some(name));
+            let own = || own().filter(|it| self.resource_of(&it.class) == Some(resource));
+            let more = || {
+                demand
+                    .units(|_| true)
+                    .get(resource)
+                    .saturating_sub(own().map(|it| it.status.held).sum())
+            };
+            kept > 0 && more() + kept > self.free(node, resource)
+        };
+        taking.any(|part| {
+            (!may_pass_earmark && self.is_earmarked(part.class.name(), name))
+                || (!is_returning && takes_kept_units(&part.class.spec.resource))
+        })
     }
 
     /// The first resource of which the node has too little left, not counting what the consumer has there.
@@ -223,18 +268,29 @@ impl Ledger {
         load.iter().find(is_lacking).map(|(resource, _)| resource.clone())
     }
 
+    /// Whether the node suits the workload, and all that its claims remember.
+    pub(crate) fn suits_owner(&self, demand: &Demand<'_>, node: &Node) -> bool {
+        let meets = |last_use: &&LastUse| {
+            last_use.needs.rules.selects(node)
+                && self.reaches(&last_use.needs.volumes, &demand.namespace, node)
+                && last_use.requests.fits_in(&node.allocatable)
+        };
+        demand.needs.is_none_or(|needs| self.suits(needs, &demand.namespace, node))
+            && demand.remembered.iter().all(meets)
+    }
+
     /// Whether the selectors, required affinity and bound volumes allow the node.
     pub(crate) fn suits(&self, needs: &Needs, namespace: &Name, node: &Node) -> bool {
+        needs.selects(node) && self.reaches(&needs.volumes, namespace, node)
+    }
+
+    fn reaches(&self, volume_claims: &[Name], namespace: &Name, node: &Node) -> bool {
         let terms = |claim: &Name| {
             let claim =
                 self.facts.get::<VolumeClaim>(&Key::new(namespace.clone(), claim.clone()))?;
             self.facts.named::<Volume>(claim.volume.as_ref()?)?.terms.as_ref()
         };
-        needs.selects(node)
-            && needs
-                .volumes
-                .iter()
-                .filter_map(terms)
-                .all(|terms| terms.iter().any(|term| term.matches(node)))
+        let mut volumes = volume_claims.iter().filter_map(terms);
+        volumes.all(|terms| terms.iter().any(|term| term.matches(node)))
     }
 }

@@ -43,7 +43,15 @@ pub enum Guard {
     Ended(ConsumerRef),
     /// None of its live pods is past our gate.
     NotStarted(ConsumerRef),
-    NodeGone(Name),
+    /// It is gone or not Ready.
+    NodeFailed(Name),
+    Unchanged {
+        kind: Kind,
+        key: Key,
+        version: Name,
+    },
+    /// Admission in this namespace gets an answer from our webhook. No read shows that: the caller must try.
+    WebhookAnswers(Name),
     /// No class has any of these resource names.
     Unclassed(Vec<Name>),
     /// No more than so many of its claims are held on the node.
@@ -62,7 +70,9 @@ impl Guard {
                 vec![Read::one(Kind::Vmi, &consumer.key), Read::pods_of(consumer)]
             }
             Self::Ended(consumer) | Self::NotStarted(consumer) => vec![Read::pods_of(consumer)],
-            Self::NodeGone(node) => vec![Read::one(Kind::Node, &Key::cluster(node.clone()))],
+            Self::WebhookAnswers(_) => Vec::new(),
+            Self::Unchanged { kind, key, .. } => vec![Read::one(*kind, key)],
+            Self::NodeFailed(node) => vec![Read::one(Kind::Node, &Key::cluster(node.clone()))],
             Self::Unclassed(_) => vec![Read::all(Kind::Class, "")],
             Self::Uncovered { consumer, .. } => {
                 vec![Read::all(Kind::Claim, consumer.namespace.clone())]
@@ -82,7 +92,9 @@ impl Guard {
                     && live_pods(consumer).next().is_none()
             }
             Self::NotStarted(consumer) => live_pods(consumer).all(Pod::is_gated),
-            Self::NodeGone(_) => of_type::<Node>(found).next().is_none(),
+            Self::NodeFailed(_) => of_type::<Node>(found).all(|node| node.down_since.is_some()),
+            Self::Unchanged { version, .. } => found.iter().any(|it| it.meta().version == *version),
+            Self::WebhookAnswers(_) => true,
             Self::Unclassed(names) => {
                 of_type::<Class>(found).all(|class| !names.contains(&class.spec.resource))
             }

@@ -20,6 +20,22 @@ pub(crate) fn listed<T: Display>(items: impl IntoIterator<Item = T>) -> String {
     }
 }
 
+/// With control characters escaped, since a message can quote users' text and is shown in terminals.
+pub(crate) fn printable(text: &str) -> String {
+    let mut printable = String::with_capacity(text.len());
+    for character in text.chars() {
+        // These reorder the text around them.
+        let is_bidirectional =
+            matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if character.is_control() || is_bidirectional {
+            printable.extend(character.escape_default());
+        } else {
+            printable.push(character);
+        }
+    }
+    printable
+}
+
 /// For the start of a sentence.
 pub(crate) fn capital(text: impl Display) -> String {
     let mut text = text.to_string();

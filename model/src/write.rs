@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use crate::Guard;
 use crate::objects::{Key, Kind, Meta, Name};
+use crate::words::printable;
 
 /// One conditional change to one object.
 #[derive(Clone, Debug, PartialEq)]
@@ -34,7 +35,11 @@ pub enum Action {
     Create(Value),
     Patch(Value),
     PatchStatus(Value),
-    Delete { uid: Name },
+    Delete {
+        uid: Name,
+    },
+    /// Nothing is sent. If the guards hold, the outcome is [`Outcome::Unchanged`].
+    Confirm,
 }
 
 /// A wait that a write ends.
@@ -75,7 +80,7 @@ impl Regarding {
     }
 
     pub(crate) fn warning(self, reason: &'static str, message: impl Into<String>) -> Event {
-        Event { regarding: self, is_warning: true, reason, message: message.into() }
+        Event { regarding: self, is_warning: true, reason, message: printable(&message.into()) }
     }
 
     pub(crate) fn notice(self, reason: &'static str, message: impl Into<String>) -> Event {
@@ -130,6 +135,23 @@ impl Write {
         let finalizers: Vec<_> = others.chain(is_wanted.then_some(ours)).collect();
         let purpose = if is_wanted { "protect" } else { "unprotect" };
         Self::patch(kind, meta, purpose, json!({"metadata": {"finalizers": finalizers}}))
+    }
+
+    pub(crate) fn target(&self) -> (Kind, Key) {
+        (self.kind, self.key.clone())
+    }
+
+    /// Asks whether this write's object is still as it was.
+    pub(crate) fn confirmation(&self) -> Self {
+        let version = self.base.clone().unwrap_or_default();
+        let guard = Guard::Unchanged { kind: self.kind, key: self.key.clone(), version };
+        Self {
+            action: Action::Confirm,
+            guards: vec![guard],
+            event: None,
+            waited: None,
+            ..self.clone()
+        }
     }
 
     pub(crate) fn guarded(mut self, guard: impl Into<Option<Guard>>) -> Self {

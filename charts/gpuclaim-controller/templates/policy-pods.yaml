@@ -38,6 +38,12 @@ spec:
         the annotation gpu.cozystack.io/node records where gpuclaim pinned the pod: leave it as it is;
         to choose a node, create a new pod with a nodeSelector
     - expression: >-
+        object.metadata.?annotations[?'gpu.cozystack.io/migrated'] ==
+        oldObject.metadata.?annotations[?'gpu.cozystack.io/migrated'] || variables.trusted
+      reason: Forbidden
+      message: >-
+        the annotation gpu.cozystack.io/migrated records that a VM has arrived in the pod: leave it as it is
+    - expression: >-
         ['kubevirt.io/created-by', 'kubevirt.io/migrationJobUID'].all(label,
         object.metadata.?labels[?label] == oldObject.metadata.?labels[?label]) || variables.trusted
       reason: Forbidden

@@ -8,6 +8,10 @@ rules:
   - apiGroups: [kubevirt.io]
     resources: [virtualmachines]
     verbs: [list, watch]
+  # Wakes a refused VM. A policy holds this to one annotation.
+  - apiGroups: [kubevirt.io]
+    resources: [virtualmachines, virtualmachineinstances]
+    verbs: [patch]
   # Template claims and finalizers.
   - apiGroups: [gpu.cozystack.io]
     resources: [gpuclaims]

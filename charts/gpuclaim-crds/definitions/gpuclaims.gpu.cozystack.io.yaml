@@ -214,6 +214,157 @@ spec:
                 format: date-time
                 nullable: true
                 type: string
+              lastUse:
+                description: |-
+                  What the last pod on the claim needed of its node. gpuclaim moves an idle claim of its own accord only to
+                  a node that meets this. It is empty until the first use. If it is absent, the claim stays where it is.
+                nullable: true
+                properties:
+                  nodeSelector:
+                    additionalProperties:
+                      type: string
+                    description: The pod's node selector.
+                    type: object
+                  nodeSelectorTerms:
+                    description: The pod's required node affinity, without gpuclaim's pin.
+                    items:
+                      description: >-
+                        A null or empty node selector term matches no objects. The requirements of them
+                        are ANDed. The TopologySelectorTerm type implements a subset of the
+                        NodeSelectorTerm.
+                      properties:
+                        matchExpressions:
+                          description: A list of node selector requirements by node's labels.
+                          items:
+                            description: >-
+                              A node selector requirement is a selector that contains values, a key, and an
+                              operator that relates the key and values.
+                            properties:
+                              key:
+                                description: The label key that the selector applies to.
+                                type: string
+                              operator:
+                                description: >-
+                                  Represents a key's relationship to a set of values. Valid operators are In,
+                                  NotIn, Exists, DoesNotExist. Gt, and Lt.
+                                type: string
+                              values:
+                                description: >-
+                                  An array of string values. If the operator is In or NotIn, the values array
+                                  must be non-empty. If the operator is Exists or DoesNotExist, the values array must
+                                  be empty. If the operator is Gt or Lt, the values array must have a single
+                                  element, which will be interpreted as an integer. This array is replaced during a
+                                  strategic merge patch.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                        matchFields:
+                          description: A list of node selector requirements by node's fields.
+                          items:
+                            description: >-
+                              A node selector requirement is a selector that contains values, a key, and an
+                              operator that relates the key and values.
+                            properties:
+                              key:
+                                description: The label key that the selector applies to.
+                                type: string
+                              operator:
+                                description: >-
+                                  Represents a key's relationship to a set of values. Valid operators are In,
+                                  NotIn, Exists, DoesNotExist. Gt, and Lt.
+                                type: string
+                              values:
+                                description: >-
+                                  An array of string values. If the operator is In or NotIn, the values array
+                                  must be non-empty. If the operator is Exists or DoesNotExist, the values array must
+                                  be empty. If the operator is Gt or Lt, the values array must have a single
+                                  element, which will be interpreted as an integer. This array is replaced during a
+                                  strategic merge patch.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                      type: object
+                    type: array
+                  pod:
+                    description: The pod, when it ran no VM.
+                    nullable: true
+                    type: string
+                  requests:
+                    additionalProperties:
+                      type: string
+                    description: What the pod asked for beside GPUs, as quantities.
+                    type: object
+                  templateDigest:
+                    description: |-
+                      A digest of the VirtualMachine's settings from which KubeVirt derives a pod's needs, such as the CPU
+                      model and the instancetype. While the VM has other settings, its needs are unknown.
+                    nullable: true
+                    type: string
+                  tolerations:
+                    description: The pod's tolerations.
+                    items:
+                      description: >-
+                        The pod this Toleration is attached to tolerates any taint that matches the
+                        triple <key,value,effect> using the matching operator <operator>.
+                      properties:
+                        effect:
+                          description: >-
+                            Effect indicates the taint effect to match. Empty means match all taint
+                            effects. When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                          type: string
+                        key:
+                          description: >-
+                            Key is the taint key that the toleration applies to. Empty means match all
+                            taint keys. If the key is empty, operator must be Exists; this combination means to
+                            match all values and all keys.
+                          type: string
+                        operator:
+                          description: >-
+                            Operator represents a key's relationship to the value. Valid operators are
+                            Exists and Equal. Defaults to Equal. Exists is equivalent to wildcard for value, so
+                            that a pod can tolerate all taints of a particular category.
+                          type: string
+                        tolerationSeconds:
+                          description: >-
+                            TolerationSeconds represents the period of time the toleration (which must be
+                            of effect NoExecute, otherwise this field is ignored) tolerates the taint. By
+                            default, it is not set, which means tolerate the taint forever (do not evict). Zero
+                            and negative values will be treated as 0 (evict immediately) by the system.
+                          format: int64
+                          type: integer
+                        value:
+                          description: >-
+                            Value is the taint value the toleration matches to. If the operator is Exists,
+                            the value should be empty, otherwise just a regular string.
+                          type: string
+                      type: object
+                    type: array
+                  unrecorded:
+                    description: |-
+                      Why this is not all that the pod needed: PodNotSeen, TooLarge, or the field of the pod that is not
+                      recorded, such as podAffinity.
+                    nullable: true
+                    type: string
+                  vmi:
+                    description: The VirtualMachineInstance that the pod ran.
+                    nullable: true
+                    type: string
+                  volumeClaims:
+                    description: The names of the pod's PersistentVolumeClaims.
+                    items:
+                      type: string
+                    type: array
+                type: object
               nodeName:
                 description: The node that holds the units; for a Lost claim, the last one that did.
                 maxLength: 253

@@ -5,6 +5,10 @@ kind: ClusterRole
 metadata: {{- include "gpuclaim.clusterMetadata" . | nindent 2 }}
 rules:
   {{- include "gpuclaim.ledgerRules" . | nindent 2 }}
+  # Keeps a namespace's quota for the owners of its idle claims.
+  - apiGroups: [""]
+    resources: [resourcequotas]
+    verbs: [list]
 {{- if eq .Values.tls.mode "selfManaged" }}
   # Keeps caBundle current.
   - apiGroups: [admissionregistration.k8s.io]

@@ -1,5 +1,7 @@
 //! Sends one write, and says what became of it.
 
+mod webhook_probe;
+
 use std::time::Duration;
 
 use gpuclaim_model::objects::Kind;
@@ -40,7 +42,9 @@ impl Writer {
         let kind = write.kind.endpoint().kind;
         let span = tracing::info_span!("write", write = write.purpose, kind, object = %write.key);
         let outcome = self.attempt(&write).instrument(span).await;
-        self.metrics.wrote(&write, &outcome);
+        if write.action != Action::Confirm {
+            self.metrics.wrote(&write, &outcome);
+        }
         if outcome == Outcome::Applied {
             write.event.take().into_iter().for_each(|event| self.events.send(event));
         }
@@ -57,6 +61,9 @@ impl Writer {
                 tracing::warn!(write = purpose, kind, object, %error, "cannot confirm that a write is safe; trying again");
                 return Outcome::Withheld;
             }
+        }
+        if write.action == Action::Confirm {
+            return Outcome::Unchanged;
         }
         let Some(end_of_term) = self.term.deadline() else { return Outcome::Withheld };
         let left = WRITE_DEADLINE.min(end_of_term.saturating_duration_since(Instant::now()));
@@ -83,6 +90,11 @@ impl Writer {
 
     async fn guards_hold(&self, guards: &[Guard]) -> Result<bool, ReadError> {
         for guard in guards {
+            if let Guard::WebhookAnswers(namespace) = guard
+                && !webhook_probe::answers(&self.client, namespace).await
+            {
+                return Ok(false);
+            }
             let mut found = Vec::new();
             for read in guard.reads() {
                 found.extend(feed::read(&self.client, &read, READ_DEADLINE).await?);
@@ -111,6 +123,7 @@ fn request(write: &Write, deadline: Duration) -> Result<http::Request<Vec<u8>>, 
             };
             (Method::PATCH, format!("/{name}/status"), strategy, patch.clone())
         }
+        Action::Confirm => (Method::GET, format!("/{name}"), JSON, json!({})),
         Action::Delete { uid } => (
             Method::DELETE,
             format!("/{name}"),
@@ -146,10 +159,17 @@ fn accepted(write: &Write, reply: &Reply) -> Outcome {
 fn failed(is_creation: bool, error: &CallError) -> Outcome {
     match error.code() {
         Some(409) => Outcome::Conflict,
-        Some(404) if !is_creation => Outcome::Conflict,
+        // A 404 that names no object is about its kind or a proxy, and no watch event will follow it.
+        Some(404) if !is_creation && names_an_object(error) => Outcome::Conflict,
         Some(code @ 400..500) if code != 408 && code != 429 => Outcome::Refused(error.to_string()),
         _ => Outcome::Unknown { retry_after: error.retry_after() },
     }
+}
+
+fn names_an_object(error: &CallError) -> bool {
+    let CallError::Failed(error) = error else { return false };
+    let kube::Error::Api(status) = &**error else { return false };
+    status.details.as_ref().is_some_and(|details| !details.name.is_empty())
 }
 
 #[cfg(test)]
@@ -163,11 +183,13 @@ mod tests {
 
     #[test]
     fn only_an_answer_that_rules_out_storing_ends_a_write() {
+        let gone = serde_json::from_value(json!({"code": 404, "details": {"name": "a"}})).unwrap();
+        let gone = kube::Error::Api(gone).into();
         assert_eq!(
-            [answered(409, false), answered(409, true), answered(404, false)],
+            [answered(409, false), answered(409, true), failed(false, &gone)],
             [const { Outcome::Conflict }; 3]
         );
-        for (code, is_creation) in [(403, false), (422, false), (404, true)] {
+        for (code, is_creation) in [(403, false), (422, false), (404, true), (404, false)] {
             assert_eq!(answered(code, is_creation), Outcome::Refused(format!("why (HTTP {code})")));
         }
         let timed_out = failed(false, &CallError::TimedOut(WRITE_DEADLINE));

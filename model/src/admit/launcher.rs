@@ -9,6 +9,7 @@ use super::set::{Item, Set};
 use super::view::View;
 use super::{Halt, Verdict, edit, pod};
 use crate::WhenNotReady;
+use crate::ledger::Source;
 use crate::objects::{ConsumerRef, Kind, Name, Node, Pod};
 use crate::words::listed;
 
@@ -86,7 +87,9 @@ fn may_pin(view: &View<'_>, pod: &Pod, set: &Set<'_>, vmi: &ConsumerRef, node: &
         .flat_map(|class| &class.spec.tolerations)
         .chain(&pending.needs.tolerations)
         .collect();
-    node.admits(tolerations.into_iter())
+    let consulted = [Kind::Node, Kind::Pod, Kind::VolumeClaim, Kind::Volume];
+    consulted.iter().all(|kind| view.ledger.source(*kind) == Source::Listed)
+        && node.admits(tolerations.into_iter())
         && view.ledger.suits(&pending.needs, &view.namespace, node)
         && view.ledger.live_pods(&vmi.id()).next().is_none()
 }

@@ -7,6 +7,7 @@ mod claim;
 mod edit;
 mod launcher;
 mod pod;
+mod quota;
 mod raw;
 mod set;
 mod view;

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::set::Set;
 use super::view::View;
-use super::{Decision, Halt, Request, Verdict, edit, launcher, parse, raw};
+use super::{Decision, Halt, Request, Verdict, edit, launcher, parse, quota, raw};
 use crate::objects::Pod;
 use crate::words::capital;
 
@@ -28,12 +28,17 @@ pub(super) fn mutate(view: &View<'_>, request: &Request<'_>) -> Result<Verdict, 
         (Some(Ok(claims)), Some(vmi)) => launcher::admit(view, &pod, claims, vmi, &mut object)?,
         (Some(Ok(claims)), None) => plain(view, &pod, claims, &mut object)?,
     };
-    Ok(match verdict.decision {
-        Decision::Allow => {
-            Verdict { warnings: verdict.warnings, ..Verdict::change(request.object, object) }
-        }
-        _ => verdict,
-    })
+    if verdict.decision != Decision::Allow {
+        return Ok(verdict);
+    }
+    // The quota will count the GPUs that we have added.
+    let admitted: Pod = parse(&object)?;
+    if (admitted.is_gated() || admitted.our_pin().is_some())
+        && let Some(message) = quota::refusal(view, &admitted, vmi.as_ref())?
+    {
+        return Ok(Verdict::refuse(message));
+    }
+    Ok(Verdict { warnings: verdict.warnings, ..Verdict::change(request.object, object) })
 }
 
 pub(super) const NODE_NAME: &str = "A pod that uses GPUs cannot set nodeName, which would take it past their booking. Use a nodeSelector on kubernetes.io/hostname";
@@ -41,6 +46,7 @@ pub(super) const NODE_NAME: &str = "A pod that uses GPUs cannot set nodeName, wh
 fn plain(view: &View<'_>, pod: &Pod, claims: &Claims, object: &mut Value) -> Result<Verdict, Halt> {
     let set = Set::look_up(view, claims, None)?;
     let (mut faults, gaps) = (set.misuses(None), set.gaps(view));
+    faults.extend(set.above_max_count());
     if gaps.is_empty() {
         faults.extend(set.excess(view, &pod.requests)?);
     } else if raw::gpus(view, &pod.requests)?.is_empty() {

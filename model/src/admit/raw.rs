@@ -32,8 +32,11 @@ pub(super) fn pod(
     let rules = &view.ledger.rules;
     let gpus = gpus(view, &pod.requests)?;
     let vm = vmi.filter(|_| !pod.is_migration_target).map(|vmi| &vmi.key.name);
-    let is_booked =
-        rules.raw_resource_names == RawResourceNames::Booked || has_claim_for(view, vm, &gpus)?;
+    // A VM's claims can follow it only to units that have been booked for it.
+    let brings_claims = |vmi: &ConsumerRef| view.ledger.attached_claims(&vmi.id()).next().is_some();
+    let is_booked = rules.raw_resource_names == RawResourceNames::Booked
+        || vmi.is_some_and(|vmi| pod.is_migration_target && brings_claims(vmi))
+        || has_claim_for(view, vm, &gpus)?;
     let has_class = view.classes().iter().any(|class| gpus.get(&class.spec.resource) > 0);
     // What could not be read is left to the controller, which lets go a pod that no class serves.
     let is_in_doubt = view.live.has_failure() && (is_booked || vm.is_some());

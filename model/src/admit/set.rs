@@ -6,7 +6,7 @@ use gpuclaim_api::conditions::READY;
 use super::Halt;
 use super::view::View;
 use crate::objects::{Claim, Class, ConsumerRef, Key, Name, Resources};
-use crate::words::{expired, listed};
+use crate::words::{above_max_count, expired, listed};
 
 /// One entry of the annotation.
 pub(super) struct Item<'a> {
@@ -113,6 +113,16 @@ impl<'a> Set<'a> {
             }
         };
         self.named().filter_map(misuse).collect()
+    }
+
+    /// A sentence for each class of which it has more than one consumer may.
+    pub fn above_max_count(&self) -> Vec<String> {
+        let fault = |class: &Class| {
+            let items = self.0.iter().filter(|item| item.class_name.as_ref() == Some(class.name()));
+            let asked = items.map(|item| item.units).sum();
+            (asked > class.spec.max_count).then(|| above_max_count(class, asked))
+        };
+        self.classes().filter_map(fault).collect()
     }
 
     /// A sentence for each GPU of which a pod asks for more than the set has.

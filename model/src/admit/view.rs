@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::Halt;
 use crate::Read;
 use crate::ledger::Ledger;
-use crate::objects::{Claim, Class, Key, Kind, Name, Namespace, Object, Typed, of_type};
+use crate::objects::{Claim, Class, Key, Kind, Name, Namespace, Object, Quota, Typed, of_type};
 
 /// Above this many claims, one list of the namespace is cheaper than a read for each.
 const MOST_SINGLE_READS: usize = 4;
@@ -110,6 +110,13 @@ impl<'a> View<'a> {
             Some(objects) => of_type(objects).collect(),
             None => self.ledger.facts.in_namespace(&self.namespace).collect(),
         })
+    }
+
+    /// None if they cannot be read.
+    pub fn quotas(&self) -> Result<impl Iterator<Item = &'a Quota> + use<'a>, Halt> {
+        let read = Read::all(Kind::Quota, self.namespace.clone());
+        self.fetch([read.clone()])?;
+        Ok(of_type(self.found(&read).unwrap_or_default()))
     }
 
     fn all_claims(&self) -> Read {

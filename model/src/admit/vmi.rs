@@ -10,7 +10,7 @@ use super::view::View;
 use super::{Halt, Request, Verdict, edit, parse, raw};
 use crate::Read;
 use crate::objects::{Claim, Class, ConsumerRef, Kind, Name, Pod, Vm, Vmi};
-use crate::words::{above_max_count, capital, listed, not_entitled};
+use crate::words::{capital, listed, not_entitled};
 
 const GPUS: [&str; 4] = ["spec", "domain", "devices", "gpus"];
 
@@ -75,14 +75,12 @@ fn unavailable(view: &View<'_>, claim: &Claim, vmi: &Name) -> Result<Option<Stri
 }
 
 fn class_faults(view: &View<'_>, set: &Set<'_>) -> Vec<String> {
-    let mut faults = Vec::new();
+    let mut faults = set.above_max_count();
     for class in set.classes() {
         let (name, resource) = (class.name(), &class.spec.resource);
         let items = || set.0.iter().filter(|item| item.class_name.as_ref() == Some(name));
-        let asked = items().map(|item| item.units).sum();
         let is_new = items().any(|item| !item.claim.is_some_and(Claim::is_charged));
         faults.extend(deleting_class(class));
-        faults.extend((asked > class.spec.max_count).then(|| above_max_count(class, asked)));
         faults.extend(
             (class.spec.is_vgpu && is_new && !view.is_entitled())
                 .then(|| not_entitled(&view.namespace, name)),

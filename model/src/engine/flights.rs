@@ -1,63 +1,74 @@
-//! Writes from the moment they are planned until a watch shows what became of them.
+//! Writes from the moment they are planned until it is known what became of them.
+//!
+//! A write is conditional on one version of its object, so it is over once a watch shows another. If none
+//! comes, the write is sent no more, and a live read settles it when it can no longer be stored.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::ledger::{Ledger, Subject};
-use crate::objects::{Key, Kind};
-use crate::{Event, Outcome, Write};
+use super::failures::{Cause, pause};
+use super::later;
+use crate::ledger::Ledger;
+use crate::objects::{Key, Kind, Name};
+use crate::{Outcome, Write};
 
 pub(super) type Target = (Kind, Key);
 
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+/// For how long a write whose outcome is unknown is sent again.
+const RESEND_SPAN: Duration = Duration::from_secs(5);
+/// The API server is told each write's deadline. So one that is not stored this long after we gave up
+/// waiting never will be. A change of leader relies on the same.
+const LATEST_STORAGE: Duration = Duration::from_secs(15);
+const REREAD_PAUSE: Duration = Duration::from_secs(3);
 /// A created object can be deleted again before any watch shows it.
 const CREATION_PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Debug)]
 struct Flight {
     write: Write,
-    subject: Subject,
-    /// How often its outcome was unknown. Such an attempt can still be stored at any time.
-    doubts: u32,
+    stage: Stage,
+    /// When it is next sent or looked at.
+    alarm: Option<Timestamp>,
+    doubt: Option<Doubt>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Alarm {
-    Resend,
-    GiveUp,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Stage {
+    Sending,
+    /// It is sent no more.
+    Confirming,
 }
 
-/// An object whose writes fail is left alone for a while.
+/// Of a write that had an attempt with no known outcome.
 #[derive(Debug)]
-struct Cooling {
-    until: Timestamp,
-    failures: u32,
-    was_refused: bool,
+struct Doubt {
+    first: Timestamp,
+    last: Timestamp,
+    attempts: u32,
+    refusal: Option<String>,
+}
+
+/// A write that is over. It has a cause if its object stayed as it was.
+#[derive(Debug)]
+pub(super) struct Ended {
+    pub write: Write,
+    pub cause: Option<Cause>,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Flights {
     flights: BTreeMap<Target, Flight>,
     targets: BTreeMap<u64, Target>,
-    alarms: BTreeSet<(Timestamp, u64, Alarm)>,
-    cooling: BTreeMap<Target, Cooling>,
+    alarms: BTreeSet<(Timestamp, u64)>,
+    /// Those that are to be sent, as soon as there is room.
+    ready: VecDeque<u64>,
+    /// Those that have a [`Doubt`], by namespace.
+    doubted: BTreeSet<(Name, u64)>,
     last_id: u64,
-    /// Those that have ended since this was last emptied.
-    pub landed: Vec<(Target, Subject)>,
-}
-
-/// Doubles with each failure, and is spread by `salt` so that writes that failed together do not return together.
-fn pause(failures: u32, salt: u64) -> Duration {
-    let full = FIRST_PAUSE.saturating_mul(1 << failures.min(16)).min(LONGEST_PAUSE);
-    let spread = u32::try_from(salt.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 56).unwrap_or(0);
-    full / 2 + full / 512 * spread
-}
-
-fn later(now: Timestamp, span: Duration) -> Timestamp {
-    now.checked_add(span).unwrap_or(Timestamp::MAX)
+    /// Since this was last emptied.
+    pub ended: Vec<Ended>,
 }
 
 impl Flights {
@@ -65,26 +76,41 @@ impl Flights {
         self.flights.contains_key(target)
     }
 
-    pub fn cools_until(&self, target: &Target, now: Timestamp) -> Option<Timestamp> {
-        self.cooling.get(target).map(|cooling| cooling.until).filter(|until| *until > now)
+    pub fn doubted_in(&self, namespace: &Name) -> usize {
+        self.doubted.range((namespace.clone(), 0)..=(namespace.clone(), u64::MAX)).count()
     }
 
     pub fn next_time(&self) -> Option<Timestamp> {
-        self.alarms.first().map(|(time, ..)| *time)
+        self.alarms.first().map(|(time, _)| *time)
     }
 
-    pub fn launch(&mut self, mut write: Write, subject: &Subject) -> Write {
+    pub fn launch(&mut self, mut write: Write) {
         self.last_id += 1;
         write.id = self.last_id;
-        let target = (write.kind, write.key.clone());
-        self.targets.insert(write.id, target.clone());
-        self.flights
-            .insert(target, Flight { write: write.clone(), subject: subject.clone(), doubts: 0 });
-        write
+        self.targets.insert(write.id, write.target());
+        self.ready.push_back(write.id);
+        self.flights.insert(
+            write.target(),
+            Flight { write, stage: Stage::Sending, alarm: None, doubt: None },
+        );
     }
 
-    /// Ends the flights to this object, or to all of the kind, that can no longer be stored. A write is
-    /// conditional on one version, so once another is seen the ledger has the truth, whoever wrote it.
+    /// The next write to send.
+    pub fn next(&mut self) -> Option<Write> {
+        while let Some(id) = self.ready.pop_front() {
+            match self.targets.get(&id).and_then(|target| self.flights.get(target)) {
+                Some(Flight { stage: Stage::Sending, write, .. }) => return Some(write.clone()),
+                Some(Flight { stage: Stage::Confirming, write, .. }) => {
+                    return Some(write.confirmation());
+                }
+                None => {}
+            }
+        }
+        None
+    }
+
+    /// Ends the flights to this object, or to all of the kind, whose object has another version now. The
+    /// ledger then has the truth, whoever wrote it.
     pub fn seal(&mut self, kind: Kind, key: Option<&Key>, ledger: &Ledger) {
         let first = (kind, key.cloned().unwrap_or_default());
         let is_meant = |(target, _): &(&Target, &Flight)| {
@@ -96,81 +122,96 @@ impl Flights {
         };
         let sealed = self.flights.range(first..).take_while(is_meant).filter(is_overtaken);
         for id in sealed.map(|(_, flight)| flight.write.id).collect::<Vec<_>>() {
-            self.land(id).map(|target| self.cooling.remove(&target));
+            self.end(id, None);
         }
     }
 
-    /// Returns a warning when an object's writes begin to be refused.
-    pub fn finish(&mut self, id: u64, outcome: Outcome, now: Timestamp) -> Option<Event> {
-        let flight = self.flights.get_mut(self.targets.get(&id)?)?;
+    pub fn finish(&mut self, id: u64, outcome: Outcome, now: Timestamp) {
+        let Some(flight) = self.flight(id) else { return };
+        let is_creation = flight.write.base.is_none();
+        // A creation books nothing, so one that is stored late does no harm.
+        let is_doubted = flight.doubt.is_some() && !is_creation;
+        match (flight.stage, outcome) {
+            (Stage::Confirming, Outcome::Unchanged) => {
+                let refusal = flight.doubt.as_ref().and_then(|doubt| doubt.refusal.clone());
+                self.end(id, Some(Cause::Unanswered(refusal)));
+            }
+            // The object has changed, which a watch will show, or it could not be read.
+            (Stage::Confirming, _) => {
+                self.set_alarm(id, Stage::Confirming, later(now, REREAD_PAUSE))
+            }
+            (_, Outcome::Applied | Outcome::Conflict) => {
+                let patience = if is_creation { CREATION_PATIENCE } else { LATEST_STORAGE };
+                self.set_alarm(id, Stage::Confirming, later(now, patience));
+            }
+            (_, outcome @ Outcome::Unknown { .. }) => self.doubt(id, outcome, now),
+            (_, outcome @ (Outcome::Refused(_) | Outcome::Withheld)) if is_doubted => {
+                self.doubt(id, outcome, now)
+            }
+            (_, Outcome::Refused(why)) => self.end(id, Some(Cause::Refused(why))),
+            (_, Outcome::Withheld) => self.end(id, Some(Cause::Withheld)),
+            (_, Outcome::Unchanged) => self.end(id, Some(Cause::Unchanged)),
+        }
+    }
+
+    /// Makes ready what is due.
+    pub fn wake_due(&mut self, now: Timestamp) {
+        while let Some((_, id)) = self.alarms.first().copied().filter(|(time, _)| *time <= now) {
+            self.alarms.pop_first();
+            match self.flight(id) {
+                Some(flight)
+                    if flight.stage == Stage::Confirming && flight.write.base.is_none() =>
+                {
+                    self.end(id, None)
+                }
+                _ => self.ready.push_back(id),
+            }
+        }
+    }
+
+    fn doubt(&mut self, id: u64, outcome: Outcome, now: Timestamp) {
+        let Some(flight) = self.flight(id) else { return };
+        let doubt =
+            flight.doubt.get_or_insert(Doubt { first: now, last: now, attempts: 0, refusal: None });
+        let mut pause = pause(doubt.attempts, id + u64::from(doubt.attempts));
+        doubt.attempts += 1;
         match outcome {
-            Outcome::Applied | Outcome::Conflict => {
-                if flight.write.base.is_none() {
-                    self.alarms.insert((later(now, CREATION_PATIENCE), id, Alarm::GiveUp));
-                }
-                None
+            Outcome::Unknown { retry_after } => {
+                doubt.last = now;
+                pause = pause.max(retry_after.unwrap_or_default());
             }
-            // A creation books nothing, so one that is stored late does no harm.
-            Outcome::Refused(_) | Outcome::Withheld
-                if flight.doubts > 0 && flight.write.base.is_some() =>
-            {
-                self.doubt(id, None, now)
-            }
-            Outcome::Unknown { retry_after } => self.doubt(id, retry_after, now),
-            Outcome::Unchanged | Outcome::Withheld => self.cool(id, None, now),
-            Outcome::Refused(why) => self.cool(id, Some(why), now),
+            Outcome::Refused(why) => doubt.refusal = Some(why),
+            _ => {}
+        }
+        let (resend_until, stored_by) =
+            (later(doubt.first, RESEND_SPAN), later(doubt.last, LATEST_STORAGE));
+        let (namespace, is_creation) =
+            (flight.write.key.namespace.clone(), flight.write.base.is_none());
+        self.doubted.insert((namespace, id));
+        if now < resend_until {
+            self.set_alarm(id, Stage::Sending, later(now, pause));
+        } else if is_creation {
+            self.end(id, Some(Cause::Unanswered(None)));
+        } else {
+            self.set_alarm(id, Stage::Confirming, stored_by);
         }
     }
 
-    /// The writes to send again.
-    pub fn due(&mut self, now: Timestamp) -> Vec<Write> {
-        let mut writes = Vec::new();
-        while self.next_time().is_some_and(|time| time <= now) {
-            match self.alarms.pop_first() {
-                Some((_, id, Alarm::Resend)) => {
-                    writes.extend(
-                        self.targets
-                            .get(&id)
-                            .and_then(|target| Some(self.flights.get(target)?.write.clone())),
-                    );
-                }
-                Some((_, id, Alarm::GiveUp)) => _ = self.land(id),
-                None => {}
-            }
-        }
-        writes
+    fn flight(&mut self, id: u64) -> Option<&mut Flight> {
+        self.flights.get_mut(self.targets.get(&id)?)
     }
 
-    fn doubt(&mut self, id: u64, retry_after: Option<Duration>, now: Timestamp) -> Option<Event> {
-        let flight = self.flights.get_mut(self.targets.get(&id)?)?;
-        // Only an answer to this very write ends the doubt, so a guard must not hold it back now.
-        flight.write.guards.clear();
-        let pause = pause(flight.doubts, id + u64::from(flight.doubts))
-            .max(retry_after.unwrap_or_default());
-        flight.doubts += 1;
-        self.alarms.insert((later(now, pause), id, Alarm::Resend));
-        None
+    fn set_alarm(&mut self, id: u64, stage: Stage, time: Timestamp) {
+        let Some(flight) = self.flight(id) else { return };
+        (flight.stage, flight.alarm) = (stage, Some(time));
+        self.alarms.insert((time, id));
     }
 
-    fn cool(&mut self, id: u64, refusal: Option<String>, now: Timestamp) -> Option<Event> {
-        let write = self.flights.get(self.targets.get(&id)?)?.write.clone();
-        let target = self.land(id)?;
-        self.cooling.retain(|_, cooling| later(cooling.until, LONGEST_PAUSE) > now);
-        let cooling = self.cooling.entry(target).or_insert(Cooling {
-            until: now,
-            failures: 0,
-            was_refused: false,
-        });
-        cooling.until = later(now, pause(cooling.failures, id));
-        cooling.failures += 1;
-        let why = refusal.filter(|_| !std::mem::replace(&mut cooling.was_refused, true))?;
-        let what = format!("{} {}", write.kind.endpoint().kind, write.key.name);
-        Some(write.regarding.warning("WriteRefused", format!("The API server refuses gpuclaim's write to {what}, which is tried again until it passes: {why:.600}")))
-    }
-
-    fn land(&mut self, id: u64) -> Option<Target> {
-        let target = self.targets.remove(&id)?;
-        self.landed.push((target.clone(), self.flights.remove(&target)?.subject));
-        Some(target)
+    fn end(&mut self, id: u64, cause: Option<Cause>) {
+        let flight = self.targets.remove(&id).and_then(|target| self.flights.remove(&target));
+        let Some(Flight { write, alarm, .. }) = flight else { return };
+        alarm.map(|time| self.alarms.remove(&(time, id)));
+        self.doubted.remove(&(write.key.namespace.clone(), id));
+        self.ended.push(Ended { write, cause });
     }
 }

@@ -1,24 +1,30 @@
 //! The loop without its I/O: changes in, conditional writes out.
 //!
-//! A plan is booked in the ledger before its writes leave, and stays booked until a watch has shown what
-//! became of all of them. Its subject is then planned again at once, so nobody slips in between two stages.
+//! A plan is booked in the ledger before its writes leave, and stays booked until all of them are over.
+//! Its subject is then planned again at once, so nobody slips in between two stages.
 
+mod failures;
 mod flights;
 mod queue;
+mod warnings;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use jiff::Timestamp;
 
-use self::flights::{Flights, Target};
+use self::failures::Failures;
+use self::flights::{Ended, Flights, Target};
 use self::queue::Queue;
+use self::warnings::Warnings;
 use crate::ledger::{Change, Intent, Ledger, Signal, Subject, Touched};
 use crate::objects::{Key, Kind, Name};
-use crate::plan::{Plan, Wake, Warning, plan};
+use crate::plan::{Plan, Wake, plan, report_failure};
 use crate::{Event, Outcome, Rules, Write};
 
 const BOOKKEEPING_PERIOD: Duration = Duration::from_secs(1);
+/// So that a namespace whose writes time out does not take all the room for writes.
+const MOST_DOUBTED_IN_A_NAMESPACE: usize = 8;
 
 /// What the controller is to send.
 #[derive(Debug, Default)]
@@ -27,11 +33,21 @@ pub struct Step {
     pub events: Vec<Event>,
 }
 
-/// A plan whose writes are under way.
-#[derive(Debug)]
+/// What a subject has booked while it waits for writes to end.
+#[derive(Debug, Default)]
 struct Work {
     intent: Intent,
-    flying: usize,
+    awaited: usize,
+}
+
+/// Why a plan's writes cannot leave now.
+enum Delay {
+    /// Earlier writes are under way: to these of its objects, or for the same subject.
+    Flights(Vec<Target>),
+    /// Another plan has booked one of its objects, or its namespace has too many writes in doubt.
+    Busy(Signal),
+    /// A write has failed. Users are told `why`, if that is known.
+    Failure { until: Wake, why: Option<Name> },
 }
 
 #[derive(Debug, Default)]
@@ -39,12 +55,15 @@ pub struct Engine {
     ledger: Ledger,
     queue: Queue,
     flights: Flights,
+    failures: Failures,
     work: BTreeMap<Subject, Work>,
+    /// Who waits for the write to each object.
+    awaiting: BTreeMap<Target, Vec<Subject>>,
     /// Objects that some [`Work`] has booked, written or not.
     reserved: BTreeSet<Target>,
-    /// Subjects whose writes have all landed.
+    /// Subjects that have booked something, and whose writes are all over.
     resumed: VecDeque<Subject>,
-    warned: BTreeMap<Subject, BTreeSet<Name>>,
+    warnings: Warnings,
     quiet_until: BTreeMap<Subject, Timestamp>,
     events: Vec<Event>,
     wakes_all: bool,
@@ -76,7 +95,7 @@ impl Engine {
         let scope = match &change {
             Change::Applied(object) => Some((object.kind(), Some(object.meta().key.clone()))),
             Change::Deleted(kind, key) => Some((*kind, Some(key.clone()))),
-            Change::Listed { kind, .. } => Some((*kind, None)),
+            Change::Listed { kind, .. } | Change::Unserved(kind) => Some((*kind, None)),
             _ => None,
         };
         let touched = self.ledger.take_in(change, now);
@@ -87,41 +106,34 @@ impl Engine {
     }
 
     pub fn finish(&mut self, id: u64, outcome: Outcome, now: Timestamp) {
-        self.events.extend(self.flights.finish(id, outcome, now));
+        self.flights.finish(id, outcome, now);
     }
 
     /// When [`Self::step`] has something to do even if nothing is observed or finished.
     pub fn next_time(&self) -> Option<Timestamp> {
-        self.queue.next_time().into_iter().chain(self.flights.next_time()).min()
+        let times = [self.queue.next_time(), self.flights.next_time(), self.failures.next_time()];
+        times.into_iter().flatten().min()
     }
 
-    /// Plans until nothing is left to do, or about `room` writes are ready.
+    /// Plans until nothing is left to do, or `room` writes are ready.
     pub fn step(&mut self, now: Timestamp, room: usize) -> Step {
-        let mut writes = self.flights.due(now);
+        self.flights.wake_due(now);
         self.queue.wake_due(now);
-        self.collect_landed();
+        self.collect_ended(now);
         if self.is_ready() && std::mem::take(&mut self.wakes_all) {
             self.ledger.subjects().into_iter().for_each(|subject| self.queue.wake(subject));
         }
-        while self.is_ready() && writes.len() < room {
-            let subject = if let Some(subject) = self.resumed.pop_front() {
-                self.unbook(&subject, now);
-                subject
-            } else if let Some(subject) = self.queue.pop(&self.ledger) {
-                subject
+        let mut writes = Vec::new();
+        while writes.len() < room {
+            if let Some(write) = self.flights.next() {
+                writes.push(write);
+            } else if let Some(subject) = self.next_subject(now) {
+                self.attend_to(subject, now);
             } else {
                 break;
-            };
-            if self.work.contains_key(&subject) {
-                // It is planned again when its writes have landed.
-            } else if let Some(until) = self.quiet_until.get(&subject).filter(|until| **until > now)
-            {
-                self.queue.wait(subject, vec![Wake::At(*until)], &self.ledger);
-            } else {
-                let plan = plan(&self.ledger, &subject, now);
-                self.carry_out(subject, plan, now, &mut writes);
             }
         }
+        self.events.extend(self.warnings.renew(now));
         Step { writes, events: std::mem::take(&mut self.events) }
     }
 
@@ -135,20 +147,151 @@ impl Engine {
         self.queue.absorb(touched);
     }
 
-    fn collect_landed(&mut self) {
-        for ((kind, key), subject) in std::mem::take(&mut self.flights.landed) {
-            self.queue.signal(&Signal::Writable(kind, key));
-            let Some(work) = self.work.get_mut(&subject) else { continue };
-            work.flying -= 1;
-            if work.flying > 0 {
-                continue;
+    fn next_subject(&mut self, now: Timestamp) -> Option<Subject> {
+        if !self.is_ready() {
+            return None;
+        }
+        let Some(subject) = self.resumed.pop_front() else { return self.queue.pop(&self.ledger) };
+        self.unbook(&subject, now);
+        Some(subject)
+    }
+
+    fn attend_to(&mut self, subject: Subject, now: Timestamp) {
+        if self.work.get(&subject).is_some_and(|work| work.intent != Intent::default()) {
+            // It is planned again when its writes are over.
+        } else if let Some(until) = self.quiet_until.get(&subject).filter(|until| **until > now) {
+            self.queue.wait(subject, vec![Wake::At(*until)], &self.ledger);
+        } else {
+            let mut plan = plan(&self.ledger, &subject, now);
+            // One that is being booked keeps its turn, or the next earmark could come between two of its stages.
+            if plan.starving.is_some() || plan.intent.claims.is_empty() || plan.writes.is_empty() {
+                let affected = self.ledger.note_starving(&subject, plan.starving.take());
+                affected.into_iter().for_each(|other| self.queue.wake(other));
             }
-            if work.intent == Intent::default() {
-                // It has booked nothing, so it takes its turn like any other.
-                self.work.remove(&subject);
-                self.queue.wake(subject);
-            } else {
-                self.resumed.push_back(subject);
+            self.carry_out(subject, plan, now);
+        }
+    }
+
+    fn collect_ended(&mut self, now: Timestamp) {
+        for Ended { write, cause } in std::mem::take(&mut self.flights.ended) {
+            match cause {
+                Some(cause) => self.events.extend(self.failures.add(&write, cause, now)),
+                None => self.failures.clear(&write),
+            }
+            self.queue.signal(&writable_namespace(&write.key.namespace));
+            for subject in self.awaiting.remove(&write.target()).unwrap_or_default() {
+                self.count_ended(subject);
+            }
+        }
+        self.failures.forget_old(now);
+        for key in std::mem::take(&mut self.failures.changed_claims) {
+            let why = self.failures.message(Kind::Claim, &key).cloned();
+            let touched = self.ledger.note_unwritable(&key, why);
+            self.absorb(touched);
+        }
+    }
+
+    fn count_ended(&mut self, subject: Subject) {
+        let Some(work) = self.work.get_mut(&subject) else { return };
+        work.awaited -= 1;
+        if work.awaited > 0 {
+            return;
+        }
+        if work.intent == Intent::default() {
+            // It has booked nothing, so it takes its turn like any other.
+            self.work.remove(&subject);
+            self.queue.wake(subject);
+        } else {
+            self.resumed.push_back(subject);
+        }
+    }
+
+    fn carry_out(&mut self, subject: Subject, mut plan: Plan, now: Timestamp) {
+        let is_retry = plan
+            .writes
+            .iter()
+            .any(|write| self.failures.of(write).is_some_and(|it| it.message.is_some()));
+        // While a booking fails, the warning about that stands.
+        if let Some(warnings) = plan.warnings.take().filter(|_| !(is_retry && plan.intent.books()))
+        {
+            self.events.extend(self.warnings.replace(&subject, warnings));
+        }
+        if plan.writes.is_empty() {
+            return self.queue.wait(subject, plan.wakes, &self.ledger);
+        }
+        match self.delay(&subject, &plan, now) {
+            None => self.launch(subject, plan, now),
+            Some(Delay::Flights(targets)) => {
+                // A waiter keeps its place by booking what it would get. One whose writes fail does not.
+                let is_failing =
+                    targets.iter().any(|(kind, key)| self.failures.message(*kind, key).is_some());
+                let intent = if plan.intent.books() && !is_failing {
+                    plan.intent
+                } else {
+                    Intent::default()
+                };
+                self.await_writes(subject, targets, intent, plan.wakes, now);
+            }
+            Some(Delay::Busy(signal)) => {
+                plan.wakes.push(Wake::Signal(signal));
+                self.queue.wait(subject, plan.wakes, &self.ledger);
+            }
+            Some(Delay::Failure { until, why }) => {
+                plan.wakes.push(until);
+                let why = why.filter(|_| plan.intent.books());
+                let mut report = why
+                    .map(|why| report_failure(&self.ledger, &subject, &why, now))
+                    .unwrap_or_default();
+                // The object of a write that fails has had an event about that.
+                for warning in report.warnings.iter_mut().flatten() {
+                    warning.is_known |=
+                        plan.writes.iter().any(|it| it.regarding == warning.event.regarding);
+                }
+                report.wakes.append(&mut plan.wakes);
+                self.carry_out(subject, report, now);
+            }
+        }
+    }
+
+    fn launch(&mut self, subject: Subject, plan: Plan, now: Timestamp) {
+        if plan.is_bookkeeping {
+            self.quiet_until.retain(|_, until| *until > now);
+            self.quiet_until.insert(subject.clone(), later(now, BOOKKEEPING_PERIOD));
+        }
+        if let Some(rejection) = plan.rejection {
+            self.ledger.reject(rejection, now);
+        }
+        let targets = plan.writes.iter().map(Write::target).collect();
+        plan.writes.into_iter().for_each(|write| self.flights.launch(write));
+        self.await_writes(subject, targets, plan.intent, plan.wakes, now);
+    }
+
+    /// Books `intent` until the writes to `targets` are over. With nothing booked, the subject stays in the queue.
+    fn await_writes(
+        &mut self,
+        subject: Subject,
+        targets: Vec<Target>,
+        intent: Intent,
+        wakes: Vec<Wake>,
+        now: Timestamp,
+    ) {
+        #[cfg(test)]
+        let intent = if self.skips_booking { Intent::default() } else { intent };
+        if intent == Intent::default() {
+            self.queue.wait(subject.clone(), wakes, &self.ledger);
+        } else {
+            let touched = self.ledger.intend(&intent, now);
+            self.absorb(touched);
+            self.reserved.extend(booked(&intent));
+        }
+        let is_new = !self.work.contains_key(&subject);
+        let work = self.work.entry(subject.clone()).or_default();
+        work.intent = intent;
+        for target in targets {
+            let subjects = self.awaiting.entry(target).or_default();
+            if is_new || !subjects.contains(&subject) {
+                subjects.push(subject.clone());
+                work.awaited += 1;
             }
         }
     }
@@ -157,74 +300,71 @@ impl Engine {
         let Some(Work { intent, .. }) = self.work.remove(subject) else { return };
         for (kind, key) in booked(&intent) {
             self.reserved.remove(&(kind, key.clone()));
+            self.queue.signal(&writable_namespace(&key.namespace));
             self.queue.signal(&Signal::Writable(kind, key));
         }
         let touched = self.ledger.forget(&intent, now);
         self.absorb(touched);
     }
 
-    fn carry_out(
-        &mut self,
-        subject: Subject,
-        mut plan: Plan,
-        now: Timestamp,
-        writes: &mut Vec<Write>,
-    ) {
-        if let Some(warnings) = plan.warnings.take() {
-            self.warn(&subject, warnings);
+    fn delay(&self, subject: &Subject, plan: &Plan, now: Timestamp) -> Option<Delay> {
+        let targets: BTreeSet<_> =
+            plan.writes.iter().map(Write::target).chain(booked(&plan.intent)).collect();
+        if let Some((kind, key)) = targets.iter().find(|target| self.reserved.contains(target)) {
+            return Some(Delay::Busy(Signal::Writable(*kind, key.clone())));
         }
-        // One that is being booked keeps its turn, or the next earmark could come between two of its stages.
-        if plan.starving.is_some() || plan.intent.claims.is_empty() || plan.writes.is_empty() {
-            let affected = self.ledger.note_starving(&subject, plan.starving.take());
-            affected.into_iter().for_each(|other| self.queue.wake(other));
+        let failures = plan.writes.iter().filter_map(|write| self.failures.of(write));
+        if let Some(last) =
+            failures.filter(|it| it.paused_until > now).max_by_key(|it| it.paused_until)
+        {
+            return Some(Delay::Failure {
+                until: Wake::At(last.paused_until),
+                why: last.message.clone(),
+            });
         }
-        let delay = self.delay(&plan, now);
-        if plan.writes.is_empty() || delay.is_some() {
-            plan.wakes.extend(delay);
-            return self.queue.wait(subject, plan.wakes, &self.ledger);
+        let namespaces =
+            || targets.iter().map(|(_, key)| &key.namespace).filter(|it| !it.is_empty());
+        if plan.intent.books()
+            && let Some(delay) =
+                namespaces().find_map(|namespace| self.booking_delay(namespace, now))
+        {
+            return Some(delay);
         }
-        if plan.is_bookkeeping {
-            self.quiet_until.retain(|_, until| *until > now);
-            self.quiet_until
-                .extend(now.checked_add(BOOKKEEPING_PERIOD).map(|until| (subject.clone(), until)));
+        let flying: Vec<_> =
+            targets.iter().filter(|it| self.flights.is_flying(it)).cloned().collect();
+        if !flying.is_empty() || self.work.contains_key(subject) {
+            return Some(Delay::Flights(flying));
         }
-        if let Some(rejection) = plan.rejection {
-            self.ledger.reject(rejection, now);
-        }
-        #[cfg(test)]
-        if self.skips_booking {
-            plan.intent = Intent::default();
-        }
-        let touched = self.ledger.intend(&plan.intent, now);
-        self.absorb(touched);
-        self.reserved.extend(booked(&plan.intent));
-        self.work.insert(subject.clone(), Work { intent: plan.intent, flying: plan.writes.len() });
-        writes.extend(plan.writes.into_iter().map(|write| self.flights.launch(write, &subject)));
+        let is_full =
+            |namespace: &&Name| self.flights.doubted_in(namespace) >= MOST_DOUBTED_IN_A_NAMESPACE;
+        namespaces().find(is_full).map(|namespace| Delay::Busy(writable_namespace(namespace)))
     }
 
-    /// What the plan must wait for, if one of its objects cannot be written now.
-    fn delay(&self, plan: &Plan, now: Timestamp) -> Option<Wake> {
-        let written = || plan.writes.iter().map(|write| (write.kind, write.key.clone()));
-        let is_busy =
-            |target: &Target| self.flights.is_flying(target) || self.reserved.contains(target);
-        let mut targets = written().chain(booked(&plan.intent)).filter(|_| !plan.writes.is_empty());
-        if let Some((kind, key)) = targets.find(is_busy) {
-            return Some(Wake::Signal(Signal::Writable(kind, key)));
-        }
-        written().filter_map(|target| self.flights.cools_until(&target, now)).max().map(Wake::At)
+    /// A write with no answer keeps its units for a while. So after one, its namespace books for one
+    /// subject at a time and with pauses, until a write passes there. Else it could keep all free units.
+    fn booking_delay(&self, namespace: &Name, now: Timestamp) -> Option<Delay> {
+        let paused_until = self.failures.namespace_pause(namespace)?;
+        let first = self.reserved.range((Kind::Claim, Key::new(namespace.clone(), ""))..).next();
+        let until = if first
+            .is_some_and(|(kind, key)| *kind == Kind::Claim && key.namespace == *namespace)
+        {
+            Wake::Signal(writable_namespace(namespace))
+        } else if paused_until > now {
+            Wake::At(paused_until)
+        } else {
+            return None;
+        };
+        let why = "The API server does not take gpuclaim's writes in this namespace. They are tried again until they pass, and the controller's log has the errors";
+        Some(Delay::Failure { until, why: Some(why.into()) })
     }
+}
 
-    fn warn(&mut self, subject: &Subject, warnings: Vec<Warning>) {
-        let old = self.warned.remove(subject).unwrap_or_default();
-        let topics: BTreeSet<_> = warnings.iter().map(|warning| warning.topic.clone()).collect();
-        let new = warnings
-            .into_iter()
-            .filter(|warning| !warning.is_known && !old.contains(&warning.topic));
-        self.events.extend(new.map(|warning| warning.event));
-        if !topics.is_empty() {
-            self.warned.insert(subject.clone(), topics);
-        }
-    }
+fn later(now: Timestamp, span: Duration) -> Timestamp {
+    now.checked_add(span).unwrap_or(Timestamp::MAX)
+}
+
+fn writable_namespace(namespace: &Name) -> Signal {
+    Signal::Writable(Kind::Namespace, Key::cluster(namespace.clone()))
 }
 
 fn booked(intent: &Intent) -> impl Iterator<Item = Target> {

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::ledger::{Change, Ledger};
 use crate::objects::{Claim, Kind, Object};
@@ -52,12 +52,14 @@ fn effect(ledger: &Ledger, write: &Write) -> Option<Change> {
             Claim { finalizers: Vec::deserialize(&patch["metadata"]["finalizers"]).ok()?, ..old()? }
         }
         Action::PatchStatus(patch) => {
-            let mut status = patch["status"].as_object()?.clone();
-            status.retain(|_, value| !value.is_null());
+            let status = without_nulls(&patch["status"]);
             let metadata = json!({"namespace": write.key.namespace});
             let written = Claim::deserialize(json!({"metadata": metadata, "status": status}));
-            Claim { status: written.ok()?.status, ..old()? }
+            let (mut status, old) = (written.ok()?.status, old()?);
+            status.last_use = status.last_use.or(old.status.last_use.clone());
+            Claim { status, ..old }
         }
+        Action::Confirm => return None,
         Action::Delete { .. } => {
             let mut claim = old()?;
             claim.meta.is_deleting = true;
@@ -70,4 +72,10 @@ fn effect(ledger: &Ledger, write: &Write) -> Option<Change> {
     } else {
         Change::Applied(Object::Claim(Box::new(claim)))
     })
+}
+
+fn without_nulls(patch: &Value) -> Value {
+    let Some(fields) = patch.as_object() else { return patch.clone() };
+    let kept = fields.iter().filter(|(_, value)| !value.is_null());
+    kept.map(|(key, value)| (key, without_nulls(value))).collect()
 }

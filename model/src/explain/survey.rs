@@ -75,6 +75,11 @@ impl Ledger {
             }
             Fault::Affinity if demand.confined_to.is_some() => "not where it is in use".into(),
             Fault::Affinity if demand.avoided.contains(name) => "the node it must leave".into(),
+            Fault::Affinity
+                if demand.needs.is_none_or(|it| self.suits(it, &demand.namespace, node)) =>
+            {
+                "does not suit its last pod".into()
+            }
             Fault::Affinity if demand.needs.is_some_and(|needs| needs.selects(node)) => {
                 "cannot reach its volumes".into()
             }
@@ -86,6 +91,9 @@ impl Ledger {
                 classes().find_map(closure).unwrap_or_else(|| "closed".into())
             }
             Fault::Units => self.shortage(demand, node).1,
+            Fault::Earmarked if classes().all(|class| !self.is_earmarked(class.name(), name)) => {
+                "kept for a Lost claim".into()
+            }
             Fault::Earmarked => "earmarked for an older order".into(),
             Fault::Rejected => "refused by the scheduler".into(),
             Fault::Resource(resource) => format!("short of {resource}"),

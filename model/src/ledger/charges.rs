@@ -75,6 +75,11 @@ pub(super) struct Intents {
 }
 
 impl Intent {
+    /// Whether it takes anything on a node.
+    pub fn books(&self) -> bool {
+        !self.claims.is_empty() || self.load.is_some()
+    }
+
     pub(super) fn payers(&self) -> BTreeSet<Payer> {
         let claims = self.claims.iter().map(|(key, _)| Payer::Claim(key.clone()));
         claims.chain(self.load.iter().map(|(id, ..)| Payer::Consumer(id.clone()))).collect()
@@ -92,6 +97,14 @@ impl Intents {
         intent.claims.iter().for_each(|(key, _)| drop(self.claims.remove(key)));
         intent.load.iter().for_each(|(id, ..)| drop(self.loads.remove(id)));
         intent.unprotects.iter().for_each(|class| _ = self.unprotected.remove(class));
+    }
+
+    pub fn claims_on<'a>(&'a self, node: &'a Name) -> impl Iterator<Item = &'a Key> {
+        self.claims.iter().filter(move |(_, it)| it.node.as_ref() == Some(node)).map(|(key, _)| key)
+    }
+
+    pub fn is_booked_on(&self, claim: &Key, node: &Name) -> bool {
+        self.claims.get(claim).is_some_and(|booking| booking.node.as_ref() == Some(node))
     }
 
     pub fn payers(&self) -> impl Iterator<Item = Payer> {
@@ -194,7 +207,9 @@ impl Ledger {
             let gpus = pod.requests.only(|name| self.is_class_resource(name));
             // Others' pins are not believed for pods that we would not have to keep a place for.
             let place = if gpus.is_empty() { pod.node.as_ref() } else { pod.place() };
-            for (account, amount) in place.iter().flat_map(|node| loose(node, &pod.requests)) {
+            // A pod that asks for more CPU or memory than there is must not keep others from what there is.
+            let counted = if pod.is_turned_down() { &gpus } else { &pod.requests };
+            for (account, amount) in place.iter().flat_map(|node| loose(node, counted)) {
                 add(&mut charge, account, amount);
             }
             for (resource, units) in gpus.iter() {
@@ -233,16 +248,19 @@ impl Ledger {
     }
 
     /// Keeps CPU and memory in view between attaching a set and its pod's arrival, so that a burst of
-    /// starts is not sent to one node that has the GPUs for all and the memory for one.
+    /// starts is not sent to one node that has the GPUs for all and the memory for one. A start that is
+    /// held up keeps none.
     fn expected_load(&self, id: &ConsumerId, gated: Option<&Pod>) -> Charge {
-        let Some(node) = self.attached_claims(id).find_map(Claim::home) else {
+        let is_held_up = self.attached_claims(id).any(|claim| claim.status.has_other_wait());
+        let Some(node) = self.attached_claims(id).find_map(Claim::home).filter(|_| !is_held_up)
+        else {
             return Charge::new();
         };
-        let vmi =
-            || self.facts.linked::<Vmi>(Link::Consumer(id.clone())).find(|vmi| !vmi.has_ended);
+        let mut vmis = self.facts.linked::<Vmi>(Link::Consumer(id.clone()));
         let load = match gated {
+            Some(pod) if pod.claims_ready.is_some() || !pod.has_only_our_gate() => None,
             Some(pod) => Some(pod.requests.only(|name| !self.is_class_resource(name))),
-            None => vmi().map(Vmi::generous_load),
+            None => vmis.find(|vmi| vmi.awaits_its_launcher()).map(Vmi::generous_load),
         };
         load.map_or_else(Charge::new, |load| loose(node, &load))
     }
@@ -260,6 +278,8 @@ impl Ledger {
             Account::Budget(id, limit) => {
                 if amount < 0 {
                     self.touched.lines.insert(Line::Budget(id.clone(), limit.clone()));
+                } else {
+                    self.touched.signals.insert(Signal::Spent(id.clone()));
                 }
                 if let BudgetId::Selector(name) = id {
                     self.touched
@@ -269,12 +289,7 @@ impl Ledger {
             }
             Account::Loose(node, resource) if !self.is_class_resource(resource) => {
                 if amount < 0 {
-                    let classes =
-                        self.standings.iter().filter(|(_, standings)| standings.has(node));
-                    self.touched
-                        .signals
-                        .extend(classes.map(|(class, _)| Signal::Room(class.clone())));
-                    self.touched.signals.insert(Signal::AnyNode);
+                    self.note_room(node);
                 }
             }
             Account::Held(node, _) | Account::Attached(node, _) | Account::Loose(node, _) => {

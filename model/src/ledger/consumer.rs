@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::{Ledger, Link, Source};
 use crate::objects::{
-    Annotation, Claim, ConsumerId, ConsumerRef, Key, Kind, Name, Needs, Pod, Resources, Vm, Vmi,
+    Annotation, Claim, ConsumerId, ConsumerRef, Key, Kind, Needs, Pod, Resources, Vmi,
 };
 
 /// A VMI or plain pod that has not ended.
@@ -28,11 +28,15 @@ impl<'a> Consumer<'a> {
         Some(self.reference.key.sibling(self.vmi?.vm.clone()?))
     }
 
+    /// The VMI that is to move into it, if it is the target of a live migration.
+    pub fn migrating_vmi(&self) -> Option<ConsumerId> {
+        let pod = self.gated.or(self.released.first().copied())?;
+        Some(ConsumerId { uid: pod.vmi.clone().filter(|_| pod.is_migration_target)?, ..self.id() })
+    }
+
     /// Its pod, if ours is the only gate left.
     pub fn pod_to_release(&self) -> Option<&'a Pod> {
-        let is_last =
-            |pod: &&Pod| pod.pending.as_ref().is_some_and(|pending| pending.gates.len() == 1);
-        self.gated.filter(is_last).filter(|pod| !pod.meta.is_deleting)
+        self.gated.filter(|pod| pod.has_only_our_gate() && !pod.meta.is_deleting)
     }
 
     /// From its pod if there is one, which knows best.
@@ -98,10 +102,16 @@ impl Ledger {
             && self.live_pods(&id).next().is_none()
     }
 
+    /// Whether it has ended or is being deleted, though a pod of it may still be live.
+    pub(crate) fn is_leaving(&self, consumer: &ConsumerRef) -> bool {
+        let object = self.facts.object(consumer.kind, &consumer.key);
+        self.consumer(&consumer.id()).is_none() || object.is_none_or(|it| it.meta().is_deleting)
+    }
+
     /// Whether the consumer's set is to be settled now.
     pub(crate) fn is_starting(&self, consumer: &Consumer<'_>) -> bool {
         let is_ahead_of_its_pod = |vmi: &Vmi| {
-            !vmi.is_scheduled
+            vmi.node.is_none()
                 && !vmi.meta.is_deleting
                 && !self.rules.exempts(vmi.meta.namespace())
                 && (vmi.annotation.is_some() || self.claims_for(consumer).next().is_some())
@@ -170,14 +180,5 @@ impl Ledger {
             crate::objects::named_claims(consumer.annotation).any(|name| name == claim.name());
         (is_named && (claim.for_vm.is_none() || claim.for_vm == vm))
             || self.claims_for(consumer).any(|known| known.name() == claim.name())
-    }
-
-    /// The VirtualMachine that an idle claim is kept for.
-    pub fn keeper(&self, claim: &Claim) -> Option<&Vm> {
-        let named = |vm: &Name| self.facts.get::<Vm>(&claim.meta.key.sibling(vm.clone()));
-        match &claim.for_vm {
-            Some(vm) => named(vm),
-            None => self.facts.linked::<Vm>(Link::Names(claim.meta.key.clone())).next(),
-        }
     }
 }

@@ -9,29 +9,39 @@ use jiff::Timestamp;
 use super::{Ledger, Link, Subject};
 use crate::objects::{Claim, Name};
 
+/// A waiter's place in the queue for an earmark: Lost claims first, and then by age.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Turn {
+    Lost(Timestamp),
+    Order(Timestamp),
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Starving {
-    pub since: Timestamp,
+    pub turn: Turn,
     pub classes: BTreeSet<Name>,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct StarvingQueues {
     by_subject: BTreeMap<Subject, Starving>,
-    by_class: BTreeSet<(Name, Timestamp, Subject)>,
+    by_class: BTreeSet<(Name, Turn, Subject)>,
 }
 
 impl StarvingQueues {
-    fn oldest_first(&self, class: &Name) -> impl Iterator<Item = (Timestamp, &Subject)> {
-        let first = (class.clone(), Timestamp::MIN, Subject::Consumer(Default::default()));
+    fn oldest_first(&self, class: &Name) -> impl Iterator<Item = (Turn, &Subject)> {
+        let first =
+            (class.clone(), Turn::Lost(Timestamp::MIN), Subject::Consumer(Default::default()));
         let queue = self.by_class.range(first..).take_while(move |(known, ..)| known == class);
-        queue.map(|(_, since, subject)| (*since, subject))
+        queue.map(|(_, turn, subject)| (*turn, subject))
     }
 }
 
 impl Ledger {
+    /// A claim to which writes fail can neither use its earmark nor give it up, so that one does not count.
     pub(crate) fn earmark_holders(&self, class: &Name) -> impl Iterator<Item = &Claim> + use<'_> {
-        self.facts.linked(Link::Earmarks(class.clone()))
+        let holders = self.facts.linked::<Claim>(Link::Earmarks(class.clone()));
+        holders.filter(|claim| self.write_failure(&claim.meta.key).is_none())
     }
 
     pub(crate) fn is_earmarked(&self, class: &Name, node: &Name) -> bool {
@@ -46,7 +56,7 @@ impl Ledger {
     pub(crate) fn is_first_to_starve(&self, subject: &Subject, starving: &Starving) -> bool {
         starving.classes.iter().all(|class| {
             let rival = self.starving.oldest_first(class).find(|(_, other)| *other != subject);
-            rival.is_none_or(|rival| (starving.since, subject) < rival)
+            rival.is_none_or(|rival| (starving.turn, subject) < rival)
         })
     }
 
@@ -68,7 +78,7 @@ impl Ledger {
             };
             let entry = |starving: &Option<Starving>| {
                 let starving = starving.as_ref().filter(|it| it.classes.contains(class))?;
-                Some((class.clone(), starving.since, subject.clone()))
+                Some((class.clone(), starving.turn, subject.clone()))
             };
             let before = first(queues);
             entry(&old).map(|entry| queues.by_class.remove(&entry));

@@ -16,6 +16,8 @@ pub(crate) enum Link {
     For(Key),
     /// Is a claim that holds units on this node.
     HeldOn(Name),
+    /// Is a Lost claim that was on this node.
+    LostOn(Name),
     /// Is a claim of this class for which a node is earmarked.
     Earmarks(Name),
 }
@@ -36,6 +38,7 @@ fn links(object: &Object) -> Vec<Link> {
             .map(|consumer| Link::Consumer(consumer.id()))
             .chain(claim.for_vm.clone().map(|vm| Link::For(key.sibling(vm))))
             .chain(claim.home().cloned().map(Link::HeldOn))
+            .chain(claim.lost_on().cloned().map(Link::LostOn))
             .chain(claim.earmark().map(|_| Link::Earmarks(claim.class.clone())))
             .collect(),
         _ => Vec::new(),

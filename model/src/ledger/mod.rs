@@ -7,11 +7,13 @@ mod charges;
 mod consumer;
 mod earmarks;
 mod facts;
+mod idle;
 mod observe;
 mod rejections;
 mod standing;
 mod takeover;
 mod touched;
+mod unwritable;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -23,8 +25,8 @@ pub use self::census::{Census, ClassCensus};
 pub(crate) use self::charges::{Account, Booking, Intent};
 use self::charges::{Charge, Intents};
 pub(crate) use self::consumer::Consumer;
-pub(crate) use self::earmarks::Starving;
 use self::earmarks::StarvingQueues;
+pub(crate) use self::earmarks::{Starving, Turn};
 pub(crate) use self::facts::{Facts, Link};
 pub use self::observe::Change;
 pub(crate) use self::rejections::{REJECTION_SPAN, Rejection};
@@ -64,6 +66,8 @@ pub struct Ledger {
     unschedulable_since: BTreeMap<Key, Timestamp>,
     rejections: Vec<Rejection>,
     starving: StarvingQueues,
+    /// Claims to which writes fail, each with the message about that.
+    unwritable: BTreeMap<Key, Name>,
     stale_nodes: BTreeSet<Name>,
     needs_rebuild: bool,
     touched: Touched,

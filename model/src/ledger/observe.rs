@@ -72,7 +72,7 @@ impl Ledger {
     pub(crate) fn subjects(&self) -> BTreeSet<Subject> {
         let objects = Kind::ALL.iter().flat_map(|kind| self.facts.of_kind(*kind));
         let resizes = self.all::<Claim>().filter_map(resize_of);
-        objects.filter_map(subject_of).chain(resizes).collect()
+        objects.flat_map(|it| [subject_of(it), retry_of(it)]).flatten().chain(resizes).collect()
     }
 
     fn set_source(&mut self, kind: Kind, source: Source) {
@@ -133,10 +133,18 @@ impl Ledger {
                     self.touched.offer_units(&old.class);
                     self.touched.signals.extend(old.earmark().cloned().map(Signal::Node));
                 }
-                if old.status.attached.is_none() && old.is_charged() && self.keeper(old).is_some() {
+                if let Some(node) = old.lost_on() {
+                    // Units there may have been kept for it.
+                    self.touched.offer_units(&old.class);
+                    self.touched.signals.insert(Signal::Node(node.clone()));
+                }
+                let has_owner = old.last_user().is_some() || self.keeper(old).is_some();
+                if old.status.attached.is_none() && old.is_charged() && has_owner {
                     // The rest of its family may be free to move without it.
                     let classes = self.standings.keys().cloned();
                     self.touched.lines.extend(classes.map(Line::Scattered));
+                    // Its owner's CPU and memory may have kept other idle claims from its node.
+                    old.home().into_iter().for_each(|node| self.note_room(node));
                 }
             }
             (_, Some(Object::Pod(pod))) => {
@@ -150,6 +158,10 @@ impl Ledger {
                     self.rejections.retain(|rejection| rejection.pod != pod.meta.uid);
                 }
             }
+            _ if matches!(kind, Kind::Volume | Kind::VolumeClaim) => {
+                // It may have kept an idle claim on its node.
+                self.touched.lines.extend(self.standings.keys().cloned().map(Line::Scattered));
+            }
             (Some(Object::Pod(_)), None) => _ = self.unschedulable_since.remove(key),
             _ => {}
         }
@@ -160,9 +172,10 @@ impl Ledger {
         if let Some(Subject::Consumer(id)) = &subject {
             touched.signals.insert(Signal::Consumer(id.clone()));
         }
-        touched.subjects.extend(subject);
+        touched.subjects.extend(subject.into_iter().chain(retry_of(object)));
         match object {
             Object::Claim(claim) => {
+                touched.signals.insert(Signal::Claims(claim.meta.namespace().clone()));
                 touched.subjects.extend(claim.consumer().map(|it| Subject::Consumer(it.id())));
                 // Those that name it wait for it by name. This one cannot know its name.
                 if claim.for_vm.is_some() {
@@ -198,11 +211,7 @@ impl Ledger {
                         .map(|name| Signal::Object(Kind::Claim, vm.meta.key.sibling(name))),
                 );
             }
-            Object::KubeVirt(_) => {
-                touched
-                    .subjects
-                    .extend(self.all::<Class>().map(|it| Subject::Class(it.name().clone())));
-            }
+            Object::KubeVirt(_) => touched.everything = true,
             _ => {}
         }
     }
@@ -292,6 +301,10 @@ fn payers_of(object: &Object) -> Vec<Payer> {
 
 fn resize_of(claim: &Claim) -> Option<Subject> {
     claim.is_resizing().then(|| Subject::Resize(claim.meta.key.clone()))
+}
+
+fn retry_of(object: &Object) -> Option<Subject> {
+    object.retry().map(|_| Subject::Retry(object.kind(), object.meta().key.clone()))
 }
 
 fn subject_of(object: &Object) -> Option<Subject> {

@@ -174,6 +174,17 @@ impl Ledger {
         self.classes_with(resource).filter(|class| class.spec.selector.selects(&node.labels))
     }
 
+    /// CPU, memory or the like has come free on the node.
+    pub(super) fn note_room(&mut self, node: &Name) {
+        for (class, standings) in &self.standings {
+            let Some(standing) = standings.get(node) else { continue };
+            self.touched.signals.insert(Signal::Room(class.clone()));
+            // An idle claim may now be able to move there.
+            self.touched.lines.extend((standing.free > 0).then(|| Line::Scattered(class.clone())));
+        }
+        self.touched.signals.insert(Signal::AnyNode);
+    }
+
     pub(super) fn note_node(&mut self, name: &Name, old: Option<&Node>, now: Timestamp) {
         self.stale_nodes.insert(name.clone());
         self.touched.signals.insert(Signal::Health(name.clone()));

@@ -16,6 +16,8 @@ pub(crate) enum Subject {
     Node(Name),
     /// A GPUBudget, or a tenant's release.
     Budget(Kind, Key),
+    /// A VM or VMI for which KubeVirt is refused.
+    Retry(Kind, Key),
 }
 
 /// A change that wakes all who wait for it.
@@ -34,7 +36,13 @@ pub(crate) enum Signal {
     Room(Name),
     /// Any node changed, or got room for more.
     AnyNode,
-    /// No write to the object is under way any more.
+    /// A claim in this namespace changed.
+    Claims(Name),
+    /// More of this budget is used.
+    Spent(BudgetId),
+    /// A claim of this class has become able, or unable, to have an earmark.
+    Earmarks(Name),
+    /// No plan has the object booked any more. For a namespace: a write or a booking there has ended.
     Writable(Kind, Key),
 }
 

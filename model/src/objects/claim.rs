@@ -1,6 +1,7 @@
 //! GPUClaim, and the names by which it refers to its consumer.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use gpuclaim_api::ClaimPhase;
@@ -8,10 +9,9 @@ use gpuclaim_api::conditions::{EXPIRED, READY, RESIZING, WAITING};
 use gpuclaim_api::names::{CLAIM_FINALIZER, TEMPLATE_CLAIM_LABEL};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
 use super::meta::Wire;
-use super::{Conditions, Key, Kind, Meta, Name};
+use super::{Conditions, Key, Kind, LastUse, Meta, Name, digest};
 
 const MAX_NAME_BYTES: usize = 253;
 
@@ -46,7 +46,7 @@ impl ConsumerRef {
         if name.len() + suffix.len() <= MAX_NAME_BYTES {
             return self.key.sibling(format!("{name}{suffix}"));
         }
-        let hash: String = Sha256::digest(name)[..5].iter().map(|b| format!("{b:02x}")).collect();
+        let hash = digest(name);
         let room = name.floor_char_boundary(MAX_NAME_BYTES - suffix.len() - hash.len() - 1);
         self.key.sibling(format!("{}-{hash}{suffix}", name[..room].trim_end_matches(['.', '-'])))
     }
@@ -86,6 +86,8 @@ pub struct ClaimStatus {
     pub repacked_at: Option<Timestamp>,
     pub earmarked: Option<Name>,
     pub attached: Option<Box<ConsumerRef>>,
+    /// `None` if it is not known whether the claim has been used.
+    pub last_use: Option<Arc<LastUse>>,
     pub rejected: Vec<RejectedNode>,
     pub conditions: Conditions,
 }
@@ -170,6 +172,16 @@ impl Claim {
         self.status.node.as_ref().filter(|_| self.status.phase.is_held())
     }
 
+    /// The node that a Lost claim was on, if it is to get one again.
+    pub fn lost_on(&self) -> Option<&Name> {
+        self.status.node.as_ref().filter(|_| self.is_lost() && !self.meta.is_deleting)
+    }
+
+    /// The VMI or pod that had it last.
+    pub fn last_user(&self) -> Option<&(Kind, Name)> {
+        self.status.last_use.as_ref()?.user.as_ref()
+    }
+
     pub fn is_attached_to(&self, consumer: &ConsumerId) -> bool {
         self.status.attached.as_ref().is_some_and(|attached| attached.uid == consumer.uid)
     }
@@ -207,6 +219,7 @@ struct WireStatus {
     repacked_at: Option<Timestamp>,
     earmarked_node: Option<Name>,
     attached_to: Option<gpuclaim_api::AttachedTo>,
+    last_use: Option<Arc<LastUse>>,
     rejected_nodes: Vec<RejectedNode>,
     conditions: Conditions,
 }
@@ -258,6 +271,7 @@ impl From<Wire<WireSpec, WireStatus>> for Claim {
                 repacked_at: status.repacked_at,
                 earmarked: status.earmarked_node,
                 attached,
+                last_use: status.last_use,
                 rejected: status.rejected_nodes,
                 conditions: status.conditions,
             },

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Name;
+use crate::words::printable;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -25,7 +26,7 @@ impl Condition {
             kind: kind.into(),
             status: if holds { "True" } else { "False" }.into(),
             reason: reason.into(),
-            message: message.into(),
+            message: printable(message).into(),
             ..Self::default()
         }
     }

@@ -1,21 +1,25 @@
-//! KubeVirt's kinds.
+//! VirtualMachines and their instances.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use gpuclaim_api::annotation::Entry;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::meta::{Wire, WireMeta};
 use super::needs::{WireAffinity, WireVolume};
 use super::resources::{WireResources, quantity};
+use super::retry::KubeVirtCondition;
 use super::{
-    Annotation, CPU, ConsumerId, Kind, Labels, MEMORY, Meta, Name, Needs, PODS, Resources,
-    Toleration,
+    Annotation, CPU, ConsumerId, Kind, MEMORY, Meta, Name, Needs, PODS, Resources, Retry,
+    Toleration, digest,
 };
 
+/// Every launcher selects this label.
+const SCHEDULABLE: &str = "kubevirt.io/schedulable";
+
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-#[serde(from = "Wire<VmiSpec, VmiStatus>")]
+#[serde(from = "Wire<VmiSpec, Status>")]
 pub struct Vmi {
     pub meta: Meta,
     /// The VirtualMachine that controls it.
@@ -26,8 +30,13 @@ pub struct Vmi {
     pub devices: Resources,
     /// The least CPU and memory that its launcher will ask for.
     pub load: Resources,
-    pub is_scheduled: bool,
+    /// The generation of the VM that it was made from.
+    pub vm_generation: Option<i64>,
+    pub node: Option<Name>,
     pub has_ended: bool,
+    /// Whether KubeVirt says that it cannot go on with it.
+    pub is_stalled: bool,
+    pub retry: Option<Box<Retry>>,
 }
 
 impl Vmi {
@@ -35,18 +44,26 @@ impl Vmi {
         ConsumerId { namespace: self.meta.namespace().clone(), uid: self.meta.uid.clone() }
     }
 
-    /// [`Self::load`] with more than a launcher adds: KubeVirt's overhead is about 300 MiB, 1 GiB with
-    /// any passed-through device, and a share of the guest's memory for page tables.
+    pub fn awaits_its_launcher(&self) -> bool {
+        !self.has_ended && !self.is_stalled && self.node.is_none()
+    }
+
     pub fn generous_load(&self) -> Resources {
-        let mut load = self.load.clone();
-        load.add(&MEMORY, (2 << 30) + self.load.get(&MEMORY) / 50);
-        load.add(&CPU, 100);
-        load
+        with_overhead(&self.load)
     }
 }
 
+/// A guest's load, with more than a launcher adds: KubeVirt's overhead is about 300 MiB, 1 GiB with any
+/// passed-through device, and a share of the guest's memory for page tables.
+fn with_overhead(guest: &Resources) -> Resources {
+    let mut load = guest.clone();
+    load.add(&MEMORY, (2 << 30) + guest.get(&MEMORY) / 50);
+    load.add(&CPU, 100);
+    load
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-#[serde(from = "Wire<VmSpec>")]
+#[serde(try_from = "Wire<VmSpec, Status>")]
 pub struct Vm {
     pub meta: Meta,
     /// The annotation of its template.
@@ -54,11 +71,20 @@ pub struct Vm {
     /// Whether it has the annotation on itself, where it has no effect.
     pub has_own_annotation: bool,
     pub needs: Needs,
+    load: Resources,
+    /// Stands for the settings from which KubeVirt derives needs that only the launcher shows.
+    pub digest: Name,
+    pub generation: i64,
     /// Whether a failed VMI is replaced.
     pub restarts: bool,
+    pub retry: Option<Box<Retry>>,
 }
 
 impl Vm {
+    pub fn generous_load(&self) -> Resources {
+        with_overhead(&self.load)
+    }
+
     /// The claims that its template names.
     pub fn named_claims(&self) -> impl Iterator<Item = &str> {
         named_claims(self.annotation.as_ref())
@@ -71,27 +97,11 @@ pub(crate) fn named_claims(annotation: Option<&Annotation>) -> impl Iterator<Ite
     entries.filter_map(|entry| if let Entry::Claim(name) = entry { Some(&**name) } else { None })
 }
 
-/// KubeVirt's own configuration.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-#[serde(from = "Wire<KubeVirtSpec>")]
-pub struct KubeVirt {
-    pub meta: Meta,
-    /// `None` permits all devices.
-    pub permitted: Option<Permitted>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Permitted {
-    pub names: BTreeSet<Name>,
-    /// Those of mediated devices, and of NVIDIA's PCI devices.
-    pub gpu_names: BTreeSet<Name>,
-}
-
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct VmiSpec {
     domain: Domain,
-    node_selector: Labels,
+    node_selector: Option<BTreeMap<Name, Name>>,
     affinity: WireAffinity,
     tolerations: Vec<Toleration>,
     volumes: Vec<WireVolume>,
@@ -143,9 +153,10 @@ struct Hugepages {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct VmiStatus {
+struct Status {
     phase: Name,
     node_name: Name,
+    conditions: Vec<KubeVirtCondition>,
 }
 
 impl Domain {
@@ -179,21 +190,29 @@ impl Domain {
 
 impl VmiSpec {
     fn into_needs(self) -> Needs {
-        Needs::new(self.node_selector, self.affinity, self.tolerations, self.volumes)
+        let mut selector = self.node_selector.unwrap_or_default();
+        selector.insert(Name::shared(SCHEDULABLE), Name::shared("true"));
+        Needs::new(Some(selector).into(), self.affinity, self.tolerations, self.volumes)
     }
 }
 
-impl From<Wire<VmiSpec, VmiStatus>> for Vmi {
-    fn from(Wire { metadata, spec, status }: Wire<VmiSpec, VmiStatus>) -> Self {
+impl From<Wire<VmiSpec, Status>> for Vmi {
+    fn from(Wire { metadata, spec, status }: Wire<VmiSpec, Status>) -> Self {
         let vm = metadata.controller().filter(|owner| owner.kind == Kind::Vm.endpoint().kind);
+        let annotation = metadata.claims(None);
+        let retry =
+            Retry::read(&metadata, &status.conditions, "Synchronized", annotation.is_some());
         Self {
-            meta: metadata.unversioned(),
+            meta: Retry::meta(retry.as_deref(), &metadata),
             vm: vm.map(|owner| owner.name.clone()),
-            annotation: metadata.claims(None),
+            annotation,
+            retry,
+            vm_generation: metadata.vm_generation(),
+            is_stalled: status.conditions.iter().any(KubeVirtCondition::is_failure),
             devices: spec.domain.devices(),
             load: spec.domain.load(),
             needs: spec.into_needs(),
-            is_scheduled: !status.node_name.is_empty(),
+            node: Some(status.node_name).filter(|name| !name.is_empty()),
             has_ended: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
         }
     }
@@ -205,67 +224,69 @@ struct VmSpec {
     running: Option<bool>,
     run_strategy: Name,
     template: Template,
+    instancetype: Value,
+    preference: Value,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Template {
     metadata: Option<WireMeta>,
-    spec: VmiSpec,
+    spec: Value,
 }
 
-impl From<Wire<VmSpec>> for Vm {
-    fn from(Wire { metadata, spec, .. }: Wire<VmSpec>) -> Self {
-        Self {
-            meta: metadata.unversioned(),
-            annotation: spec.template.metadata.and_then(|template| template.claims(None)),
-            has_own_annotation: metadata.claims(None).is_some(),
-            needs: spec.template.spec.into_needs(),
-            restarts: spec.running == Some(true)
-                || matches!(spec.run_strategy.as_str(), "Always" | "RerunOnFailure"),
-        }
+/// The parts of a template that can add selectors, devices, volumes or other rules to its launcher.
+const DERIVES_NEEDS: [&str; 19] = [
+    "/affinity/podAffinity",
+    "/affinity/podAntiAffinity",
+    "/architecture",
+    "/domain/cpu/dedicatedCpuPlacement",
+    "/domain/cpu/features",
+    "/domain/cpu/isolateEmulatorThread",
+    "/domain/cpu/model",
+    "/domain/cpu/realtime",
+    "/domain/devices/hostDevices",
+    "/domain/devices/tpm",
+    "/domain/features",
+    "/domain/firmware/bootloader",
+    "/domain/launchSecurity",
+    "/domain/machine",
+    "/domain/memory/hugepages",
+    "/networks",
+    "/resourceClaims",
+    "/schedulerName",
+    "/topologySpreadConstraints",
+];
+
+impl VmSpec {
+    fn digest(&self) -> Name {
+        let parts = DERIVES_NEEDS.map(|path| self.template.spec.pointer(path));
+        let references =
+            [&self.instancetype, &self.preference].map(|it| [&it["kind"], &it["name"]]);
+        digest(&json!([parts, references]).to_string())
     }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct KubeVirtSpec {
-    configuration: Configuration,
-}
+impl TryFrom<Wire<VmSpec, Status>> for Vm {
+    type Error = serde_json::Error;
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Configuration {
-    permitted_host_devices: Option<Table>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Table {
-    pci_host_devices: Vec<Row>,
-    mediated_devices: Vec<Row>,
-    usb: Vec<Row>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Row {
-    resource_name: Name,
-    pci_vendor_selector: String,
-}
-
-impl From<Wire<KubeVirtSpec>> for KubeVirt {
-    fn from(Wire { metadata, spec, .. }: Wire<KubeVirtSpec>) -> Self {
-        let permitted = spec.configuration.permitted_host_devices.map(|table| {
-            let (pci, mediated) = (table.pci_host_devices.iter(), table.mediated_devices.iter());
-            let name = |row: &Row| row.resource_name.clone();
-            let is_nvidia =
-                |row: &&Row| row.pci_vendor_selector.to_lowercase().starts_with("10de:");
-            Permitted {
-                names: pci.clone().chain(mediated.clone()).chain(&table.usb).map(name).collect(),
-                gpu_names: pci.filter(is_nvidia).chain(mediated).map(name).collect(),
-            }
-        });
-        Self { meta: metadata.unversioned(), permitted }
+    fn try_from(
+        Wire { metadata, spec, status }: Wire<VmSpec, Status>,
+    ) -> Result<Self, Self::Error> {
+        let guest = Option::<VmiSpec>::deserialize(&spec.template.spec)?.unwrap_or_default();
+        let annotation = spec.template.metadata.as_ref().and_then(|template| template.claims(None));
+        let retry = Retry::read(&metadata, &status.conditions, "Failure", annotation.is_some());
+        Ok(Self {
+            meta: Retry::meta(retry.as_deref(), &metadata),
+            annotation,
+            has_own_annotation: metadata.claims(None).is_some(),
+            load: guest.domain.load(),
+            needs: guest.into_needs(),
+            digest: spec.digest(),
+            generation: metadata.generation,
+            restarts: spec.running == Some(true)
+                || matches!(spec.run_strategy.as_str(), "Always" | "RerunOnFailure"),
+            retry,
+        })
     }
 }

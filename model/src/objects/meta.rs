@@ -79,9 +79,9 @@ pub struct Owner {
 pub(super) struct WireMeta {
     pub name: Name,
     pub namespace: Name,
-    uid: Name,
+    pub uid: Name,
     resource_version: Name,
-    generation: i64,
+    pub generation: i64,
     creation_timestamp: Option<Timestamp>,
     deletion_timestamp: Option<Timestamp>,
     pub labels: Labels,
@@ -90,7 +90,7 @@ pub(super) struct WireMeta {
     pub owner_references: Vec<Owner>,
 }
 
-/// Only ours: the others can be large.
+/// Only those that we read: the others can be large.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct WireAnnotations {
@@ -98,6 +98,12 @@ pub(super) struct WireAnnotations {
     claims: Option<String>,
     #[serde(rename = "gpu.cozystack.io/node")]
     pub node: Option<Name>,
+    #[serde(rename = "gpu.cozystack.io/migrated")]
+    pub migrated: Option<Name>,
+    #[serde(rename = "gpu.cozystack.io/retry")]
+    pub retry: Option<Name>,
+    #[serde(rename = "kubevirt.io/vm-generation")]
+    vm_generation: Option<String>,
 }
 
 impl WireMeta {
@@ -122,6 +128,11 @@ impl WireMeta {
 
     pub fn controller(&self) -> Option<&Owner> {
         self.owner_references.iter().find(|owner| owner.controller == Some(true))
+    }
+
+    /// Of a VMI or its launcher: the generation of the VM that it was made from.
+    pub fn vm_generation(&self) -> Option<i64> {
+        self.annotations.vm_generation.as_ref()?.parse().ok()
     }
 
     pub fn claims(&self, ordinal: Option<u32>) -> Option<Annotation> {

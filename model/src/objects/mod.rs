@@ -9,13 +9,17 @@ mod class;
 mod condition;
 mod kubevirt;
 mod labels;
+mod last_use;
 mod meta;
 mod name;
 mod needs;
 mod node;
+mod permitted;
 mod pod;
 mod pool;
+mod quota;
 mod resources;
+mod retry;
 mod surroundings;
 
 use gpuclaim_api::names::{GROUP, VERSION};
@@ -26,14 +30,19 @@ pub use self::claim::{Claim, ClaimStatus, ConsumerId, ConsumerRef, RejectedNode}
 pub use self::class::{Class, ClassSpec};
 pub use self::condition::{Condition, Conditions};
 pub(crate) use self::kubevirt::named_claims;
-pub use self::kubevirt::{KubeVirt, Permitted, Vm, Vmi};
+pub use self::kubevirt::{Vm, Vmi};
 pub use self::labels::Labels;
+pub use self::last_use::{LastUse, PodNeeds};
 pub use self::meta::{Annotation, Key, Meta, Owner};
 pub use self::name::Name;
+pub(crate) use self::name::digest;
 pub use self::needs::{Needs, Requirement, Term, Toleration};
 pub use self::node::{Inventory, Node, Taint};
+pub use self::permitted::{KubeVirt, Permitted};
 pub use self::pod::{CREATED_BY_LABEL, Pending, Pod};
+pub use self::quota::Quota;
 pub use self::resources::{CPU, MEMORY, PODS, Resources};
+pub use self::retry::Retry;
 pub use self::surroundings::{Namespace, Volume, VolumeClaim};
 
 /// Where the API server keeps a kind.
@@ -64,7 +73,7 @@ pub trait Typed: 'static {
 
 macro_rules! kinds {
     ($($name:ident: $group:expr, $version:expr, $kind:literal, $plural:literal;)*) => {
-        /// A kind that the ledger is built from.
+        /// A kind that decisions read.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub enum Kind { $($name),* }
 
@@ -73,7 +82,8 @@ macro_rules! kinds {
         pub enum Object { $($name(Box<$name>)),* }
 
         impl Kind {
-            pub const ALL: &[Self] = &[$(Self::$name),*];
+            /// [`Self::ALL`], and last the one kind that is only ever read live.
+            pub(crate) const WITH_UNWATCHED: &[Self] = &[$(Self::$name),*];
 
             pub const fn endpoint(self) -> Endpoint {
                 match self {
@@ -120,12 +130,16 @@ kinds! {
     Vm: "kubevirt.io", "v1", "VirtualMachine", "virtualmachines";
     KubeVirt: "kubevirt.io", "v1", "KubeVirt", "kubevirts";
     Tenant: "helm.toolkit.fluxcd.io", "v2", "HelmRelease", "helmreleases";
+    Quota: "", "v1", "ResourceQuota", "resourcequotas";
 }
 
 impl Kind {
+    /// The kinds that the ledger is built from.
+    pub const ALL: &[Self] = Self::WITH_UNWATCHED.split_at(Self::WITH_UNWATCHED.len() - 1).0;
+
     /// Whether a cluster may lack it.
     pub fn is_optional(self) -> bool {
-        matches!(self, Self::Vmi | Self::Vm | Self::KubeVirt | Self::Tenant)
+        matches!(self, Self::Inventory | Self::Vmi | Self::Vm | Self::KubeVirt | Self::Tenant)
     }
 
     /// Which objects of the kind concern us, if not all.
@@ -137,6 +151,16 @@ impl Kind {
         let object = self.read(&mut serde_json::Deserializer::from_str(json))?;
         // It is kept for long, and a clone's lists have no spare capacity.
         Ok(object.clone())
+    }
+}
+
+impl Object {
+    pub(crate) fn retry(&self) -> Option<&Retry> {
+        match self {
+            Self::Vm(vm) => vm.retry.as_deref(),
+            Self::Vmi(vmi) => vmi.retry.as_deref(),
+            _ => None,
+        }
     }
 }
 

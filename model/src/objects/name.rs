@@ -11,6 +11,7 @@ use std::ops::Deref;
 use arcstr::ArcStr;
 use serde::de::{Error, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use sha2::{Digest, Sha256};
 
 use super::pool::Pool;
 
@@ -38,6 +39,13 @@ impl Name {
             _ => text.into(),
         }
     }
+}
+
+/// Ten hexadecimal digits that stand for the text.
+pub(crate) fn digest(text: &str) -> Name {
+    let digits: String =
+        Sha256::digest(text)[..5].iter().map(|byte| format!("{byte:02x}")).collect();
+    Name::shared(&digits)
 }
 
 impl Ord for Name {

@@ -1,5 +1,6 @@
 //! What a workload demands of its node, judged as the scheduler does.
 
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use super::{Labels, Name, Node, Taint};
@@ -7,7 +8,7 @@ use super::{Labels, Name, Node, Taint};
 const NAME_FIELD: &str = "metadata.name";
 
 /// The selectors, tolerations and volumes of a pod, a VMI or a VM's template.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Needs {
     pub selector: Labels,
     /// The required node affinity, if there is one. One term must match.
@@ -76,12 +77,31 @@ impl Needs {
         missing
     }
 
+    /// About how many bytes these take as JSON.
+    pub(super) fn size(&self) -> usize {
+        const PER_TEXT: usize = 12;
+        let terms = || self.terms.iter().flatten();
+        let rules =
+            terms().flat_map(|term| term.match_expressions.iter().chain(&term.match_fields));
+        let texts = (self.selector.iter().flat_map(|(key, value)| [key, value]))
+            .chain(
+                rules.flat_map(|rule| [&rule.key, &rule.operator].into_iter().chain(&rule.values)),
+            )
+            .chain(
+                self.tolerations
+                    .iter()
+                    .flat_map(|it| [&it.key, &it.operator, &it.value, &it.effect]),
+            )
+            .chain(&self.volumes);
+        texts.map(|text| text.len() + PER_TEXT).sum::<usize>() + terms().count() * 2 * PER_TEXT
+    }
+
     fn usable_terms(&self) -> impl Iterator<Item = &Term> {
         self.terms.iter().flatten().filter(|term| !term.is_empty())
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Term {
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -111,7 +131,7 @@ impl Term {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
 #[serde(default)]
 pub struct Requirement {
     pub key: Name,
@@ -144,7 +164,7 @@ impl Requirement {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Toleration {
     #[serde(skip_serializing_if = "Name::is_empty")]
@@ -184,6 +204,15 @@ impl Toleration {
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct WireAffinity {
     node_affinity: WireNodeAffinity,
+    pub pod_affinity: WirePodAffinity,
+    pub pod_anti_affinity: WirePodAffinity,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct WirePodAffinity {
+    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+    pub required: Vec<IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]
@@ -205,6 +234,7 @@ pub(super) struct WireVolume {
     persistent_volume_claim: Option<Box<WireVolume>>,
     ephemeral: Option<Box<WireVolume>>,
     data_volume: Option<Box<WireVolume>>,
+    pub host_path: Option<IgnoredAny>,
     claim_name: Option<Name>,
     name: Option<Name>,
 }

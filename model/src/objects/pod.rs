@@ -3,13 +3,14 @@
 use gpuclaim_api::conditions::POD_CLAIMS_READY;
 use gpuclaim_api::names::SCHEDULING_GATE;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::meta::Wire;
 use super::needs::{WireAffinity, WireVolume};
 use super::resources::WireResources;
 use super::{
     Annotation, Condition, Conditions, ConsumerId, Kind, Labels, Meta, Name, Needs, Owner, PODS,
-    Resources, Toleration,
+    PodNeeds, Resources, Toleration,
 };
 
 /// On a launcher: the UID of its VMI.
@@ -26,6 +27,7 @@ pub struct Pod {
     pub vmi: Option<Name>,
     /// Whether it has any mark of a launcher, true or forged.
     pub looks_like_launcher: bool,
+    /// Until its VM has arrived in it.
     pub is_migration_target: bool,
     /// `None` for a migration target, which is a raw pod.
     pub annotation: Option<Annotation>,
@@ -34,6 +36,8 @@ pub struct Pod {
     pub node: Option<Name>,
     pub has_ended: bool,
     pub claims_ready: Option<Box<Condition>>,
+    /// Of a pod that can use named claims: what those are to remember of it.
+    pub needs: Option<Box<PodNeeds>>,
     /// While a pod with devices has no node.
     pub pending: Option<Box<Pending>>,
 }
@@ -46,6 +50,8 @@ pub struct Pending {
     pub noted_pin: Option<Name>,
     pub is_unschedulable: bool,
     pub is_nominated: bool,
+    /// Of a launcher: the generation of the VM that it was made from.
+    pub vm_generation: Option<i64>,
 }
 
 impl Pod {
@@ -66,6 +72,15 @@ impl Pod {
 
     pub fn is_gated(&self) -> bool {
         self.pending.iter().flat_map(|pending| &pending.gates).any(|gate| gate == SCHEDULING_GATE)
+    }
+
+    pub fn has_only_our_gate(&self) -> bool {
+        self.pending.as_ref().is_some_and(|pending| pending.gates == [SCHEDULING_GATE])
+    }
+
+    /// Whether the scheduler has found no room for it, and is making none.
+    pub fn is_turned_down(&self) -> bool {
+        self.pending.as_ref().is_some_and(|it| it.is_unschedulable && !it.is_nominated)
     }
 
     /// The node that it is bound or pinned to.
@@ -93,6 +108,21 @@ struct WireSpec {
     tolerations: Vec<Toleration>,
     volumes: Vec<WireVolume>,
     scheduling_gates: Vec<Gate>,
+    scheduler_name: Name,
+    topology_spread_constraints: Vec<Spread>,
+    resource_claims: Vec<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spread {
+    when_unsatisfiable: Name,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Port {
+    host_port: i64,
 }
 
 #[derive(Default, Deserialize)]
@@ -100,6 +130,7 @@ struct WireSpec {
 struct Container {
     resources: WireResources,
     restart_policy: Name,
+    ports: Vec<Port>,
 }
 
 #[derive(Default, Deserialize)]
@@ -117,6 +148,26 @@ struct WireStatus {
 }
 
 impl WireSpec {
+    /// A field that limits its nodes in a way that [`Needs`] does not hold.
+    fn other_rule(&self) -> Option<&'static str> {
+        let mut ports =
+            self.containers.iter().chain(&self.init_containers).flat_map(|it| &it.ports);
+        let mut spreads = self.topology_spread_constraints.iter();
+        let rules = [
+            ("podAffinity", !self.affinity.pod_affinity.required.is_empty()),
+            ("podAntiAffinity", !self.affinity.pod_anti_affinity.required.is_empty()),
+            (
+                "topologySpreadConstraints",
+                spreads.any(|it| it.when_unsatisfiable == "DoNotSchedule"),
+            ),
+            ("hostPort", ports.any(|port| port.host_port > 0)),
+            ("hostPath", self.volumes.iter().any(|volume| volume.host_path.is_some())),
+            ("resourceClaims", !self.resource_claims.is_empty()),
+            ("schedulerName", !["", "default-scheduler"].contains(&self.scheduler_name.as_str())),
+        ];
+        rules.into_iter().find(|(_, is_set)| *is_set).map(|(field, _)| field)
+    }
+
     /// The most that it needs at any time: sidecars run beside all that starts after them.
     fn requests(&self) -> Resources {
         let (mut running, mut peak) = (Resources::default(), Resources::default());
@@ -145,15 +196,32 @@ impl From<Wire<WireSpec, WireStatus>> for Pod {
         let controller = metadata.controller();
         let created_by = metadata.labels.get(CREATED_BY_LABEL);
         let vmi = controller.filter(is_vmi).map(|owner| &owner.uid).or(created_by).cloned();
-        let is_migration_target = vmi.is_some() && metadata.labels.get(MIGRATION_LABEL).is_some();
+        let was_migration_target = vmi.is_some() && metadata.labels.get(MIGRATION_LABEL).is_some();
+        // A new pod has no UID yet, so it cannot be created with this mark.
+        let has_arrived = metadata
+            .annotations
+            .migrated
+            .as_ref()
+            .is_some_and(|uid| !uid.is_empty() && *uid == metadata.uid);
+        let is_migration_target = was_migration_target && !has_arrived;
         let ordinal = controller
             .filter(|owner| owner.kind == "StatefulSet")
             .and_then(|_| metadata.name.rsplit_once('-')?.1.parse().ok());
         let scheduled = status.conditions.get("PodScheduled");
-        let requests = spec.requests();
+        let annotation = metadata.claims(ordinal).filter(|_| !is_migration_target);
+        let (requests, other_rule) = (spec.requests(), spec.other_rule());
         let node = spec.node_name.filter(|name| !name.is_empty());
+        let needs = Needs::new(spec.node_selector, spec.affinity, spec.tolerations, spec.volumes);
+        // A migration's target has rules that the VM's next launcher will not have.
+        let recorded =
+            ((annotation.is_some() || vmi.is_some()) && !was_migration_target).then(|| {
+                let pin = metadata.annotations.node.as_ref();
+                let own = pin.map_or_else(|| needs.clone(), |node| needs.without_pin(node));
+                Box::new(PodNeeds::new(own, other_rule.map(Name::shared)))
+            });
         let pending = node.is_none().then(|| Pending {
-            needs: Needs::new(spec.node_selector, spec.affinity, spec.tolerations, spec.volumes),
+            needs,
+            vm_generation: metadata.vm_generation(),
             gates: spec.scheduling_gates.into_iter().map(|gate| gate.name).collect(),
             noted_pin: metadata.annotations.node.clone(),
             is_unschedulable: scheduled.is_some_and(|it| it.reason == "Unschedulable"),
@@ -167,7 +235,8 @@ impl From<Wire<WireSpec, WireStatus>> for Pod {
                 || metadata.labels.get("kubevirt.io").is_some_and(|role| role == "virt-launcher"),
             vmi,
             is_migration_target,
-            annotation: metadata.claims(ordinal).filter(|_| !is_migration_target),
+            annotation,
+            needs: recorded,
             requests,
             node,
             has_ended: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
@@ -175,7 +244,8 @@ impl From<Wire<WireSpec, WireStatus>> for Pod {
             pending: pending.map(Box::new),
         };
         if pod.consumer().is_none() {
-            (pod.meta, pod.controller, pod.pending) = (metadata.unversioned(), None, None);
+            pod.meta = metadata.unversioned();
+            (pod.controller, pod.needs, pod.pending) = (None, None, None);
         }
         pod
     }

@@ -30,6 +30,17 @@ impl<T: Clone + Eq + Hash> Pool<T> {
     where
         T: Borrow<C> + for<'a> From<&'a C>,
     {
+        self.get_or_insert(content, || T::from(content))
+    }
+
+    pub fn share_value(&self, value: T) -> T {
+        self.get_or_insert::<T>(&value, || value.clone())
+    }
+
+    fn get_or_insert<C: Eq + Hash + ?Sized>(&self, content: &C, make: impl FnOnce() -> T) -> T
+    where
+        T: Borrow<C>,
+    {
         let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(known) = state.values.get(content) {
             return known.clone();
@@ -38,7 +49,7 @@ impl<T: Clone + Eq + Hash> Pool<T> {
             state.values.retain(self.is_held);
             state.sweep_at = LEAST_SIZE.max(state.values.len() * 5 / 4);
         }
-        let value = T::from(content);
+        let value = make();
         state.values.insert(value.clone());
         value
     }

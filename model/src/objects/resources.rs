@@ -76,7 +76,11 @@ impl Resources {
         self.update(name, |old| old.saturating_add(amount));
     }
 
-    pub(super) fn merge(&mut self, other: &Self, combine: impl Fn(u64, u64) -> u64) {
+    pub fn fits_in(&self, other: &Self) -> bool {
+        self.iter().all(|(name, amount)| amount <= other.get(name))
+    }
+
+    pub(crate) fn merge(&mut self, other: &Self, combine: impl Fn(u64, u64) -> u64) {
         other.0.iter().for_each(|(name, amount)| self.update(name, |old| combine(old, *amount)));
     }
 

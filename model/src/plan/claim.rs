@@ -6,35 +6,75 @@ use super::booking::{delete_template, protect};
 use super::claim_status::Waiting;
 use super::{Planner, Wait};
 use crate::ledger::Signal;
-use crate::objects::{Claim, ClaimStatus, ConsumerRef, Key, Kind};
+use crate::objects::{Claim, ClaimStatus, ConsumerRef, Key, Kind, Node, Pod};
 use crate::{Guard, Regarding, Write};
 
 impl<'a> Planner<'a> {
     pub(super) fn claim(&mut self, key: &Key) {
         let Some(claim) = self.ledger.get::<Claim>(key) else { return };
         match claim.consumer() {
-            Some(consumer) if self.ledger.is_over(consumer) => self.let_go(claim, consumer),
-            Some(consumer) => {
-                self.wake_on(Signal::Consumer(consumer.id()));
-                if self.drop_earmark(claim, consumer) || self.mind_expiry(claim) {
-                    return;
-                }
-                if claim.status.attached.is_some() {
-                    self.watch_over(claim);
-                } else if claim.is_protected() {
-                    self.write(protect(claim, false));
-                }
+            Some(consumer) if self.ledger.is_over(consumer) => {
+                self.let_go(claim, consumer, Some(Guard::Ended(consumer.clone())))
             }
+            Some(consumer) if self.is_abandoned(claim, consumer) => {
+                self.let_go(claim, consumer, None)
+            }
+            Some(consumer) => self.claim_in_use(claim, consumer),
+            None if claim.lost_on().is_some() && !claim.is_template => self.lost_claim(claim),
             None if claim.is_protected() => self.write(protect(claim, false)),
             None if claim.is_template => self.write(delete_template(claim)),
-            None if claim.meta.is_deleting => {}
-            None if self.mind_expiry(claim) => {}
+            // Another party's finalizer keeps it.
+            None if claim.meta.is_deleting && !claim.is_charged() => {}
+            None if self.release_or_requeue(claim) || self.warn_of_release(claim) => {}
             None if claim.home().is_some() => self.repair(claim),
+            None if claim.meta.is_deleting => {}
             None => self.order(claim),
         }
     }
 
-    fn let_go(&mut self, claim: &Claim, consumer: &ConsumerRef) {
+    fn claim_in_use(&mut self, claim: &Claim, consumer: &ConsumerRef) {
+        self.wake_on(Signal::Consumer(consumer.id()));
+        if self.drop_earmark(claim, consumer) || self.warn_of_release(claim) {
+            return;
+        }
+        if claim.status.attached.is_none() {
+            return self.write(claim.is_protected().then(|| protect(claim, false)));
+        }
+        self.watch_over(claim);
+        if !self.has_writes() {
+            self.record_use(claim, consumer);
+        }
+    }
+
+    /// Its place in the queue comes before any other write, or it could lose its turn during that.
+    fn lost_claim(&mut self, claim: &'a Claim) {
+        if !self.release_or_requeue(claim) {
+            self.order(claim);
+        }
+        if !self.has_writes() && !self.warn_of_release(claim) && claim.is_protected() {
+            self.write(protect(claim, false));
+        }
+    }
+
+    /// Whether its pod cannot finish terminating, on a failed node, and has an owner that does not wait for
+    /// that. A VM or a StatefulSet's pod must not run twice, so those keep their claims.
+    fn is_abandoned(&mut self, claim: &Claim, consumer: &ConsumerRef) -> bool {
+        let ledger = self.ledger;
+        let is_replaced = |pod: &&Pod| {
+            pod.meta.uid == consumer.uid
+                && pod.meta.is_deleting
+                && pod
+                    .controller
+                    .as_ref()
+                    .is_some_and(|it| ["ReplicaSet", "Job"].contains(&&*it.kind))
+        };
+        let pod = ledger.get::<Pod>(&consumer.key).filter(|_| claim.is_lost()).filter(is_replaced);
+        let Some(node) = pod.and_then(|pod| pod.node.as_ref()) else { return false };
+        self.wake_on(Signal::Health(node.clone()));
+        ledger.facts.named::<Node>(node).is_none_or(|node| node.down_since.is_some())
+    }
+
+    fn let_go(&mut self, claim: &Claim, consumer: &ConsumerRef, guard: Option<Guard>) {
         let write = if !claim.is_template {
             self.set_status(claim, self.detached(claim), Waiting::Set(None))
         } else if claim.meta.is_deleting && claim.is_protected() {
@@ -46,7 +86,7 @@ impl<'a> Planner<'a> {
             delete_template(claim)
         };
         self.wake_on(Signal::Consumer(consumer.id()));
-        self.write(write.map(|write| write.guarded(Guard::Ended(consumer.clone()))));
+        self.write(write.map(|write| write.guarded(guard)));
     }
 
     /// Writes an idle claim's status. The reason goes with it unless a starting consumer gives its own.

@@ -37,6 +37,7 @@ impl Planner<'_> {
             idle_since: old.idle_since.or(Some(self.stamp())).filter(|_| consumer.is_none()),
             attached: consumer.cloned().map(Box::new),
             requeued_at: None,
+            last_use: self.last_use_once_held(claim, consumer),
             ..old.clone()
         }
     }
@@ -47,8 +48,8 @@ impl Planner<'_> {
 
     /// Holds nothing, and costs nothing.
     pub(super) fn pending(&self, claim: &Claim) -> ClaimStatus {
-        let ClaimStatus { conditions, requeued_at, earmarked, .. } = claim.status.clone();
-        ClaimStatus { conditions, requeued_at, earmarked, ..ClaimStatus::default() }
+        let ClaimStatus { conditions, requeued_at, earmarked, last_use, .. } = claim.status.clone();
+        ClaimStatus { conditions, requeued_at, earmarked, last_use, ..ClaimStatus::default() }
     }
 
     /// With no consumer, and told where the scheduler refused the last one.
@@ -92,7 +93,7 @@ impl Planner<'_> {
             let name = |kind| (consumer.kind == kind).then_some(&consumer.key.name);
             json!({"vmi": name(Kind::Vmi), "pod": name(Kind::Pod), "uid": consumer.uid})
         });
-        let status = json!({
+        let mut status = json!({
             "phase": new.phase,
             "heldCount": new.phase.is_charged().then_some(new.held),
             "nodeName": new.node,
@@ -105,6 +106,9 @@ impl Planner<'_> {
             "rejectedNodes": Some(&new.rejected).filter(|rejected| !rejected.is_empty()),
             "conditions": new.conditions,
         });
+        if let Some(last_use) = new.last_use.as_ref().filter(|_| new.last_use != old.last_use) {
+            status["lastUse"] = last_use.patch(old.last_use.as_deref());
+        }
         let purpose = purpose(old, &new);
         let waited = (!old.phase.is_charged() && new.phase.is_held()).then(|| Waited::ToBind {
             class: claim.class.clone(),
@@ -190,6 +194,7 @@ fn purpose(old: &ClaimStatus, new: &ClaimStatus) -> &'static str {
         _ if old.attached != new.attached && new.attached.is_some() => "attach",
         _ if old.attached != new.attached => "detach",
         _ if new.earmarked.is_some() && new.earmarked != old.earmarked => "earmark",
+        _ if new.last_use != old.last_use => "record-use",
         _ => "explain",
     }
 }

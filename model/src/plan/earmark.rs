@@ -6,8 +6,9 @@ use gpuclaim_api::conditions::WaitReason;
 use jiff::Timestamp;
 
 use super::claim_status::Waiting;
+use super::seat::asked;
 use super::{Planner, Wait, Wake};
-use crate::ledger::{Signal, Starving, Subject};
+use crate::ledger::{Signal, Starving, Subject, Turn};
 use crate::objects::{Claim, ClaimStatus, ConsumerRef, Kind, Name};
 use crate::placement::{Demand, Fault, Part};
 
@@ -23,24 +24,39 @@ impl<'a> Planner<'a> {
         let (ledger, since) = (self.ledger, since.unwrap_or(self.stamp()));
         let lacks_only_units = wait.reason == WaitReason::Capacity
             && matches!(wait.fault, Some(Fault::Units | Fault::Earmarked));
-        if !lacks_only_units
-            || !ledger.rules.enabled
-            || !self.has_passed(since, ledger.rules.starvation_after)
-        {
+        if !lacks_only_units || !ledger.rules.enabled {
+            return;
+        }
+        let turn = if demand.is_repair {
+            Turn::Lost(since)
+        } else if self.has_passed(since, ledger.rules.starvation_after) {
+            Turn::Order(since)
+        } else {
+            return;
+        };
+        demand.claims().for_each(|claim| self.wake_on_object(Kind::Claim, &claim.meta.key));
+        if demand.claims().any(|claim| ledger.write_failure(&claim.meta.key).is_some()) {
             return;
         }
         // An idle claim writes only its own status, so each of a family has the earmark of its own class.
         let own = if demand.consumer.is_some() { &demand.parts[..] } else { &demand.parts[..1] };
         let classes = own.iter().map(|part| part.class.name().clone()).collect();
-        let starving = Starving { since, classes };
+        let starving = Starving { turn, classes };
         // The others find out whether they could ever fit when their turn comes.
         if ledger.is_first_to_starve(subject, &starving) {
             starving.classes.iter().for_each(|class| self.wake_on(Signal::Nodes(class.clone())));
             let Some(node) = self.node_to_earmark(demand) else { return };
             self.wake_on(Signal::Node(node.clone()));
             if self.may_have_earmark(subject, own) {
+                let cause = match turn {
+                    Turn::Lost(_) => format!("It is Lost, and no node has {} free", asked(demand)),
+                    Turn::Order(_) => "It has waited longest".into(),
+                };
+                // The earmark ends if its budget is spent on other things.
+                let budgets = ledger.budgets_containing(&demand.namespace);
+                budgets.into_iter().for_each(|budget| self.wake_on(Signal::Spent(budget)));
                 wait.message = format!(
-                    "It has waited longest, so node {node} is earmarked for it: units that come free there go to no newer order. This ends when that node, or another, has enough"
+                    "{cause}, so node {node} is earmarked for it: units that come free there go to no newer order. This ends when that node, or another, has enough"
                 );
                 wait.earmark = Some(node.clone());
             }
@@ -55,6 +71,7 @@ impl<'a> Planner<'a> {
             self.plan.wakes.push(Wake::At(self.now));
             return false;
         }
+        own.iter().for_each(|part| self.wake_on(Signal::Earmarks(part.class.name().clone())));
         // A class has one earmark, so whoever has it now must give it up first.
         let holders = own.iter().flat_map(|part| ledger.earmark_holders(part.class.name()));
         let others =
@@ -63,20 +80,23 @@ impl<'a> Planner<'a> {
         others.is_empty()
     }
 
-    /// The one that it has, or else the emptiest that could ever hold it.
+    /// The one that it has, or else the one that it lost, or else the emptiest that could ever hold it.
     fn node_to_earmark(&self, demand: &Demand<'a>) -> Option<&'a Name> {
         let (ledger, units) = (self.ledger, demand.units(|_| true));
         let could_hold = |name: &&Name| {
             ledger.welcome(demand, name).is_ok_and(|node| {
                 units.iter().all(|(resource, units)| units <= ledger.served(node, resource))
-                    && demand.load.iter().all(|(it, amount)| amount <= node.allocatable.get(it))
+                    && demand.load.fits_in(&node.allocatable)
             }) && !demand.rejected.contains(name)
                 && !demand.starts_in_place(name)
         };
         let emptiest = ledger.standings(demand.parts.first()?.class.name())?.emptiest();
         // By name, so that the claims of a family come to agree.
         let kept: BTreeSet<_> = demand.claims().filter_map(Claim::earmark).collect();
-        let kept = kept.into_iter().chain(demand.confined_to);
+        let kept = kept
+            .into_iter()
+            .chain(demand.confined_to)
+            .chain(demand.claims().filter_map(Claim::lost_on));
         kept.chain(emptiest.map(|(node, _)| node)).find(could_hold)
     }
 

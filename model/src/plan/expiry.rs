@@ -10,6 +10,7 @@ use jiff::Timestamp;
 
 use super::Planner;
 use super::claim_status::Waiting;
+use crate::ledger::Consumer;
 use crate::objects::{Claim, ClaimStatus, Condition, Kind};
 use crate::words::duration;
 use crate::{Regarding, Write};
@@ -34,45 +35,52 @@ fn after(time: Timestamp, span: Duration) -> Timestamp {
 }
 
 impl Planner<'_> {
-    /// True if nothing else is to be done about the claim now.
-    pub(super) fn mind_expiry(&mut self, claim: &Claim) -> bool {
-        if claim.is_template {
-            return false;
-        }
+    /// For a claim with no consumer. True if nothing else is to be done about it now.
+    pub(super) fn release_or_requeue(&mut self, claim: &Claim) -> bool {
+        let ledger = self.ledger;
         let is_past_expiry = claim.expires_at.is_some_and(|time| self.has_come(time));
-        let is_wanted = || self.ledger.users(claim).next().is_some();
-        let idle = self.idle_deadline(claim);
-        let is_released = match claim.status.phase {
-            _ if claim.status.attached.is_some() => false,
-            _ if is_past_expiry => true,
-            ClaimPhase::Released => !claim.is_expired() && !is_wanted(),
-            _ => idle.as_ref().is_some_and(|it| !is_wanted() && self.has_come(it.time)),
-        };
-        let write = if is_released {
-            let status = ClaimStatus {
-                phase: ClaimPhase::Released,
-                requeued_at: None,
-                ..self.pending(claim)
-            };
-            self.set_status(claim, status, Waiting::Set(None))
+        // One that waits behind another party's gate has no use for the units yet.
+        let is_needed = |user: Consumer<'_>| ledger.is_starting(&user) || !user.released.is_empty();
+        let is_released = if is_past_expiry {
+            true
         } else if claim.is_released() {
-            let status = ClaimStatus { requeued_at: Some(self.stamp()), ..self.pending(claim) };
-            self.set_status(claim, status, Waiting::Set(None))
+            !claim.is_expired() && !ledger.users(claim).any(is_needed)
         } else {
-            self.warn_of_release(claim, expiry_deadline(claim).into_iter().chain(idle))
+            self.is_idle_for_too_long(claim)
         };
-        self.write(write);
-        is_released || self.has_writes()
+        let status = if is_released {
+            ClaimStatus { phase: ClaimPhase::Released, requeued_at: None, ..self.pending(claim) }
+        } else if claim.is_released() {
+            ClaimStatus { requeued_at: Some(self.stamp()), ..self.pending(claim) }
+        } else {
+            return false;
+        };
+        self.write(self.set_status(claim, status, Waiting::Set(None)));
+        true
     }
 
-    fn idle_deadline(&self, claim: &Claim) -> Option<Deadline> {
-        let since = claim
-            .status
-            .idle_since
-            .filter(|_| claim.is_charged() && claim.status.attached.is_none())?;
+    /// A workload that waits for the claim puts its release off, but not past the class's maximum.
+    fn is_idle_for_too_long(&mut self, claim: &Claim) -> bool {
+        let Some(mut deadline) = self.idle_deadline(claim, self.idle_span(claim)) else {
+            return false;
+        };
+        if !claim.meta.is_deleting && self.ledger.users(claim).next().is_some() {
+            let most = self.ledger.class(&claim.class).and_then(|class| class.spec.max_idle);
+            let Some(last) = self.idle_deadline(claim, most) else { return false };
+            deadline = last;
+        }
+        self.has_come(deadline.time)
+    }
+
+    fn idle_span(&self, claim: &Claim) -> Option<Duration> {
         let class = self.ledger.class(&claim.class).map(|class| &class.spec);
         let chosen = claim.release_after_idle.or(class.and_then(|class| class.default_idle));
-        let span = chosen.into_iter().chain(class.and_then(|class| class.max_idle)).min()?;
+        chosen.into_iter().chain(class.and_then(|class| class.max_idle)).min()
+    }
+
+    fn idle_deadline(&self, claim: &Claim, span: Option<Duration>) -> Option<Deadline> {
+        let is_idle = claim.is_charged() && claim.status.attached.is_none();
+        let (since, span) = claim.status.idle_since.filter(|_| is_idle).zip(span)?;
         let (mut time, notice) = (after(since, span), notice(span));
         if claim.release_after_idle != Some(span) {
             // A class's limit may be news to a claim that has long been idle. It gets its full notice.
@@ -87,11 +95,16 @@ impl Planner<'_> {
         Some(Deadline { reason: IDLE, time, notice, message })
     }
 
-    fn warn_of_release(
-        &mut self,
-        claim: &Claim,
-        deadlines: impl Iterator<Item = Deadline>,
-    ) -> Option<Write> {
+    /// True if that takes a write.
+    pub(super) fn warn_of_release(&mut self, claim: &Claim) -> bool {
+        let write = (!claim.is_template).then(|| self.release_warning(claim)).flatten();
+        self.write(write);
+        self.has_writes()
+    }
+
+    fn release_warning(&mut self, claim: &Claim) -> Option<Write> {
+        let idle = self.idle_deadline(claim, self.idle_span(claim));
+        let deadlines = expiry_deadline(claim).into_iter().chain(idle);
         let is_near =
             |it: &Deadline| self.has_come(it.time.checked_sub(it.notice).unwrap_or(Timestamp::MIN));
         let next =

@@ -6,8 +6,13 @@ mod claim;
 mod claim_status;
 mod conditions;
 mod earmark;
+mod edited;
 mod expiry;
+mod failure;
 mod inquiry;
+mod last_use;
+mod migration;
+mod moves;
 mod order;
 mod pod;
 mod raw;
@@ -15,6 +20,7 @@ mod refused;
 mod repack;
 mod repair;
 mod resize;
+mod retry;
 mod running;
 mod seat;
 mod set;
@@ -23,6 +29,7 @@ mod start;
 use gpuclaim_api::conditions::WaitReason;
 use jiff::Timestamp;
 
+pub(crate) use self::failure::report_failure;
 use crate::ledger::{Intent, Ledger, Line, Rejection, Signal, Starving, Subject};
 use crate::objects::{Key, Kind, Name};
 use crate::placement::Fault;
@@ -132,6 +139,7 @@ pub(crate) fn plan(ledger: &Ledger, subject: &Subject, now: Timestamp) -> Plan {
         Subject::Class(name) => planner.class(name),
         Subject::Node(name) => planner.inventory(name),
         Subject::Budget(kind, key) => planner.budget(*kind, key),
+        Subject::Retry(kind, key) => planner.retry(*kind, key),
     }
     planner.plan
 }

@@ -3,13 +3,17 @@
 use super::booking::Member;
 use super::{Planner, Wait};
 use crate::Guard;
-use crate::ledger::{Link, Subject};
+use crate::ledger::{Signal, Subject};
 use crate::objects::{Claim, ClaimStatus, Kind, Name};
 use crate::placement::{Demand, Part};
 
 impl<'a> Planner<'a> {
     /// For a claim that is Pending or Lost.
     pub(super) fn order(&mut self, claim: &'a Claim) {
+        // Else a workload that cannot start would get the units back each time that they are released.
+        if let Some(speaker) = claim.status.requeued_at.and_then(|_| self.ledger.speaker(claim)) {
+            return self.wake_on(Signal::Consumer(speaker));
+        }
         if let Err(mut wait) = self.rehouse(claim, None) {
             // A starting consumer knows better which node will do, and makes way itself.
             if let (None, Ok(demand)) = (self.ledger.speaker(claim), self.idle_demand(claim)) {
@@ -26,7 +30,10 @@ impl<'a> Planner<'a> {
     /// Finds one node for the claim and its family, and books them there.
     pub(super) fn rehouse(&mut self, claim: &'a Claim, guard: Option<Guard>) -> Result<(), Wait> {
         let demand = self.idle_demand(claim)?;
-        let node = self.seat(&demand)?;
+        let mut node = self.seat(&demand)?;
+        if !demand.remembered.is_empty() {
+            node = self.ledger.place(&self.with_owners_load(demand.clone())).unwrap_or(node);
+        }
         self.book_idle(&demand, &node, guard);
         Ok(())
     }
@@ -48,8 +55,30 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// What the claim and its family need of a node.
+    /// What a claim that must get a node asks of it. What its last pod needed counts only if some node
+    /// could meet that, since it must go somewhere.
     pub(super) fn idle_demand(&mut self, claim: &'a Claim) -> Result<Demand<'a>, Wait> {
+        let (ledger, mut demand) = (self.ledger, self.family_demand(claim)?);
+        if demand.remembered.is_empty() {
+            return Ok(demand);
+        }
+        self.wake_on(Signal::Nodes(claim.class.clone()));
+        self.wake_on_volumes(&demand);
+        let all = ledger
+            .standings(&claim.class)
+            .into_iter()
+            .flat_map(|it| it.iter().map(|(node, _)| node));
+        let last =
+            claim.status.node.iter().filter(|node| ledger.standing(&claim.class, node).is_some());
+        let mut nodes = last.chain(all).filter_map(|name| ledger.facts.named(name));
+        if !nodes.any(|node| ledger.suits_owner(&demand, node)) {
+            demand.remembered.clear();
+        }
+        Ok(demand)
+    }
+
+    /// All that the claim and its family are known to need of a node.
+    pub(super) fn family_demand(&mut self, claim: &'a Claim) -> Result<Demand<'a>, Wait> {
         let family = self.family(claim);
         let part = |claim: &&'a Claim| {
             Ok(Part {
@@ -58,29 +87,31 @@ impl<'a> Planner<'a> {
                 claim: Some(*claim),
             })
         };
+        let uses = family.iter().filter_map(|claim| claim.status.last_use.as_deref());
         Ok(Demand {
             namespace: claim.meta.namespace().clone(),
             parts: family.iter().map(part).collect::<Result<_, Wait>>()?,
             needs: self.ledger.keeper(claim).map(|vm| &vm.needs),
+            remembered: uses.filter(|it| it.user.is_some()).collect(),
             avoided: claim.home().cloned().into_iter().collect(),
             is_repair: claim.is_charged(),
             ..Demand::default()
         })
     }
 
-    /// The claim, and the idle claims that must share its node. One that has paid for its place does not
-    /// wait for one that has not.
+    /// The claim, and the idle claims that must share its node: those of its VM, or else of its last pod.
+    /// A claim that is already charged to a budget is placed without its Pending siblings.
     fn family(&mut self, claim: &'a Claim) -> Vec<&'a Claim> {
         let (ledger, now) = (self.ledger, self.now);
         let mut family = vec![claim];
-        let Some(vm) = ledger.keeper(claim) else { return family };
-        let tied = ledger
-            .facts
-            .linked::<Claim>(Link::For(vm.meta.key.clone()))
-            .map(|it| it.meta.key.clone());
-        for key in vm.named_claims().map(|name| vm.meta.key.sibling(name)).chain(tied) {
+        let keeper = |claim| ledger.keeper(claim).map(|vm| &vm.meta.key);
+        let siblings: Vec<_> = match ledger.keeper(claim) {
+            Some(vm) => ledger.claims_of_vm(vm).collect(),
+            None => ledger.used_with(claim).map(|it| it.meta.key.clone()).collect(),
+        };
+        for key in siblings {
             self.wake_on_object(Kind::Claim, &key);
-            let is_kin = |other: &&Claim| {
+            let is_kin = |other: &&'a Claim| {
                 other.consumer().is_none()
                     && !other.is_template
                     && !other.meta.is_deleting
@@ -88,7 +119,7 @@ impl<'a> Planner<'a> {
                     && (other.is_charged() || !other.is_past_expiry(now))
                     && (other.is_charged() || !claim.is_charged())
                     && ledger.class(&other.class).is_some()
-                    && ledger.keeper(other).is_some_and(|keeper| keeper.meta.key == vm.meta.key)
+                    && keeper(other) == keeper(claim)
                     && !family.iter().any(|known| known.name() == other.name())
             };
             let kin = ledger.get::<Claim>(&key).filter(is_kin);

@@ -7,8 +7,8 @@ use serde_json::json;
 use super::booking::regarding;
 use super::{Planner, Wait, Warning};
 use crate::ledger::Consumer;
-use crate::objects::{Condition, Kind, Name, Pod, Toleration};
-use crate::{Waited, Write};
+use crate::objects::{Condition, Kind, Name, Pod, Toleration, Vm};
+use crate::{Regarding, Waited, Write};
 
 impl Planner<'_> {
     /// Pins and ungates in one write, so that the scheduler never sees the pod without its pin.
@@ -52,14 +52,20 @@ impl Planner<'_> {
             .then(|| Write::status(Kind::Pod, &pod.meta, "explain", status))
     }
 
-    /// One event for each change of reason.
+    /// One event for each change of reason, on the consumer and on its VirtualMachine.
     pub(super) fn warn(&mut self, consumer: &Consumer<'_>, wait: Option<&Wait>) {
         let told = consumer.gated.and_then(|pod| pod.claims_ready.as_ref());
-        let warning = wait.map(|wait| Warning {
-            topic: wait.reason.as_str().into(),
-            event: regarding(&consumer.reference).warning(wait.reason.as_str(), &wait.message),
-            is_known: told.is_some_and(|told| told.reason == wait.reason.as_str()),
-        });
-        self.plan.warnings = Some(warning.into_iter().collect());
+        let vm = consumer.vm().and_then(|key| self.ledger.get::<Vm>(&key));
+        let objects = [regarding(&consumer.reference)].into_iter();
+        let objects = objects.chain(vm.map(|vm| Regarding::new(Kind::Vm, &vm.meta)));
+        let warning = |object: Regarding| {
+            let (reason, message) = wait.map(|wait| (wait.reason.as_str(), &wait.message))?;
+            Some(Warning {
+                topic: format!("{} {reason}", object.uid).into(),
+                event: object.warning(reason, message),
+                is_known: told.is_some_and(|told| told.reason == reason),
+            })
+        };
+        self.plan.warnings = Some(objects.filter_map(warning).collect());
     }
 }

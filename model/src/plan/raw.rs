@@ -73,7 +73,7 @@ impl<'a> Planner<'a> {
             return Vec::new();
         }
         self.wake_on(Signal::AnyNode);
-        self.wake_on_volumes(pod.meta.namespace(), Some(needs));
+        self.wake_on_volume_claims(pod.meta.namespace(), &needs.volumes);
         ledger.all::<Node>().filter(suits).collect()
     }
 

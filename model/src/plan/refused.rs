@@ -7,7 +7,7 @@ use gpuclaim_api::conditions::WaitReason;
 use super::booking::{Member, regarding};
 use super::start::short_of;
 use super::{Planner, Wait, Wake};
-use crate::ledger::{Account, Consumer, REJECTION_SPAN, Rejection, Signal};
+use crate::ledger::{Consumer, REJECTION_SPAN, Rejection, Signal};
 use crate::objects::{ConsumerId, Kind, Name, Node, Pod, RejectedNode, Vm};
 use crate::placement::Demand;
 use crate::{Guard, Regarding, Write};
@@ -65,12 +65,8 @@ impl<'a> Planner<'a> {
         if is_overdue && consumer.gated.is_none() {
             self.try_elsewhere(consumer, pod, name);
         }
-        let is_short = |(resource, _): &(&Name, u64)| {
-            ledger.total(&Account::Loose(name.clone(), (*resource).clone()))
-                > node.allocatable.get(resource)
-        };
-        match load.iter().find(is_short) {
-            Some((resource, _)) if ledger.attached_claims(&id).next().is_some() => Some(short_of(name, resource)),
+        match ledger.lacking(node, &load, Some(&id)) {
+            Some(resource) if ledger.attached_claims(&id).next().is_some() => Some(short_of(name, &resource)),
             _ => is_overdue.then(|| {
                 Wait::new(WaitReason::NodeRejected, format!("The scheduler does not place pod {} on {name}, where its GPUs are; the pod's events say why. Mend that, or stop and start the workload to try another node", pod.meta.name()))
             }),

@@ -101,7 +101,7 @@ impl<'a> Planner<'a> {
                 && !families.iter().flat_map(Demand::claims).any(is_same);
             // The claims of strangers are watched through the line, not one by one.
             let wakes = self.plan.wakes.len();
-            let family = could_help.then(|| self.idle_demand(claim).ok()).flatten();
+            let family = could_help.then(|| self.move_demand(claim).ok()).flatten();
             self.plan.wakes.truncate(wakes);
             let Some(family) = family else { continue };
             if family.claims().all(|claim| self.may_move(claim, waiter)) {
@@ -118,7 +118,8 @@ impl<'a> Planner<'a> {
             && !claim.meta.is_deleting
             && claim.earmark().is_none()
             && ledger.class(&claim.class).is_some_and(|class| !class.spec.stays_on_cordon)
-            && waiter.claims().all(|own| own.meta.key != claim.meta.key)
+            && !waiter.has(claim)
+            && !ledger.has_unwritable_claim(claim.meta.namespace())
             && ledger.users(claim).next().is_none()
             && claim.status.repacked_at.is_none_or(|time| self.has_passed(time, REST))
     }

@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use super::claim_status::Waiting;
 use super::{Planner, Wait};
 use crate::Guard;
-use crate::ledger::{Link, Signal};
-use crate::objects::{Claim, Name, Node};
+use crate::ledger::{Link, Signal, Source};
+use crate::objects::{Claim, Kind, Name, Node};
 
 impl<'a> Planner<'a> {
     /// An attached claim is never moved from here: it can only be Lost with its node.
@@ -28,17 +28,20 @@ impl<'a> Planner<'a> {
         let (has_failed, guard) = self.has_failed(claim, home);
         let node = self.ledger.facts.named::<Node>(home);
         if has_failed || node.is_some_and(|node| self.is_displaced(claim, node)) {
-            if let Err(wait) = self.rehouse(claim, guard.clone()) {
+            if claim.meta.is_deleting {
+                // Nobody can use it again, so it takes no units from others.
+                let write = self.set_status(claim, self.lost(claim), Waiting::Set(None));
+                self.write(write.map(|write| write.guarded(guard)));
+            } else if let Err(wait) = self.rehouse(claim, guard.clone()) {
                 let write = self.set_idle(claim, self.lost(claim), Some(&wait));
                 self.write(write.map(|write| write.guarded(guard)));
             }
             return;
         }
+        let is_cordoned = node.is_some_and(|node| node.is_cordoned) && !claim.meta.is_deleting;
         let wait = match self.class_of(&claim.class) {
-            Ok(class)
-                if !class.spec.stays_on_cordon && node.is_some_and(|node| node.is_cordoned) =>
-            {
-                let Err(wait) = self.rehouse(claim, None) else { return };
+            Ok(class) if is_cordoned && !class.spec.stays_on_cordon => {
+                let Err(wait) = self.leave_cordoned_node(claim) else { return };
                 Some(Wait { reason: WaitReason::Cordoned, ..wait })
             }
             class => class.err(),
@@ -48,13 +51,20 @@ impl<'a> Planner<'a> {
         self.write(write);
     }
 
-    /// Whether its node is gone or has been down for the grace, and what must confirm that.
+    fn leave_cordoned_node(&mut self, claim: &'a Claim) -> Result<(), Wait> {
+        self.ledger.companions(claim).for_each(|it| self.wake_on_object(Kind::Claim, &it.meta.key));
+        let demand = self.move_demand(claim)?;
+        let node = self.seat(&demand)?;
+        self.book_idle(&demand, &node, None);
+        Ok(())
+    }
+
+    /// Whether its node is gone or has been down for the grace, and if so, what must confirm that.
     fn has_failed(&mut self, claim: &Claim, home: &Name) -> (bool, Option<Guard>) {
         self.wake_on(Signal::Health(home.clone()));
-        match self.ledger.facts.named::<Node>(home) {
-            None => (true, Some(Guard::NodeGone(home.clone()))),
-            Some(node) => (self.is_past_grace(claim, node, node.down_since), None),
-        }
+        let node = self.ledger.facts.named::<Node>(home);
+        let has_failed = node.is_none_or(|node| self.is_past_grace(claim, node, node.down_since));
+        (has_failed, has_failed.then(|| Guard::NodeFailed(home.clone())))
     }
 
     fn is_displaced(&mut self, claim: &Claim, node: &Node) -> bool {
@@ -70,7 +80,10 @@ impl<'a> Planner<'a> {
     }
 
     fn is_past_grace(&mut self, claim: &Claim, node: &Node, since: Option<Timestamp>) -> bool {
-        let Some(mut since) = since else { return false };
+        // The node may have recovered unseen.
+        let is_stale =
+            [Kind::Node, Kind::Inventory].iter().any(|it| self.ledger.source(*it) == Source::Stale);
+        let Some(mut since) = since.filter(|_| !is_stale) else { return false };
         if self.ledger.class(&claim.class).is_some_and(|class| class.spec.stays_on_cordon) {
             if node.is_cordoned {
                 return false;

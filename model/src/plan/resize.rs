@@ -40,6 +40,8 @@ impl<'a> Planner<'a> {
             }
             return Err(Wait::new(WaitReason::InUse, format!("This ends when {user} has stopped")));
         }
+        // The booking keeps the claim from its next consumer until it has shrunk.
+        claim.home().into_iter().for_each(|home| self.book(&Member::of(claim), home, false));
         let status = ClaimStatus { held: claim.count, ..claim.status.clone() };
         self.write(self.set_status(claim, status, Waiting::AsItIs));
         Ok(())

@@ -11,7 +11,10 @@ use crate::objects::{Claim, ConsumerId, Kind, Node, named_claims};
 impl<'a> Planner<'a> {
     pub(super) fn running(&mut self, consumer: &Consumer<'a>) {
         let (ledger, id) = (self.ledger, consumer.id());
-        if self.takeable(consumer).into_iter().any(|claim| self.take_over(consumer, claim)) {
+        self.complete_migration(consumer);
+        if self.has_writes()
+            || self.takeable(consumer).into_iter().any(|claim| self.take_over(consumer, claim))
+        {
             return;
         }
         if ledger.claims_of(&id).any(|claim| self.restore_template(consumer, claim)) {
@@ -86,7 +89,12 @@ impl<'a> Planner<'a> {
             .filter_map(|key| ledger.get(key))
             .chain(ledger.claims_for(consumer))
             .filter(is_free);
-        ledger.claims_of(&id).filter(|claim| claim.is_lost()).chain(free).collect()
+        ledger
+            .claims_of(&id)
+            .filter(|claim| claim.is_lost())
+            .chain(self.left_behind(consumer))
+            .chain(free)
+            .collect()
     }
 
     fn take_over(&mut self, consumer: &Consumer<'a>, claim: &'a Claim) -> bool {
@@ -200,12 +208,14 @@ impl<'a> Planner<'a> {
         let is_saved_for_another = !claim.is_charged()
             && claim.earmark() != Some(name)
             && ledger.is_earmarked(&claim.class, name);
+        let kept =
+            if claim.lost_on() == Some(name) { 0 } else { ledger.kept_for_lost(name, resource) };
         let others = ledger
             .held(name, resource)
             .saturating_sub(takeover.template.map_or(0, |(_, given)| given));
         node.down_since.is_none()
             && others + claim.units() <= ledger.served(node, resource)
-            && extra <= ledger.free(node, resource)
+            && extra <= ledger.free(node, resource).saturating_sub(kept)
             && (extra == 0 || !is_saved_for_another)
             && (is_returning
                 || (ledger.rules.enabled

@@ -6,7 +6,7 @@ use gpuclaim_api::conditions::WaitReason;
 
 use super::{Planner, Wait, Wake};
 use crate::ledger::{Line, Purchase, Shortfall, Signal};
-use crate::objects::{Claim, Class, Key, Kind, Name, Namespace, Needs, Node, VolumeClaim};
+use crate::objects::{Class, Key, Kind, Name, Namespace, Node, VolumeClaim};
 use crate::placement::{Demand, Fault};
 use crate::words::{above_max_count, capital, listed, not_entitled, units};
 
@@ -121,10 +121,13 @@ impl<'a> Planner<'a> {
         };
         placed.map_err(|fault| {
             self.wake_on_room(demand, &fault);
-            let wait = match homes().find(|(_, node)| node.is_cordoned) {
+            let mut wait = match homes().find(|(_, node)| node.is_cordoned) {
                 Some((_, node)) => Wait::new(WaitReason::Cordoned, format!("Node {} is cordoned, and no other node can take {}. This ends when it is uncordoned or another has room", node.meta.name(), asked(demand))),
                 None => explain(demand, &fault),
             };
+            if !demand.remembered.is_empty() {
+                wait.message += ". Only nodes that suit its last pod count: see status.lastUse";
+            }
             Wait { fault: Some(fault), ..wait }
         })
     }
@@ -147,13 +150,20 @@ impl<'a> Planner<'a> {
         }
         demand
             .claims()
-            .filter_map(Claim::earmark)
+            .flat_map(|claim| claim.earmark().into_iter().chain(claim.lost_on()))
             .for_each(|it| self.wake_on(Signal::Node(it.clone())));
-        self.wake_on_volumes(&demand.namespace, demand.needs);
+        self.wake_on_volumes(demand);
     }
 
-    pub(super) fn wake_on_volumes(&mut self, namespace: &Name, needs: Option<&Needs>) {
-        for name in needs.into_iter().flat_map(|needs| &needs.volumes) {
+    pub(super) fn wake_on_volumes(&mut self, demand: &Demand<'_>) {
+        let remembered = demand.remembered.iter().map(|it| &it.needs.volumes);
+        for names in demand.needs.map(|needs| &needs.volumes).into_iter().chain(remembered) {
+            self.wake_on_volume_claims(&demand.namespace, names);
+        }
+    }
+
+    pub(super) fn wake_on_volume_claims(&mut self, namespace: &Name, names: &[Name]) {
+        for name in names {
             let key = Key::new(namespace.clone(), name.clone());
             self.wake_on_object(Kind::VolumeClaim, &key);
             if let Some(volume) =
@@ -172,7 +182,7 @@ fn disabled() -> Wait {
     )
 }
 
-fn asked(demand: &Demand<'_>) -> String {
+pub(super) fn asked(demand: &Demand<'_>) -> String {
     let mut by_class = BTreeMap::<&Name, u64>::new();
     for part in &demand.parts {
         let sum = by_class.entry(part.class.name()).or_default();
@@ -211,7 +221,7 @@ fn explain(demand: &Demand<'_>, fault: &Fault) -> Wait {
         Fault::Earmarked => (
             WaitReason::Capacity,
             format!(
-                "The only node with {asked} free is earmarked for an order that has waited longer. This ends when that is served, or units come free elsewhere"
+                "The only node with {asked} free is earmarked for an order that has waited longer, or for a Lost claim. This ends when that is served, or units come free elsewhere"
             ),
         ),
         Fault::Rejected => (

@@ -112,14 +112,17 @@ impl<'a> Planner<'a> {
         set
     }
 
-    /// All classes with the resource name, unless a template claim of one is booked already.
+    /// All classes with the resource name, unless a template claim of one is booked already, or the claims of
+    /// a migrating VM are to follow it.
     fn classes_for(&self, consumer: &Consumer<'_>, resource: &Name) -> Vec<Name> {
         let is_booked = |claim: &&Claim| {
             claim.is_template
                 && claim.is_charged()
                 && self.ledger.resource_of(&claim.class) == Some(resource)
         };
-        match self.ledger.claims_of(&consumer.id()).find(is_booked) {
+        let has_resource = |claim: &&Claim| self.ledger.resource_of(&claim.class) == Some(resource);
+        let to_follow = || self.ledger.claims_of(&consumer.migrating_vmi()?).find(has_resource);
+        match self.ledger.claims_of(&consumer.id()).find(is_booked).or_else(to_follow) {
             Some(claim) => vec![claim.class.clone()],
             None => self.ledger.classes_with(resource).map(|class| class.name().clone()).collect(),
         }
@@ -188,9 +191,9 @@ impl<'a> Planner<'a> {
         }
         match claim.status.attached.as_deref() {
             // It is about to be queued again, or to be released.
-            None if claim.is_released() || is_past_expiry => Err(Obstacle::Passing),
+            None if claim.is_released() || is_past_expiry => Err(self.passing(claim)),
             None => Ok(Member::of(claim)),
-            Some(other) => Err(self.held_up_by(other, || in_use(consumer, name, other))),
+            Some(other) => Err(self.held_up_by(claim, other, || in_use(consumer, claim, other))),
         }
     }
 
@@ -230,19 +233,46 @@ impl<'a> Planner<'a> {
                 Err(Obstacle::Lasting(taken("a finalizer keeps an earlier one".into())))
             }
             Some(owner) if owner.uid != consumer.uid => {
-                Err(self.held_up_by(owner, || taken(format!("that of {owner} is still in use"))))
+                let by = || format!("that of {owner} is still in use{}", on_failed_node(claim));
+                Err(self.held_up_by(claim, owner, || taken(by())))
             }
-            _ => Err(Obstacle::Passing),
+            _ => Err(self.passing(claim)),
         }
     }
 
-    fn held_up_by(&mut self, other: &ConsumerRef, wait: impl FnOnce() -> Wait) -> Obstacle {
+    fn held_up_by(
+        &mut self,
+        claim: &Claim,
+        other: &ConsumerRef,
+        wait: impl FnOnce() -> Wait,
+    ) -> Obstacle {
         self.wake_on(Signal::Consumer(other.id()));
-        if self.ledger.is_over(other) { Obstacle::Passing } else { Obstacle::Lasting(wait()) }
+        if self.ledger.is_over(other) { self.passing(claim) } else { Obstacle::Lasting(wait()) }
+    }
+
+    /// For a claim that one write of ours will make ready.
+    fn passing(&self, claim: &Claim) -> Obstacle {
+        match self.ledger.write_failure(&claim.meta.key) {
+            Some(why) => lasting(WaitReason::WriteRefused, why.to_string()),
+            None => Obstacle::Passing,
+        }
     }
 }
 
-fn in_use(consumer: &Consumer<'_>, claim: &Name, other: &ConsumerRef) -> Wait {
+fn on_failed_node(claim: &Claim) -> String {
+    let node = claim.status.node.as_ref().filter(|_| claim.is_lost());
+    node.map(|node| format!(" on the failed node {node}")).unwrap_or_default()
+}
+
+fn in_use(consumer: &Consumer<'_>, claim: &Claim, other: &ConsumerRef) -> Wait {
+    let name = claim.name();
+    if claim.is_lost() {
+        let message = format!(
+            "GPUClaim {name} is in use by {other}{}. This ends when that pod is gone: bring the node back, or make sure that it is off and force-delete the pod",
+            on_failed_node(claim)
+        );
+        return Wait::new(WaitReason::InUse, message);
+    }
     let owner = consumer.gated.and_then(|pod| pod.controller.as_ref());
     let advice = if owner.is_some_and(|owner| owner.kind == "ReplicaSet") {
         ". A claim serves one pod at a time, so a Deployment needs one replica, and the strategy Recreate or maxSurge: 0"
@@ -251,6 +281,6 @@ fn in_use(consumer: &Consumer<'_>, claim: &Name, other: &ConsumerRef) -> Wait {
     };
     Wait::new(
         WaitReason::InUse,
-        format!("GPUClaim {claim} is in use by {other}. This ends when that has stopped{advice}"),
+        format!("GPUClaim {name} is in use by {other}. This ends when that has stopped{advice}"),
     )
 }

@@ -7,10 +7,10 @@ use super::booking::{Member, create_template, delete_template};
 use super::claim_status::Waiting;
 use super::set::Obstacle;
 use super::{Planner, Wait, Wake};
-use crate::Guard;
 use crate::ledger::{Consumer, Signal, Subject};
 use crate::objects::{Claim, ConsumerId, Name};
 use crate::placement::{Demand, Fault, Part};
+use crate::{Guard, WhenNotReady};
 
 impl<'a> Planner<'a> {
     pub(super) fn consumer(&mut self, id: &ConsumerId) {
@@ -50,6 +50,7 @@ impl<'a> Planner<'a> {
         let mut waits = Vec::new();
         for members in &set.choices {
             match self.settle(consumer, members) {
+                Ok((node, _)) if self.must_see_pod(consumer, members, Some(&node)) => return,
                 Ok((node, note)) => return self.attach(consumer, members, &node, note.as_ref()),
                 Err(wait) => waits.push((members, wait)),
             }
@@ -57,21 +58,49 @@ impl<'a> Planner<'a> {
         if let Some((members, mut wait)) =
             waits.into_iter().min_by_key(|(_, wait)| wait.reason == WaitReason::NodeAffinity)
         {
-            self.make_way(consumer, members, &mut wait);
+            if let Ok(mut demand) = self.demand(consumer, members) {
+                demand.load = self.ledger.least_load(consumer);
+                self.restart_if_corrected(consumer, &demand, &mut wait);
+                if self.has_writes() {
+                    return;
+                }
+                self.make_way(consumer, &demand, members, &mut wait);
+            }
             self.hold_back(consumer, members, self.is_complete(consumer, members), &wait);
         }
     }
 
-    fn make_way(&mut self, consumer: &Consumer<'a>, members: &[Member<'a>], wait: &mut Wait) {
+    /// Whether a held claim would leave its node for `to` before the launcher has shown all that the VM
+    /// needs. Under `deny` no launcher comes until the claims are attached.
+    fn must_see_pod(
+        &self,
+        consumer: &Consumer<'_>,
+        members: &[Member<'_>],
+        to: Option<&Name>,
+    ) -> bool {
+        let mut named =
+            members.iter().filter_map(|member| member.claim).filter(|it| !it.is_template);
+        consumer.gated.is_none()
+            && self.ledger.rules.when_not_ready == WhenNotReady::Gate
+            && named.any(|claim| claim.home().is_some() && claim.home() != to)
+    }
+
+    fn make_way(
+        &mut self,
+        consumer: &Consumer<'a>,
+        demand: &Demand<'a>,
+        members: &[Member<'a>],
+        wait: &mut Wait,
+    ) {
         let (id, ledger) = (consumer.id(), self.ledger);
-        let Ok(mut demand) = self.demand(consumer, members) else { return };
-        demand.load = ledger.least_load(consumer);
-        self.repack(&demand, members, wait);
+        if !self.must_see_pod(consumer, members, None) {
+            self.repack(demand, members, wait);
+        }
         // An earmark is kept on the claims, so only the one that speaks for all of them can have one.
         if demand.claims().all(|claim| ledger.speaker(claim).is_none_or(|speaker| speaker == id)) {
             let unheld = demand.claims().filter(|claim| claim.home().is_none());
             let since = unheld.filter_map(Claim::ordered_at).chain([consumer.created]).min();
-            self.earmark(&Subject::Consumer(id), since, &demand, wait);
+            self.earmark(&Subject::Consumer(id), since, demand, wait);
         }
     }
 
@@ -162,11 +191,7 @@ impl<'a> Planner<'a> {
             .collect();
         self.plan.wakes.extend(rejected.iter().map(|rejected| Wake::At(rejected.until)));
 
-        let migrating =
-            consumer.gated.filter(|pod| pod.is_migration_target).and_then(|pod| pod.vmi.clone());
-        let sources = migrating
-            .into_iter()
-            .flat_map(|uid| ledger.live_pods(&ConsumerId { uid, ..id.clone() }));
+        let sources = consumer.migrating_vmi().into_iter().flat_map(|id| ledger.live_pods(&id));
         Ok(Demand {
             namespace: id.namespace.clone(),
             is_repair: parts.iter().all(Part::is_charged)
@@ -242,6 +267,9 @@ impl<'a> Planner<'a> {
                     .iter()
                     .filter_map(|member| member.claim)
                     .all(|it| it.is_template || it.is_attached_to(&id)));
+        // A claim that no node can serve its pod on is idle, and the limits on idle time apply.
+        let is_whole =
+            is_whole && !(wait.reason == WaitReason::NodeAffinity && consumer.gated.is_some());
         for member in members {
             let Some(claim) = member.claim else {
                 self.write(

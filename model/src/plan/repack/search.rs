@@ -113,13 +113,16 @@ impl<'a> Search<'a> {
             if found.len() == MOST_DESTINATIONS || !self.step() {
                 break;
             }
+            let (mut units, mut load) = (candidate.takes.clone(), family.load.clone());
+            for (index, _) in self.chosen.iter().filter(|(_, to)| *to == name) {
+                units.merge(&all[*index].takes, u64::saturating_add);
+                load.merge(&all[*index].family.load, u64::saturating_add);
+            }
             let has_room = |node: &Node| {
-                candidate.takes.iter().all(|(resource, units)| {
-                    let earlier = self.chosen.iter().filter(|(_, to)| *to == name);
-                    let taken: u64 =
-                        earlier.map(|(index, _)| all[*index].takes.get(resource)).sum();
-                    taken + units <= ledger.free(node, resource)
-                })
+                let is_free = |(resource, units): (&Name, u64)| {
+                    units + ledger.kept_for_lost(name, resource) <= ledger.free(node, resource)
+                };
+                units.iter().all(is_free) && ledger.lacking_for(family, node, &load).is_none()
             };
             let fits =
                 ledger.facts.named(name).is_some_and(has_room) && ledger.fit(family, name).is_ok();

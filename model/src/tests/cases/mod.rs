@@ -1,4 +1,4 @@
-//! One story for each rule, with small data. The numbered ones are the design's own cases.
+//! One story for each rule, with small data.
 
 mod admission;
 mod budgets;
@@ -8,11 +8,15 @@ mod expiry;
 mod explain;
 mod failures;
 mod holding;
+mod isolation;
+mod lost;
+mod owners;
 mod pin;
 mod placement;
 mod raw;
 mod repacking;
 mod resize;
+mod vms;
 
 use serde_json::{Value, json};
 

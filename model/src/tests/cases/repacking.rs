@@ -110,16 +110,16 @@ fn a_stopped_vms_claims_move_together_and_only_where_it_can_run() {
     let mut world = World::new([
         node("n1", 4).labelled(zone("x")),
         node("n2", 4),
-        node("n3", 2),
         volume,
         disk,
-        vm("v", "a b").spec(halted()).guest(json!({"nodeSelector": zone("x")})),
-        vm("w", "c").spec(halted()).guest(with_disk),
+        vm("v", "a b").guest(json!({"nodeSelector": zone("x")})),
+        vm("w", "c").guest(with_disk),
         held("a", "n1", 1),
         held("b", "n1", 1),
         held("c", "n2", 1),
-        claim("large", 4),
     ]);
+    ["v", "w"].into_iter().for_each(|name| world.run_strategy(name, "Halted"));
+    world.store([node("n3", 2), claim("large", 4)]);
     assert_eq!((world.claims("large"), moves(&world)), ("Pending/Capacity".into(), vec![]));
     world.patch(Kind::Node, "n3", json!({"metadata": {"labels": zone("x")}}));
     assert_eq!(world.claims("a b c large"), "Bound@n3 Bound@n3 Bound@n2 Bound@n1");

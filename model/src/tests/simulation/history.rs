@@ -11,9 +11,25 @@ const CLAIMS: [&str; 3] = ["a", "b", "c"];
 const SPARE_CLAIMS: [&str; 4] = ["d", "e", "f", "g"];
 const VMS: [&str; 2] = ["v", "w"];
 const PODS: [&str; 2] = ["p", "q"];
-const WATCHED: [Kind; 12] = {
+const WATCHED: [Kind; 15] = {
     use Kind::*;
-    [Claim, Claim, Claim, Pod, Pod, Pod, Vmi, Vmi, Node, Class, Vm, Tenant]
+    [
+        Claim,
+        Claim,
+        Claim,
+        Pod,
+        Pod,
+        Pod,
+        Vmi,
+        Vmi,
+        Node,
+        Class,
+        Vm,
+        Tenant,
+        Inventory,
+        Volume,
+        VolumeClaim,
+    ]
 };
 
 /// What becomes of a write.
@@ -28,6 +44,25 @@ pub enum Fate {
     /// Answered, with a copy still on its way.
     Duplicated,
     Refused,
+}
+
+/// What a workload needs beside GPUs.
+#[derive(Clone, Copy, Debug)]
+pub enum Need {
+    Nothing,
+    Zone(&'static str),
+    Memory(&'static str),
+    LocalVolume,
+    /// Of a VM, these two show only on its launcher.
+    CpuModel,
+    PersistentTpm,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum ClassEdit {
+    Selects(Option<&'static str>),
+    Tolerates(bool),
+    Stays(bool),
 }
 
 #[derive(Clone, Debug)]
@@ -46,13 +81,16 @@ pub enum Move {
     StartVm {
         name: String,
         entries: Option<String>,
-        zone: Option<&'static str>,
+        need: Need,
     },
+    /// Replaces the need in its template.
+    EditVm(usize, Need),
     StopVm(String),
     CreatePod {
         name: String,
         entries: Option<String>,
         is_replicated: bool,
+        need: Need,
     },
     Delete(Kind, usize),
     /// Past its finalizers and its kubelet.
@@ -66,6 +104,16 @@ pub enum Move {
     },
     Ready(&'static str, bool),
     Cordon(&'static str, bool),
+    Taint(&'static str, bool),
+    /// The node's agent reports so many of four cards as healthy.
+    Inventory(&'static str, u64),
+    /// A pod without GPUs takes most of the node's memory, if that is free.
+    Fill(&'static str),
+    EditClass(ClassEdit),
+    /// Another party's finalizer, which is never removed.
+    Finalize(usize),
+    /// Every write to the namespace meets this fate, until the history has ended.
+    Break(&'static str, Fate),
     Refuse(&'static str),
     Limit(usize, u64),
     Wait(u64),
@@ -97,10 +145,17 @@ pub fn history(seed: u64) -> Vec<Move> {
     let mut moves = Vec::from_iter((rng.u8(..3) == 0).then(|| Move::Stall(pick(rng, &WATCHED))));
     // Some are much about sizes, timers and scattered units.
     let churn = pick(rng, &[0, 1, 3]);
+    // Some begin where chance alone would seldom lead.
+    match rng.u8(..6) {
+        0 | 1 => _ = moves.splice(..0, stopped_owner(rng)),
+        2 => _ = moves.splice(..0, failed_nodes(rng)),
+        _ => {}
+    }
     while moves.len() < length {
-        let next = match rng.u8(..10) < churn {
-            true => next_on_claims(rng, &NAMESPACES[..namespaces]),
-            false => next(rng, &NAMESPACES[..namespaces], has_failures),
+        let next = match rng.u8(..10) {
+            roll if roll < churn => next_on_claims(rng, &NAMESPACES[..namespaces]),
+            9 if has_failures => next_on_surroundings(rng, &NAMESPACES[..namespaces]),
+            _ => next(rng, &NAMESPACES[..namespaces], has_failures),
         };
         let is_start_or_stop =
             matches!(next, Move::Order { .. } | Move::StartVm { .. } | Move::StopVm(_));
@@ -112,6 +167,74 @@ pub fn history(seed: u64) -> Vec<Move> {
 
 fn pick<T: Copy>(rng: &mut Rng, items: &[T]) -> T {
     items[rng.usize(..items.len())]
+}
+
+fn need(rng: &mut Rng) -> Need {
+    use Need::*;
+    let (zone, memory) = (pick(rng, &["x", "y"]), pick(rng, &["40Gi", "40Gi", "64Ti"]));
+    let rare =
+        pick(rng, &[Zone(zone), Zone(zone), Memory(memory), LocalVolume, CpuModel, PersistentTpm]);
+    if rng.bool() { rare } else { Nothing }
+}
+
+/// An owner has run and stopped, and then there may be a reason to move its claims.
+fn stopped_owner(rng: &mut Rng) -> Vec<Move> {
+    let (claims, need) = (pick(rng, &["a", "a", "a b"]), need(rng));
+    let order = |name| spare_order(name, 1);
+    let (vm, entries) = (String::from("tenant-a/v"), Some(claims.into()));
+    let (start, stop) = if rng.bool() {
+        (Move::StartVm { name: vm.clone(), entries, need }, Move::StopVm(vm))
+    } else {
+        let name = "tenant-a/p".into();
+        (Move::CreatePod { name, entries, is_replicated: false, need }, Move::Delete(Kind::Pod, 0))
+    };
+    let run = [Move::Rounds(3), start, Move::Rounds(8), stop, Move::Rounds(6)];
+    let other_node = Move::Node { name: pick(rng, &NODES[1..]), units: rng.u64(1..3) };
+    let cause = match rng.bool() {
+        true => Move::Cordon(pick(rng, &["n1", "n1", "n3"]), true),
+        false => spare_order("g", rng.u64(2..5)),
+    };
+    claims.split(' ').map(order).chain(run).chain([other_node, cause, Move::Rounds(3)]).collect()
+}
+
+/// Nodes fail under claims while others wait, and then return one by one.
+fn failed_nodes(rng: &mut Rng) -> Vec<Move> {
+    let mut moves = Vec::from(SPARE_CLAIMS.map(|name| spare_order(name, rng.u64(1..4))));
+    moves.push(Move::Rounds(4));
+    moves.extend(NODES.map(|node| Move::Ready(node, false)));
+    moves.extend([Move::Wait(301), Move::Rounds(rng.u8(1..4))]);
+    let mut nodes = NODES;
+    rng.shuffle(&mut nodes);
+    for node in nodes {
+        moves.extend([
+            Move::Taint(node, true),
+            Move::Ready(node, true),
+            Move::Send(0, Fate::Answered),
+        ]);
+        moves.extend([Move::Taint(node, false), Move::Rounds(rng.u8(..3))]);
+    }
+    moves
+}
+
+fn spare_order(name: &str, count: u64) -> Move {
+    Move::Order { name: format!("tenant-a/{name}"), class: "gpu", count, for_vm: None }
+}
+
+fn next_on_surroundings(rng: &mut Rng, namespaces: &[&'static str]) -> Move {
+    let (index, node) = (rng.usize(..12), pick(rng, &NODES));
+    match rng.u8(..20) {
+        0..3 => Move::Taint(node, rng.bool()),
+        3..6 => Move::Inventory(node, rng.u64(..5)),
+        6..9 => Move::Fill(node),
+        9 => Move::EditClass(ClassEdit::Selects(pick(rng, &[None, Some("x"), Some("y")]))),
+        10 => Move::EditClass(ClassEdit::Tolerates(rng.bool())),
+        11 => Move::EditClass(ClassEdit::Stays(rng.bool())),
+        12..14 => Move::EditVm(index, need(rng)),
+        14 => Move::Finalize(index),
+        15 => Move::Break(pick(rng, namespaces), pick(rng, &[Fate::Lost, Fate::Refused])),
+        16..18 => Move::Cordon(node, rng.u8(..3) > 0),
+        _ => Move::Node { name: node, units: rng.u64(1..5) },
+    }
 }
 
 fn next_on_claims(rng: &mut Rng, namespaces: &[&str]) -> Move {
@@ -161,16 +284,13 @@ fn next(rng: &mut Rng, namespaces: &[&str], has_failures: bool) -> Move {
             for_vm: pick(rng, &[None, None, None, Some("v")]),
         },
         11 => Move::Recount(index, rng.u64(1..4)),
-        12..21 => Move::StartVm {
-            name: name(rng, &VMS),
-            entries: entries(rng),
-            zone: pick(rng, &[None, None, None, Some("x"), Some("y")]),
-        },
+        12..21 => Move::StartVm { name: name(rng, &VMS), entries: entries(rng), need: need(rng) },
         21..26 => Move::StopVm(name(rng, &VMS)),
         26..32 => Move::CreatePod {
             name: name(rng, &PODS),
             entries: entries(rng),
             is_replicated: rng.bool(),
+            need: need(rng),
         },
         32..37 => Move::Delete(
             pick(rng, &[Kind::Claim, Kind::Claim, Kind::Pod, Kind::Pod, Kind::Vmi, Kind::Vm]),

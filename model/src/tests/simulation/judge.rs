@@ -1,71 +1,54 @@
 //! Promises 1 to 4, judged on the API server's objects at every write and after every move.
+//!
+//! The judges read those objects in their own way, and take nothing on the engine's word.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
-use serde::Deserialize;
+use jiff::Timestamp;
 
 use super::idle;
-use crate::ledger::{BudgetId, Limit};
-use crate::objects::{Budget, Claim, Class, Key, Kind, Name, Node, Pod, Tenant};
-use crate::tests::world::api::Api;
-use crate::tests::world::{World, naive};
+use super::owners::Owners;
+use super::ranks::Ranks;
+use crate::objects::{Key, Kind};
+use crate::tests::world::World;
+use crate::tests::world::api::{Api, key_of};
+use crate::tests::world::objects::With;
+use crate::tests::world::stored::{Claim, Node, Pod, Stored};
+use crate::tests::world::sums::Allowance;
 use crate::{Action, Outcome, Write};
-
-type Limits = BTreeMap<(BudgetId, Limit), u64>;
 
 /// No controller can act on what it has not seen, so a write is held to the most that was served or
 /// allowed since the controller last knew everything and had nothing under way.
 #[derive(Default)]
 pub struct Judge {
-    most_served: BTreeMap<(Name, Name), u64>,
-    most_allowed: Limits,
-    /// Nodes that have been down or gone, or have served less than before.
-    failed: BTreeSet<Name>,
-    nodes: BTreeMap<Name, Node>,
+    /// By node and resource name.
+    most_allocatable: BTreeMap<(String, String), u64>,
+    /// The same, where an agent has reported all along.
+    most_healthy: BTreeMap<(String, String), u64>,
+    most_allowed: BTreeMap<Allowance, u64>,
+    /// The nodes that are or may be seen to be in trouble, and from when their claims may be Lost.
+    failed: BTreeMap<String, Timestamp>,
+    /// The classes whose idle claims the controller may believe that it can move.
+    movable: BTreeSet<String>,
+    /// The VMs that a claim has been `for`.
+    kept_vms: BTreeSet<Key>,
     /// Admitted pods whose pins have been judged.
     seen: BTreeSet<Key>,
-    /// Of the writes that were stored.
+    /// The highest id of a write that this leader has planned.
+    last_id: u64,
+    pub owners: Owners,
+    ranks: Ranks,
+    /// Of the writes that were stored. It shows what the histories reach, and excuses nothing.
     pub purposes: BTreeSet<&'static str>,
-}
-
-pub fn limits(api: &Api) -> Limits {
-    let of_tenants = api.all::<Tenant>().flat_map(|tenant| {
-        let limit = |key: &Name| {
-            key.strip_prefix("gpu.cozystack.io/").map_or(Limit::Raw(key.clone()), Limit::of_key)
-        };
-        let id = BudgetId::Tenant(tenant.namespace().unwrap());
-        tenant
-            .quotas
-            .iter()
-            .flatten()
-            .map(move |(key, most)| ((id.clone(), limit(key)), most.clone().unwrap()))
-    });
-    let of_budgets = api.all::<Budget>().flat_map(|budget| {
-        let id = BudgetId::Selector(budget.meta.name().clone());
-        budget
-            .quotas
-            .iter()
-            .map(move |(key, most)| ((id.clone(), Limit::of_key(key)), most.clone().unwrap()))
-    });
-    of_tenants.chain(of_budgets).collect()
-}
-
-/// Whether the claim's consumer runs on all units that it holds of the resource.
-fn is_all_in_use(api: &Api, claim: &Claim, resource: &Name) -> bool {
-    let Some(id) = claim.status.attached.as_ref().map(|consumer| consumer.id()) else {
-        return false;
-    };
-    let held: u64 = naive::claims_with(api, resource)
-        .filter(|it| it.is_attached_to(&id))
-        .map(|it| it.status.held)
-        .sum();
-    let is_user =
-        |pod: &&Pod| pod.consumer().as_ref() == Some(&id) && pod.node.as_ref() == claim.home();
-    api.all::<Pod>().filter(is_user).any(|pod| pod.requests.get(resource) >= held)
 }
 
 pub fn ensure(holds: bool, fault: impl FnOnce() -> String) -> Result<(), String> {
     if holds { Ok(()) } else { Err(fault()) }
+}
+
+fn has_seen(world: &World, kinds: &[Kind]) -> bool {
+    kinds.iter().all(|kind| world.engine_watcher.is_current(&world.api, *kind))
 }
 
 impl Judge {
@@ -75,60 +58,130 @@ impl Judge {
         judge
     }
 
+    pub fn restart(&mut self) {
+        (self.last_id, self.ranks) = Default::default();
+    }
+
     pub fn look(&mut self, world: &World, is_network_empty: bool) -> Result<(), String> {
-        let api = &world.api;
-        let is_current = |kinds: &[Kind]| {
-            is_network_empty
-                && world.engine.is_idle()
-                && kinds.iter().all(|kind| world.engine_watcher.is_current(api, *kind))
-        };
-        if is_current(&[Kind::Node]) {
-            self.most_served.clear();
-        }
-        let is_fresh = is_current(&[Kind::Tenant, Kind::Budget]);
-        for (key, limit) in limits(api) {
+        let stored = &world.api.stored;
+        let is_quiet = is_network_empty && world.engine.is_idle();
+        let knows = |kinds: &[Kind]| is_quiet && has_seen(world, kinds);
+        self.look_at_nodes(world, knows(&[Kind::Node, Kind::Inventory, Kind::Class]));
+        let is_fresh = knows(&[Kind::Tenant, Kind::Budget]);
+        for (key, limit) in stored.limits() {
             let most = self.most_allowed.entry(key).or_insert(u64::MAX);
             *most = if is_fresh { limit } else { limit.max(*most) };
         }
-        for node in api.all::<Node>() {
-            for resource in api.all::<Class>().map(|class| &class.spec.resource) {
-                let most = self
-                    .most_served
-                    .entry((node.meta.name().clone(), resource.clone()))
-                    .or_default();
-                *most = naive::served(api, node, resource).max(*most);
+        if knows(&[Kind::Class]) {
+            self.movable.clear();
+        }
+        self.movable
+            .extend(stored.classes.values().filter(|it| !it.stays).map(|it| it.name.clone()));
+        let kept = stored.all_claims().filter_map(|it| Some(it.key.sibling(it.for_vm.as_ref()?)));
+        self.kept_vms.extend(kept);
+        self.owners.look(stored);
+        self.judge_admissions(world)?;
+        self.judge_running(stored)
+    }
+
+    fn look_at_nodes(&mut self, world: &World, is_known: bool) {
+        let (stored, now) = (&world.api.stored, world.api.stamp());
+        let is_sound = |node: &Node| {
+            node.is_ready
+                && stored.classes.values().all(|class| {
+                    let (name, resource) = (&node.name, &class.resource);
+                    let needed = stored.taken(name, resource).max(self.most_served(name, resource));
+                    stored.served(node, resource) >= needed
+                        && (class.selects(node) || (is_known && stored.held(name, resource) == 0))
+                })
+        };
+        let names = self.most_allocatable.keys().map(|(name, _)| name);
+        let sound: BTreeMap<_, _> =
+            names.map(|name| (name.clone(), stored.node(name).map(is_sound))).collect();
+        for (name, is_sound) in &sound {
+            match is_sound {
+                None => _ = self.failed.insert(name.clone(), Timestamp::MIN),
+                Some(false) => {
+                    self.failed
+                        .entry(name.clone())
+                        .or_insert(now + world.rules.lost_capacity_grace);
+                }
+                // The controller must also know what is held and used there.
+                Some(_) if is_known && has_seen(world, &[Kind::Claim, Kind::Pod]) => {
+                    self.failed.remove(name);
+                }
+                Some(_) => {}
             }
         }
-        for (name, old) in &self.nodes {
-            let is_sound = |new: &Node| {
-                new.down_since.is_none()
-                    && old.allocatable.iter().all(|(it, had)| new.allocatable.get(it) >= had)
-            };
-            self.failed
-                .extend((!api.get(&old.meta.key).is_some_and(is_sound)).then(|| name.clone()));
+        if is_known {
+            (self.most_allocatable, self.most_healthy) = Default::default();
         }
-        self.nodes =
-            api.all::<Node>().map(|node| (node.meta.name().clone(), node.clone())).collect();
-        self.judge_admissions(world)?;
-        self.judge_running(api)
+        for resource in stored.classes.values().map(|class| &class.resource) {
+            for node in stored.nodes.values() {
+                let most =
+                    self.most_allocatable.entry((node.name.clone(), resource.clone())).or_default();
+                *most = node.allocatable.get(resource).map_or(*most, |units| *units.max(most));
+            }
+            for name in stored.others(Kind::Inventory).map(|it| key_of(it).name.to_string()) {
+                let healthy = stored.healthy(&name, resource).unwrap_or(u64::MAX);
+                let before = if is_known { 0 } else { u64::MAX };
+                let most = self.most_healthy.entry((name, resource.clone())).or_insert(before);
+                *most = healthy.max(*most);
+            }
+        }
+    }
+
+    fn most_served(&self, node: &str, resource: &str) -> u64 {
+        let key = (node.to_owned(), resource.to_owned());
+        let most = self.most_allocatable.get(&key).copied().unwrap_or(0);
+        self.most_healthy.get(&key).map_or(most, |healthy| most.min(*healthy))
+    }
+
+    /// Judges the choices of one step, if the engine knew everything and could send all that it planned.
+    pub fn planned(&mut self, world: &World, writes: &[Write]) -> Result<(), String> {
+        ensure(writes.is_empty() || world.outbox.len() <= world.most_in_flight, || {
+            format!("limit: {} writes are in flight", world.outbox.len())
+        })?;
+        let new: Vec<_> = writes.iter().filter(|write| write.id > self.last_id).collect();
+        self.last_id = new.iter().map(|write| write.id).fold(self.last_id, u64::max);
+        if !has_seen(world, Kind::ALL) || world.most_in_flight < usize::MAX {
+            self.ranks.skip(&new);
+            return Ok(());
+        }
+        let (api, mut after) = (&world.api, world.api.stored.clone());
+        for write in new.iter().filter(|write| write.kind == Kind::Claim) {
+            if let (Action::PatchStatus(patch), Some(old)) =
+                (&write.action, api.json(write.kind, &write.key))
+            {
+                after.set(write.kind, &write.key, Some(&old.clone().with(patch.clone())));
+            }
+        }
+        self.owners.judge(api, &after)?;
+        self.ranks.judge(api, &new, &after, &self.owners)
+    }
+
+    pub fn answered(&mut self, write: &Write, outcome: &Outcome) {
+        self.ranks.answered(write, outcome);
     }
 
     /// Stores a write, and judges what it did.
     pub fn apply(&mut self, world: &mut World, write: &Write) -> Result<Outcome, String> {
-        let (claim, pod) = (
-            world.api.get::<Claim>(&write.key).cloned(),
-            world.api.get::<Pod>(&write.key).cloned(),
-        );
+        let claim = world.api.stored.claims.get(&write.key).cloned();
+        let pod = world.api.stored.pods.get(&write.key).cloned();
         let outcome = world.api.apply(write);
-        self.purposes.extend((outcome == Outcome::Applied).then_some(write.purpose));
-        let api = &world.api;
+        if outcome != Outcome::Applied {
+            return Ok(outcome);
+        }
+        self.purposes.insert(write.purpose);
+        let (api, stored) = (&world.api, &world.api.stored);
         match (write.kind, claim, pod) {
-            _ if outcome != Outcome::Applied => {}
             (Kind::Claim, Some(old), _) => {
-                let new = api.get::<Claim>(&write.key);
-                self.judge_taking(api, &old, new, write)?;
-                new.map_or(Ok(()), |new| idle::judge_repacking(api, &old, new))?;
-                new.map_or(Ok(()), |new| self.judge_booking(api, &old, new))?;
+                let new = stored.claims.get(&write.key).map(|new| &**new);
+                self.judge_taking(api, &old, new)?;
+                if let Some(new) = new {
+                    self.judge_repacking(&old, new)?;
+                    self.judge_booking(stored, &old, new)?;
+                }
             }
             (Kind::Pod, _, Some(old)) if matches!(write.action, Action::Delete { .. }) => {
                 ensure(old.node.is_none(), || {
@@ -136,43 +189,35 @@ impl Judge {
                 })?;
             }
             (Kind::Pod, _, Some(old)) if old.is_gated() => {
-                api.get(&write.key).map_or(Ok(()), |new| self.judge_pin(api, new))?
+                judge_pin(stored, &stored.pods[&write.key])?
             }
             _ => {}
         }
+        self.owners.look(stored);
         Ok(outcome)
     }
 
-    fn judge_booking(&self, api: &Api, old: &Claim, new: &Claim) -> Result<(), String> {
-        ensure(new.status.held <= old.status.held.max(new.count), || {
-            format!("{} holds more than it asks for", new.meta.key)
+    fn judge_booking(&self, stored: &Stored, old: &Claim, new: &Claim) -> Result<(), String> {
+        let (key, resource) = (&new.key, &stored.class(&new.class).resource);
+        ensure(new.held <= old.held.max(new.count), || {
+            format!("{key} holds more than it asks for")
         })?;
-        let (key, resource) =
-            (&new.meta.key, &naive::class_of(api, &new.class).unwrap().spec.resource);
-        if let Some(node) =
-            new.home().filter(|node| old.home() != Some(node) || new.status.held > old.status.held)
+        if let Some(node) = new.home.as_ref().filter(|node| !old.is_on(node) || new.held > old.held)
         {
-            let (held, served) = (
-                naive::held(api, node, resource),
-                self.most_served.get(&(node.clone(), resource.clone())),
-            );
-            ensure(served.is_some_and(|served| held <= *served), || {
-                format!("promise 1: {key} makes {held} held on {node}, which serves {served:?}")
+            let held = stored.held(node, resource);
+            let served = self.most_served(node, resource);
+            ensure(held <= served, || {
+                format!("promise 1: {key} makes {held} held on {node}, which serves {served}")
             })?;
         }
-        for ((budget, limit), most) in
-            self.most_allowed.iter().filter(|_| new.status.held > old.status.held)
-        {
-            // A raw key has counted a running pod's units before a claim took them over.
-            let is_counted = matches!(limit, Limit::Raw(_)) && is_all_in_use(api, new, resource);
-            if naive::contains(api, budget, &key.namespace)
-                && naive::counts(api, limit, &new.class)
-                && !is_counted
-            {
-                let used = naive::claimed(api, budget, limit);
+        for (allowance, most) in self.most_allowed.iter().filter(|_| new.held > old.held) {
+            // A resource name has counted a running pod's units before a claim took them over.
+            let is_counted = allowance.key == *resource && is_all_in_use(stored, new, resource);
+            if stored.counts(allowance, &key.namespace, &new.class) && !is_counted {
+                let used = stored.claimed(allowance);
                 ensure(used <= *most, || {
                     format!(
-                        "promise 3: {key} makes {used} of {limit} in {budget}, which allows {most}"
+                        "promise 3: {key} makes {used} under {allowance:?}, which allows {most}"
                     )
                 })?;
             }
@@ -180,101 +225,102 @@ impl Judge {
         Ok(())
     }
 
+    fn judge_repacking(&self, old: &Claim, new: &Claim) -> Result<(), String> {
+        let Some(time) = new.repacked_at.filter(|time| old.repacked_at != Some(*time)) else {
+            return Ok(());
+        };
+        let has_rested = old.repacked_at.is_none_or(|last| last + Duration::from_hours(1) <= time);
+        let is_move = old.home.is_some() && new.home.is_some() && old.held == new.held;
+        ensure(
+            has_rested && is_move && old.attached.is_none() && self.movable.contains(&old.class),
+            || format!("a claim was repacked, but had to stay: {old:?}"),
+        )
+    }
+
     /// A claim stays with a pod that has been let onto it, and an idle one stays held, unless its node fails.
-    fn judge_taking(
-        &self,
-        api: &Api,
-        old: &Claim,
-        new: Option<&Claim>,
-        write: &Write,
-    ) -> Result<(), String> {
-        let (Some(node), key) = (old.home(), &old.meta.key) else { return Ok(()) };
-        if new.is_some_and(Claim::is_lost) {
-            return ensure(self.failed.contains(node), || {
-                format!("promise 4: {key} is Lost on the sound node {node}")
+    fn judge_taking(&self, api: &Api, old: &Claim, new: Option<&Claim>) -> Result<(), String> {
+        let (Some(node), key, stored) = (&old.home, &old.key, &api.stored) else { return Ok(()) };
+        if new.is_some_and(|new| new.lost_on.is_some()) {
+            return ensure(self.failed.get(node).is_some_and(|from| *from <= api.now), || {
+                format!(
+                    "promise 4: {key} is Lost on {node}, which has not failed for the whole grace"
+                )
             });
         }
         let is_kept = old.is_template
-            || old.meta.is_deleting
-            || new.is_some_and(|new| {
-                new.status.held >= old.status.held || idle::may_give_up(api, old, new)
-            });
-        ensure(is_kept, || format!("promise 2: {key} lost its units by {}", write.purpose))?;
-        let is_user = |pod: &&Pod| {
-            !pod.has_ended
-                && !pod.is_gated()
-                && pod.consumer().is_some_and(|id| old.is_attached_to(&id))
-        };
-        let Some(pod) = api.all::<Pod>().find(is_user) else { return Ok(()) };
+            || (old.is_deleting && new.is_none())
+            || new.is_some_and(|new| new.held >= old.held || idle::may_give_up(api, old, new));
+        ensure(is_kept, || format!("promise 2: {key} lost its units"))?;
+        let is_user = |pod: &&Pod| pod.is_let_in() && old.attached.as_ref() == Some(&pod.consumer);
+        let Some(pod) = stored.live_pods().find(is_user) else { return Ok(()) };
         let stays = new.is_some_and(|new| {
-            new.home() == Some(node) && new.status.attached == old.status.attached
+            new.is_on(node) && new.attached == old.attached && new.held >= old.held
         });
-        // A claim `for` the VM is about to hold these very units.
+        // A template claim gives its units to a claim that is `for` the running VM.
+        let is_kept_vm =
+            |uid| stored.vmis.values().any(|it| it.uid == uid && self.kept_vms.contains(&it.key));
         let gives_way = old.is_template
-            && write.purpose == "release"
             && pod.node.is_some()
-            && pod.vmi.is_some()
-            && pod.annotation.is_none();
-        ensure(stays || gives_way, || {
-            format!("promise 4: {key} was taken from under {} by {}", pod.meta.key, write.purpose)
-        })
+            && pod.entries.is_none()
+            && new.is_some_and(|new| new.held < old.held)
+            && (is_kept_vm(pod.consumer.as_str())
+                || stored.vmis.values().all(|it| it.uid != pod.consumer))
+            && pod.is_launcher;
+        ensure(stays || gives_way, || format!("promise 4: {key} was taken from under {}", pod.key))
     }
 
     fn judge_admissions(&mut self, world: &World) -> Result<(), String> {
         let pods = world.admitted.iter().filter(|(object, _)| object["kind"] == "Pod");
-        for pod in pods.map(|(object, _)| Pod::deserialize(object).unwrap()) {
-            if self.seen.insert(pod.meta.key.clone()) {
-                self.judge_pin(&world.api, &pod)?;
+        for pod in pods.map(|(object, _)| Pod::of(object)) {
+            if self.seen.insert(pod.key.clone()) {
+                judge_pin(&world.api.stored, &pod)?;
             }
         }
         Ok(())
     }
 
-    /// A pod is at the gate, or pinned to where its own claims hold all that it asks for.
-    fn judge_pin(&self, api: &Api, pod: &Pod) -> Result<(), String> {
-        for resource in
-            api.all::<Class>().map(|class| &class.spec.resource).filter(|_| !pod.is_gated())
-        {
-            let is_its = |claim: &&Claim| {
-                claim.is_attached_to(&pod.consumer().unwrap())
-                    && claim.home().is_some()
-                    && claim.home() == pod.our_pin()
-            };
-            let held: u64 = naive::claims_with(api, resource)
-                .filter(is_its)
-                .map(|claim| claim.status.held)
-                .sum();
-            let asked = pod.requests.get(resource);
-            ensure(asked <= held, || {
-                format!(
-                    "promise 2: {} was let go with {asked} of {resource}, and holds {held}",
-                    pod.meta.key
-                )
-            })?;
-        }
-        Ok(())
-    }
-
-    /// On a node that has never failed, the units of all claims and all other pods are there together.
-    fn judge_running(&self, api: &Api) -> Result<(), String> {
-        for resource in api.all::<Class>().map(|class| &class.spec.resource) {
-            let uncovered = naive::uncovered(api, resource);
-            for node in api.all::<Node>().filter(|node| !self.failed.contains(node.meta.name())) {
-                let name = node.meta.name();
-                let loose: u64 = uncovered
-                    .iter()
-                    .filter(|(pod, ..)| pod.node.as_ref() == Some(name))
-                    .map(|it| it.1)
-                    .sum();
-                let (held, served) =
-                    (naive::held(api, name, resource), naive::served(api, node, resource));
-                ensure(loose == 0 || held + loose <= served, || {
+    /// On a sound node, the units of all claims and all other pods are there together.
+    fn judge_running(&self, stored: &Stored) -> Result<(), String> {
+        for node in stored.nodes.values().filter(|node| !self.failed.contains_key(&node.name)) {
+            for resource in stored.classes.values().map(|class| &class.resource) {
+                let name = &node.name;
+                let there = stored.live_pods().filter(|pod| pod.node.as_ref() == Some(name));
+                let others: u64 =
+                    there.map(|pod| stored.uncovered(pod, resource, |it| it.is_on(name))).sum();
+                let (held, served) = (stored.held(name, resource), stored.served(node, resource));
+                ensure(others == 0 || held + others <= served, || {
                     format!(
-                        "promise 2: pods run on {loose} units of {name} beside {held} held, of {served}"
+                        "promise 2: pods run on {others} units of {name} beside {held} held, of {served}"
                     )
                 })?;
             }
         }
         Ok(())
     }
+}
+
+/// A pod is at the gate, or pinned to where its own claims hold all that it asks for. A pod without the
+/// annotation may also be pinned to a node that no class selects.
+fn judge_pin(stored: &Stored, pod: &Pod) -> Result<(), String> {
+    for class in stored.classes.values().filter(|_| !pod.is_gated()) {
+        let pin = pod.pin.as_deref().unwrap_or_default();
+        let missing = stored.uncovered(pod, &class.resource, |claim| claim.is_on(pin));
+        let is_outside =
+            pod.entries.is_none() && stored.node(pin).is_some_and(|it| !class.selects(it));
+        ensure(missing == 0 || is_outside, || {
+            format!("promise 2: {} was let go, and lacks {missing} of {}", pod.key, class.resource)
+        })?;
+    }
+    Ok(())
+}
+
+/// Whether the claim's consumer runs on all units that it holds of the resource.
+fn is_all_in_use(stored: &Stored, claim: &Claim, resource: &str) -> bool {
+    let own = stored.claims_with(resource).filter(|it| it.attached == claim.attached);
+    let held: u64 = own.map(|it| it.held).sum();
+    stored.pods.values().any(|pod| {
+        claim.attached.as_ref() == Some(&pod.consumer)
+            && pod.node == claim.home
+            && pod.asks(resource) >= held
+    })
 }

@@ -2,10 +2,14 @@
 //!
 //! `GPUCLAIM_SEEDS=0..100000` chooses the seeds.
 
+mod changes;
+mod fits;
 mod history;
 mod idle;
 mod judge;
+mod owners;
 mod play;
+mod ranks;
 mod rest;
 
 use std::ops::Range;

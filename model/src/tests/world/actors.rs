@@ -5,7 +5,9 @@ use serde_json::{Value, json};
 
 use super::World;
 use super::api::key_of;
-use super::objects::{launcher_of, vmi_of};
+use super::objects::{cluster_wide, launcher_of, namespaced, vmi_of};
+use super::stored::items;
+use super::sums::{tolerates, volume_claims};
 use crate::objects::{Claim, Key, Kind, Node, Pod, Vm, Vmi};
 
 impl World {
@@ -14,7 +16,9 @@ impl World {
             let (key, json) = (&vm.meta.key, self.api.json(Kind::Vm, &vm.meta.key).unwrap());
             let is_halted = json["spec"]["runStrategy"] == "Halted";
             match self.api.get::<Vmi>(key) {
-                None if vm.restarts && !self.is_admitting(key) => self.submit(vmi_of(json), None),
+                None if vm.restarts && !self.is_admitting(key) => {
+                    self.create_for(Kind::Vm, key, vmi_of(json))
+                }
                 Some(vmi) if is_halted || (vmi.has_ended && vm.restarts) => {
                     _ = self.api.delete(Kind::Vmi, key)
                 }
@@ -32,11 +36,11 @@ impl World {
     fn run_vmi(&mut self, vmi: &Vmi) {
         let key = &vmi.meta.key;
         let json = self.api.json(Kind::Vmi, key).unwrap();
-        let pod = self
-            .api
-            .all::<Pod>()
-            .find(|pod| pod.vmi.as_ref() == Some(&vmi.meta.uid) && !pod.is_migration_target)
-            .cloned();
+        // After a migration, the VMI names the node of the pod that it runs in.
+        let pods = self.api.all::<Pod>().filter(|pod| pod.vmi.as_ref() == Some(&vmi.meta.uid));
+        let is_current =
+            |pod: &&Pod| !pod.is_migration_target || (pod.node.is_some() && pod.node == vmi.node);
+        let pod = pods.filter(is_current).min_by_key(|pod| pod.has_ended).cloned();
         let has_had_pod = json["status"]["phase"].is_string();
         let status = match pod {
             Some(pod) if vmi.meta.is_deleting && !pod.meta.is_deleting => {
@@ -45,7 +49,7 @@ impl World {
             }
             None if vmi.meta.is_deleting => return self.api.remove(Kind::Vmi, key),
             _ if vmi.has_ended => return,
-            None if !has_had_pod => return self.submit(launcher_of(json), Some(key.clone())),
+            None if !has_had_pod => return self.create_for(Kind::Vmi, key, launcher_of(json)),
             Some(pod) if pod.has_ended || pod.meta.is_deleting => json!({"phase": "Succeeded"}),
             Some(Pod { node: Some(node), .. }) => json!({"phase": "Running", "nodeName": node}),
             Some(_) => return,
@@ -60,12 +64,41 @@ impl World {
             .any(|(object, vmi)| vmi.as_ref() == Some(key) || key_of(object) == *key)
     }
 
-    /// Admits an object now, to be stored by a later [`Self::persist`].
-    pub fn submit(&mut self, object: Value, vmi: Option<Key>) {
-        match self.admit(object) {
-            Ok(object) => self.admitted.push((object, vmi)),
-            Err(refusal) => self.last_refusal = refusal,
+    /// KubeVirt doubles its wait after each refusal, so here it tries again only when the owner is edited.
+    /// The owner's condition keeps the first error.
+    fn create_for(&mut self, kind: Kind, key: &Key, object: Value) {
+        let owner = self.api.json(kind, key).unwrap();
+        let state = ["uid", "generation", "annotations"].map(|field| &owner["metadata"][field]);
+        let (state, had_failed) = (json!(state), owner["status"]["conditions"][0].is_object());
+        if self.refused.get(&(kind, key.clone())) == Some(&state) {
+            return;
         }
+        let conditions = match self.admit(object) {
+            Ok(object) => {
+                self.admitted.push((object, (kind == Kind::Vmi).then(|| key.clone())));
+                self.refused.remove(&(kind, key.clone()));
+                Value::Null
+            }
+            Err(refusal) => {
+                let message = format!("admission webhook \"vmi.gpu.cozystack.io\": {refusal}");
+                self.last_refusal = refusal;
+                self.refused.insert((kind, key.clone()), state);
+                if had_failed {
+                    return;
+                }
+                let (name, status) =
+                    if kind == Kind::Vm { ("Failure", "True") } else { ("Synchronized", "False") };
+                json!([{"type": name, "status": status, "reason": "FailedCreate", "message": message, "lastTransitionTime": self.api.stamp()}])
+            }
+        };
+        if had_failed || !conditions.is_null() {
+            self.api.patch(kind, key, &json!({"status": {"conditions": conditions}}));
+        }
+    }
+
+    /// Admits a tenant's object now, to be stored by a later [`Self::persist`].
+    pub fn submit(&mut self, object: Value) {
+        self.admitted.extend(self.admit(object).ok().map(|object| (object, None)));
     }
 
     pub fn persist(&mut self) {
@@ -79,38 +112,43 @@ impl World {
 
     /// Knows nothing of claims, and takes the last node that fits: any choice that we leave it is a bad one.
     pub fn run_scheduler(&mut self) {
-        let is_ready = |pod: &&Pod| {
-            !pod.has_ended
-                && !pod.meta.is_deleting
-                && pod.pending.as_ref().is_some_and(|it| it.gates.is_empty())
-        };
-        for pod in self.api.all::<Pod>().filter(is_ready).cloned().collect::<Vec<_>>() {
-            let needs = &pod.pending.as_ref().unwrap().needs;
-            let fits = |node: &&Node| {
-                let there = || {
-                    self.api.all::<Pod>().filter(|other| {
-                        !other.has_ended && other.node.as_ref() == Some(node.meta.name())
-                    })
-                };
-                let used = |name| there().map(|other| other.requests.get(name)).sum::<u64>();
-                needs.selects(node)
-                    && node.admits(needs.tolerations.iter())
-                    && !self.refusing.contains(node.meta.name().as_str())
-                    && pod
-                        .requests
-                        .iter()
-                        .all(|(name, asked)| used(name) + asked <= node.allocatable.get(name))
+        let waiting = self
+            .api
+            .stored
+            .live_pods()
+            .filter(|pod| !pod.is_deleting && pod.node.is_none() && pod.gates.is_empty());
+        for pod in waiting.cloned().collect::<Vec<_>>() {
+            let stored = &self.api.stored;
+            let node = stored.nodes.values().rfind(|node| {
+                node.is_ready
+                    && !node.is_cordoned
+                    && !self.refusing.contains(&node.name)
+                    && tolerates(items(&pod.spec["tolerations"]), node)
+                    && stored.suits(&pod, node)
+                    && stored.has_room(&pod, node, |_| true)
+            });
+            let Some(node) = node.map(|node| node.name.clone()) else {
+                let refusal =
+                    json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable"});
+                self.api.set_pod_condition(&pod.key, refusal);
+                continue;
             };
-            match self.api.all::<Node>().filter(fits).last().map(|node| node.meta.name().clone()) {
-                Some(node) => {
-                    self.api.patch(Kind::Pod, &pod.meta.key, &json!({"spec": {"nodeName": node}}))
-                }
-                None => self.api.set_pod_condition(
-                    &pod.meta.key,
-                    json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}),
-                ),
-            };
+            volume_claims(&pod).for_each(|claim| self.provide_local_volume(&claim, &node));
+            self.api.patch(Kind::Pod, &pod.key, &json!({"spec": {"nodeName": node}}));
         }
+    }
+
+    /// A volume that does not exist yet is made on the node of its first pod.
+    fn provide_local_volume(&mut self, claim: &Key, node: &str) {
+        if self.api.json(Kind::VolumeClaim, claim).is_some() {
+            return;
+        }
+        let name = format!("{}.{}", claim.namespace, claim.name);
+        let rule = json!({"key": "kubernetes.io/hostname", "operator": "In", "values": [node]});
+        let affinity = json!({"required": {"nodeSelectorTerms": [{"matchExpressions": [rule]}]}});
+        self.api.create(cluster_wide("PersistentVolume", &name, json!({"nodeAffinity": affinity})));
+        let spec = json!({"volumeName": name});
+        self.api.create(namespaced("PersistentVolumeClaim", &claim.to_string(), spec));
     }
 
     /// Stops deleted pods on nodes that are up. Pods of deleted nodes go too.

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use super::stored::Stored;
 use crate::ledger::Change;
 use crate::objects::{Key, Kind, Object, Pod, Typed};
 use crate::{Action, Outcome, Read, Write};
@@ -12,6 +13,7 @@ use crate::{Action, Outcome, Read, Write};
 #[derive(Default)]
 pub struct Api {
     objects: BTreeMap<Kind, BTreeMap<Key, (Value, Object)>>,
+    pub stored: Stored,
     pub history: BTreeMap<Kind, Vec<Change>>,
     pub unserved: BTreeSet<Kind>,
     pub revision: u64,
@@ -21,7 +23,7 @@ pub struct Api {
 }
 
 pub fn kind_of(object: &Value) -> Kind {
-    *Kind::ALL.iter().find(|kind| object["kind"] == kind.endpoint().kind).unwrap()
+    *Kind::WITH_UNWATCHED.iter().find(|kind| object["kind"] == kind.endpoint().kind).unwrap()
 }
 
 pub fn key_of(object: &Value) -> Key {
@@ -122,6 +124,7 @@ impl Api {
         let is_current =
             |base: &Value| version.is_some_and(|version| self.ignores_versions || version == base);
         let is_changed = match &write.action {
+            Action::Confirm => false,
             Action::Create(object) if version.is_none() => self.create(object.clone()),
             Action::Delete { .. } if is_current(&json!(write.base)) => self.delete(kind, key),
             Action::Patch(patch) | Action::PatchStatus(patch)
@@ -135,6 +138,22 @@ impl Api {
             _ => return Outcome::Conflict,
         };
         if is_changed { Outcome::Applied } else { Outcome::Unchanged }
+    }
+
+    /// Whether the write could only change which reason an object gives for its wait.
+    pub fn is_about_reason(&self, write: &Write) -> bool {
+        let (Action::PatchStatus(patch), Some(old)) =
+            (&write.action, self.json(write.kind, &write.key))
+        else {
+            return false;
+        };
+        let is_same = |field: &str| patch["status"][field] == old["status"][field];
+        let is_new_order =
+            old["status"]["phase"].is_null() && patch["status"]["phase"] == "Pending";
+        let is_same_booking = (is_same("phase") || is_new_order)
+            && ["heldCount", "nodeName"].into_iter().all(is_same)
+            && patch["status"]["attachedTo"]["uid"] == old["status"]["attachedTo"]["uid"];
+        write.kind == Kind::Pod || (write.kind == Kind::Claim && is_same_booking)
     }
 
     pub fn set_pod_condition(&mut self, key: &Key, condition: Value) -> bool {
@@ -153,6 +172,7 @@ impl Api {
 
     fn store(&mut self, kind: Kind, key: Key, object: Option<Value>) {
         self.revision += 1;
+        self.stored.set(kind, &key, object.as_ref());
         let stored = self.objects.entry(kind).or_default();
         let change = match object {
             Some(mut object) => {

@@ -120,10 +120,11 @@ impl World {
         self.json(Kind::Class, class)["status"]["free"].as_u64().unwrap()
     }
 
-    /// The reasons of the Warning events about objects of this name.
+    /// The reasons of the Warning events about objects of this name, VirtualMachines aside.
     pub fn warnings(&self, name: &str) -> Vec<&str> {
-        let about =
-            self.events.iter().filter(|event| event.is_warning && event.regarding.key.name == name);
+        let about = self.events.iter().filter(|event| {
+            event.is_warning && event.regarding.key.name == name && event.regarding.kind != Kind::Vm
+        });
         about.map(|event| event.reason).collect()
     }
 }

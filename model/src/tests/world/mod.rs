@@ -5,8 +5,10 @@ pub mod api;
 mod looks;
 pub mod naive;
 pub mod objects;
+pub mod stored;
+pub mod sums;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -14,10 +16,11 @@ use serde_json::{Value, json};
 
 use self::api::{Api, Watcher, key_of, kind_of};
 use self::objects::{GPU, class, namespace};
+use self::stored::text;
 use crate::admit::{self, Decision, Halt, Hook, Live, Request, Verdict};
 use crate::ledger::Ledger;
 use crate::objects::{Key, Kind};
-use crate::{Engine, Event, Outcome, Rules, Write};
+use crate::{Action, Engine, Event, Guard, Outcome, Rules, Write};
 
 /// Just over the default grace.
 pub const GRACE: u64 = 301;
@@ -36,9 +39,15 @@ pub struct World {
     pub admitted: Vec<(Value, Option<Key>)>,
     /// Of the last object that KubeVirt could not create.
     pub last_refusal: String,
+    /// The VMs and VMIs for which KubeVirt was refused, each as it was then.
+    refused: BTreeMap<(Kind, Key), Value>,
     /// Nodes on which the scheduler places nothing, for reasons that we cannot see.
     pub refusing: BTreeSet<String>,
     pub webhook_reads_fail: bool,
+    pub is_webhook_down: bool,
+    /// Decides for each write whether it fails, and how.
+    pub fault: Option<fn(&Write) -> Option<Outcome>>,
+    pub most_in_flight: usize,
     /// Lets a test show that its checks fail without the live reads.
     pub skips_guards: bool,
 }
@@ -62,6 +71,10 @@ impl World {
             last_refusal: String::new(),
             refusing: BTreeSet::new(),
             webhook_reads_fail: false,
+            is_webhook_down: false,
+            fault: None,
+            most_in_flight: usize::MAX,
+            refused: BTreeMap::new(),
             skips_guards: false,
             rules,
         };
@@ -131,15 +144,30 @@ impl World {
     /// Runs everything until nothing changes, and checks that no wake-up was missed on the way.
     pub fn settle(&mut self) {
         self.run_until_quiet(|world, write| world.send(write));
-        naive::compare(self.engine.ledger()).unwrap();
-        self.check_wakes().unwrap();
+        // While writes fail, the cluster is not at rest.
+        if self.fault.is_none() {
+            naive::compare(self.engine.ledger()).unwrap();
+            self.api.stored.check_reasons(|_| true).unwrap();
+            self.check_wakes().unwrap();
+        }
     }
 
+    /// Plans everything again. That may only renew a reason which another cause has overtaken.
     pub fn check_wakes(&mut self) -> Result<(), String> {
         self.engine.wake_all();
         self.step();
-        // A reason may be outdated by a change that helps nobody. A booking may not.
-        let missed = self.outbox.iter().find(|write| write.purpose != "explain").map(|write| {
+        let stored = &self.api.stored;
+        let is_renewal = |write: &&Write| {
+            let Action::PatchStatus(patch) = &write.action else { return false };
+            let had_reason = match write.kind {
+                Kind::Claim => stored.claims.get(&write.key).is_some_and(|old| {
+                    old.reason.is_some() && old.earmark == text(&patch["status"]["earmarkedNode"])
+                }),
+                _ => stored.pods.get(&write.key).is_some_and(|old| old.reason.is_some()),
+            };
+            had_reason && self.api.is_about_reason(write)
+        };
+        let missed = self.outbox.iter().find(|write| !is_renewal(write)).map(|write| {
             format!("a wake-up was missed: {} {}: {:?}", write.purpose, write.key, write.action)
         });
         self.run_until_quiet(|world, write| world.send(write));
@@ -196,23 +224,33 @@ impl World {
     }
 
     pub fn step(&mut self) {
-        let step = self.engine.step(self.api.now, usize::MAX);
+        let step =
+            self.engine.step(self.api.now, self.most_in_flight.saturating_sub(self.outbox.len()));
         self.outbox.extend(step.writes);
         self.events.extend(step.events);
     }
 
     pub fn guards_hold(&self, write: &Write) -> bool {
-        let holds = |guard: &crate::Guard| {
+        let holds = |guard: &Guard| {
+            if matches!(guard, Guard::WebhookAnswers(_)) && self.is_webhook_down {
+                return false;
+            }
             let found: Option<Vec<_>> =
                 guard.reads().iter().map(|read| self.api.read(read)).collect();
             found.is_some_and(|found| guard.holds(&found.concat()))
         };
-        self.skips_guards || write.guards.iter().all(holds)
+        (self.skips_guards && write.action != Action::Confirm) || write.guards.iter().all(holds)
     }
 
     pub fn send(&mut self, write: &Write) -> Outcome {
-        let outcome =
-            if self.guards_hold(write) { self.api.apply(write) } else { Outcome::Withheld };
+        if !self.guards_hold(write) {
+            return Outcome::Withheld;
+        }
+        if write.action == Action::Confirm {
+            return Outcome::Unchanged;
+        }
+        let fault = self.fault.and_then(|fault| fault(write));
+        let outcome = fault.unwrap_or_else(|| self.api.apply(write));
         assert_ne!(outcome, Outcome::Unchanged, "{write:?}");
         self.events.extend(write.event.clone().filter(|_| outcome == Outcome::Applied));
         outcome
@@ -262,6 +300,9 @@ impl World {
             Kind::Claim => &[Hook::ValidateClaim],
             _ => &[],
         };
+        if self.is_webhook_down && !hooks.is_empty() {
+            return Err("failed calling webhook: connection refused".into());
+        }
         hooks.iter().try_fold(object, |object, hook| {
             match self.review(*hook, &username, &object, &Value::Null)?.decision {
                 Decision::Allow => Ok(object),

@@ -1,47 +1,27 @@
-//! The design's sums, done the slow way from whole lists of objects, with none of the ledger's code.
+//! The ledger's totals, added up anew from its own objects.
 
-use super::api::Api;
 use crate::ledger::{BudgetId, Ledger, Limit};
-use crate::objects::{Budget, Claim, Class, Inventory, Name, Namespace, Node, Pod, Typed};
+use crate::objects::{Budget, Claim, Class, Inventory, Name, Namespace, Node, Pod};
 
-pub trait Objects {
-    fn every<T: Typed>(&self) -> impl Iterator<Item = &T>;
+fn class_of<'a>(objects: &'a Ledger, name: &Name) -> Option<&'a Class> {
+    objects.all::<Class>().find(|class| class.name() == name)
 }
 
-impl Objects for Ledger {
-    fn every<T: Typed>(&self) -> impl Iterator<Item = &T> {
-        self.all()
-    }
-}
-
-impl Objects for Api {
-    fn every<T: Typed>(&self) -> impl Iterator<Item = &T> {
-        self.all()
-    }
-}
-
-pub fn class_of<'a>(objects: &'a impl Objects, name: &Name) -> Option<&'a Class> {
-    objects.every::<Class>().find(|class| class.name() == name)
-}
-
-pub fn claims_with<'a>(
-    objects: &'a impl Objects,
-    resource: &Name,
-) -> impl Iterator<Item = &'a Claim> {
-    objects.every::<Claim>().filter(move |claim| {
+fn claims_with<'a>(objects: &'a Ledger, resource: &Name) -> impl Iterator<Item = &'a Claim> {
+    objects.all::<Claim>().filter(move |claim| {
         class_of(objects, &claim.class).is_some_and(|it| it.spec.resource == *resource)
     })
 }
 
-pub fn served(objects: &impl Objects, node: &Node, resource: &Name) -> u64 {
-    let inventory = objects.every::<Inventory>().find(|it| it.meta.key == node.meta.key);
+fn served(objects: &Ledger, node: &Node, resource: &Name) -> u64 {
+    let inventory = objects.all::<Inventory>().find(|it| it.meta.key == node.meta.key);
     inventory
         .and_then(|it| it.units.listed(resource))
         .unwrap_or(u64::MAX)
         .min(node.allocatable.get(resource))
 }
 
-pub fn held(objects: &impl Objects, node: &Name, resource: &Name) -> u64 {
+fn held(objects: &Ledger, node: &Name, resource: &Name) -> u64 {
     claims_with(objects, resource)
         .filter(|claim| claim.home() == Some(node))
         .map(|claim| claim.status.held)
@@ -49,11 +29,11 @@ pub fn held(objects: &impl Objects, node: &Name, resource: &Name) -> u64 {
 }
 
 /// Each live pod past the gate with the units of it that no held claim covers, and that no Lost one does either.
-pub fn uncovered<'a>(objects: &'a impl Objects, resource: &Name) -> Vec<(&'a Pod, u64, u64)> {
+fn uncovered<'a>(objects: &'a Ledger, resource: &Name) -> Vec<(&'a Pod, u64, u64)> {
     let mut covers: Vec<_> =
         claims_with(objects, resource).map(|claim| (claim, claim.status.held)).collect();
     let pods = objects
-        .every::<Pod>()
+        .all::<Pod>()
         .filter(|pod| !pod.has_ended && !pod.is_gated() && pod.requests.get(resource) > 0);
     let mut pods: Vec<_> = pods.map(|pod| (pod, pod.requests.get(resource), 0)).collect();
     let mut cover = |pod: &Pod, mut units: u64, counts: &dyn Fn(&Claim) -> bool| {
@@ -73,7 +53,7 @@ pub fn uncovered<'a>(objects: &'a impl Objects, resource: &Name) -> Vec<(&'a Pod
     pods
 }
 
-pub fn free(objects: &impl Objects, node: &Node, resource: &Name) -> u64 {
+fn free(objects: &Ledger, node: &Node, resource: &Name) -> u64 {
     let name = node.meta.name();
     let loose: u64 = uncovered(objects, resource)
         .iter()
@@ -83,29 +63,29 @@ pub fn free(objects: &impl Objects, node: &Node, resource: &Name) -> u64 {
     served(objects, node, resource).saturating_sub(held(objects, name, resource) + loose)
 }
 
-pub fn is_eligible(objects: &impl Objects, class: &Class, node: &Node) -> bool {
-    let rivals = objects.every::<Class>().filter(|it| {
+fn is_eligible(objects: &Ledger, class: &Class, node: &Node) -> bool {
+    let rivals = objects.all::<Class>().filter(|it| {
         it.spec.resource == class.spec.resource && it.spec.selector.selects(&node.labels)
     });
     rivals.map(Class::name).eq([class.name()]) && node.admits(class.spec.tolerations.iter())
 }
 
-pub fn contains(objects: &impl Objects, budget: &BudgetId, namespace: &str) -> bool {
+fn contains(objects: &Ledger, budget: &BudgetId, namespace: &str) -> bool {
     match budget {
         BudgetId::Tenant(root) if root == "tenant-root" => namespace.starts_with("tenant-"),
         BudgetId::Tenant(top) => namespace
             .strip_prefix(top.as_str())
             .is_some_and(|rest| rest.is_empty() || rest.starts_with('-')),
         BudgetId::Selector(name) => {
-            let budget = objects.every::<Budget>().find(|it| it.meta.name() == name).unwrap();
+            let budget = objects.all::<Budget>().find(|it| it.meta.name() == name).unwrap();
             objects
-                .every::<Namespace>()
+                .all::<Namespace>()
                 .any(|it| it.meta.name() == namespace && budget.selector.selects(&it.labels))
         }
     }
 }
 
-pub fn counts(objects: &impl Objects, limit: &Limit, class: &Name) -> bool {
+fn counts(objects: &Ledger, limit: &Limit, class: &Name) -> bool {
     match limit {
         Limit::Total => true,
         Limit::Class(name) => name == class,
@@ -115,15 +95,15 @@ pub fn counts(objects: &impl Objects, limit: &Limit, class: &Name) -> bool {
     }
 }
 
-pub fn claimed(objects: &impl Objects, budget: &BudgetId, limit: &Limit) -> u64 {
-    let claims = objects.every::<Claim>().filter(|claim| counts(objects, limit, &claim.class));
+fn claimed(objects: &Ledger, budget: &BudgetId, limit: &Limit) -> u64 {
+    let claims = objects.all::<Claim>().filter(|claim| counts(objects, limit, &claim.class));
     claims
         .filter(|claim| contains(objects, budget, claim.meta.namespace()))
         .map(|claim| claim.status.held)
         .sum()
 }
 
-pub fn used(objects: &impl Objects, budget: &BudgetId, limit: &Limit) -> u64 {
+fn used(objects: &Ledger, budget: &BudgetId, limit: &Limit) -> u64 {
     let pods =
         if let Limit::Raw(resource) = limit { uncovered(objects, resource) } else { Vec::new() };
     let unpaid = pods

@@ -1,11 +1,17 @@
 //! Small objects to build cases from. A name is `namespace/name`, or lies in the namespace `team`.
 
+use std::collections::BTreeMap;
+
 use gpuclaim_api::names::CLAIMS_ANNOTATION;
 use serde_json::{Value, json};
 
+use super::api::key_of;
+use super::stored::{amount, fields, items};
 use crate::objects::Key;
 
 pub const GPU: &str = "nvidia.com/gpu";
+pub const SCHEDULABLE: &str = "kubevirt.io/schedulable";
+pub const MILAN: &str = "cpu-model.node.kubevirt.io/EPYC-Milan";
 pub const OTHER_GPU: &str = "amd.com/gpu";
 
 pub fn key(name: &str) -> Key {
@@ -73,7 +79,8 @@ pub fn node(name: &str, units: u64) -> Value {
         "allocatable": {"cpu": "64", "memory": "64Gi", "pods": "110", GPU: units},
         "conditions": [{"type": "Ready", "status": "True"}],
     });
-    cluster_wide("Node", name, json!({})).with(json!({"status": status}))
+    let labels = json!({"kubernetes.io/hostname": name, SCHEDULABLE: "true"});
+    cluster_wide("Node", name, json!({})).labelled(labels).with(json!({"status": status}))
 }
 
 pub fn offering(resource: &str, units: impl Into<Value>) -> Value {
@@ -90,8 +97,8 @@ pub fn claim(name: &str, count: u64) -> Value {
 }
 
 pub fn in_phase(phase: &str, name: &str, node: &str, count: u64) -> Value {
-    claim(name, count)
-        .with(json!({"status": {"phase": phase, "nodeName": node, "heldCount": count}}))
+    let status = json!({"phase": phase, "nodeName": node, "heldCount": count, "lastUse": {}});
+    claim(name, count).with(json!({"status": status}))
 }
 
 pub fn held(name: &str, node: &str, count: u64) -> Value {
@@ -155,25 +162,54 @@ pub fn halted() -> Value {
     json!({"runStrategy": "Halted"})
 }
 
-/// The VMI that KubeVirt makes of a VM.
+pub fn mounting(volume_claim: &str) -> Value {
+    json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": volume_claim}}]})
+}
+
+/// The VMI that KubeVirt makes of a VM. An instancetype selects the nodes that have its name as a label.
 pub fn vmi_of(vm: &Value) -> Value {
     let (metadata, template) = (&vm["metadata"], &vm["spec"]["template"]);
     let name = metadata["name"].as_str().unwrap();
+    let generation = metadata["generation"].as_u64().unwrap_or(1).to_string();
+    let selector = vm["spec"]["instancetype"]["name"].as_str().map(|label| json!({label: "true"}));
     json!({"kind": "VirtualMachineInstance", "metadata": template["metadata"], "spec": template["spec"]})
         .with(json!({"metadata": {"namespace": metadata["namespace"], "name": name, "finalizers": ["kubevirt.io/vmi"]}}))
+        .with(json!({"metadata": {"annotations": {"kubevirt.io/vm-generation": generation}}}))
+        .spec(selector.map_or(json!({}), |selector| json!({"nodeSelector": selector})))
         .with(owned_by("VirtualMachine", name, metadata["uid"].as_str().unwrap_or("vm")))
 }
 
-/// The launcher that KubeVirt makes of a stored VMI.
+/// The launcher that KubeVirt makes of a stored VMI, with needs that the VMI does not spell out.
 pub fn launcher_of(vmi: &Value) -> Value {
-    let parsed: crate::objects::Vmi = serde::Deserialize::deserialize(vmi).unwrap();
-    let (key, uid, spec) = (&parsed.meta.key, &parsed.meta.uid, &vmi["spec"]);
-    let requests = parsed.devices.iter().map(|(name, units)| (name.as_str(), json!(units)));
-    let requests = Value::from_iter(
-        requests.chain([("memory", json!(parsed.load.get("memory") + (1 << 30)))]),
-    );
+    let (key, spec) = (key_of(vmi), &vmi["spec"]);
+    let (uid, domain) = (vmi["metadata"]["uid"].as_str().unwrap_or_default(), &spec["domain"]);
+
+    let mut requests = json!({"memory": 1 << 30});
+    let mut add = |name: &str, more: u64| {
+        requests[name] = json!(requests[name].as_u64().unwrap_or(0) + more);
+    };
+    let devices = items(&domain["devices"]["gpus"]).chain(items(&domain["devices"]["hostDevices"]));
+    devices.filter_map(|it| it["deviceName"].as_str()).for_each(|name| add(name, 1));
+    let pages = domain["memory"]["hugepages"]["pageSize"].as_str();
+    let memory = pages.map_or("memory".into(), |size| format!("hugepages-{size}"));
+    add(&memory, amount("memory", &domain["memory"]["guest"]));
+
+    let mut selector = json!({SCHEDULABLE: "true"});
+    if let Some(model) = domain["cpu"]["model"].as_str() {
+        selector[format!("cpu-model.node.kubevirt.io/{model}")] = json!("true");
+    }
+    if domain["cpu"]["dedicatedCpuPlacement"] == true {
+        selector["kubevirt.io/cpumanager"] = json!("true");
+    }
+    let state = mounting(&format!("persistent-state-for-{}", key.name));
+    let state = items(&state["volumes"]).filter(|_| domain["devices"]["tpm"]["persistent"] == true);
+    let volumes = Value::from_iter(items(&spec["volumes"]).chain(state).cloned());
+
+    let requests =
+        requests.with(json!(fields(&domain["resources"]["limits"]).collect::<BTreeMap<_, _>>()));
     namespaced("Pod", &format!("{}/launcher-{}-{uid}", key.namespace, key.name), asking(requests))
-        .spec(json!({"nodeSelector": spec["nodeSelector"], "affinity": spec["affinity"], "volumes": spec["volumes"]}))
+        .spec(json!({"nodeSelector": spec["nodeSelector"], "affinity": spec["affinity"], "volumes": volumes}))
+        .spec(json!({"nodeSelector": selector}))
         .with(json!({"metadata": {"annotations": vmi["metadata"]["annotations"]}}))
         .labelled(json!({"kubevirt.io": "virt-launcher", "kubevirt.io/created-by": uid}))
         .with(owned_by("VirtualMachineInstance", &key.name, uid))

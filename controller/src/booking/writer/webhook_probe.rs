@@ -1,0 +1,37 @@
+//! Finds out whether the API server can reach our webhook, by the dry run of an order.
+
+use std::time::Duration;
+
+use gpuclaim_api::{GPUClaim, GPUClaimSpec};
+use gpuclaim_service::retry::within;
+use kube::api::{Api, PostParams};
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+
+const DEADLINE: Duration = Duration::from_secs(2);
+/// Many VMs are refused at once when the webhook is down, and one answer serves them all.
+const SHARED_FOR: Duration = Duration::from_secs(1);
+/// The API server names the hook that it could not call.
+const HOOK: &str = "claim.gpu.cozystack.io";
+
+pub(super) async fn answers(client: &kube::Client, namespace: &str) -> bool {
+    static LAST: Mutex<Option<(Instant, bool)>> = Mutex::const_new(None);
+    // Whoever waited for another's probe would hold a place among the writes in flight.
+    let Ok(mut last) = LAST.try_lock() else { return false };
+    if let Some((_, answer)) = last.filter(|(time, _)| time.elapsed() < SHARED_FOR) {
+        return answer;
+    }
+    let spec = GPUClaimSpec { class_name: "probe".into(), ..GPUClaimSpec::default() };
+    let (order, api) =
+        (GPUClaim::new("gpuclaim-probe", spec), Api::namespaced(client.clone(), namespace));
+    let dry_run = PostParams { dry_run: true, ..PostParams::default() };
+    let answer = match within(DEADLINE, api.create(&dry_run, &order)).await {
+        Ok(_) => true,
+        // A refusal is an answer too, and another party's broken hook says nothing about ours.
+        Err(error) => {
+            error.code().is_some_and(|code| code < 500 || !error.to_string().contains(HOOK))
+        }
+    };
+    *last = Some((Instant::now(), answer));
+    answer
+}

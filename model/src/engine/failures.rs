@@ -1,0 +1,135 @@
+//! Writes that have ended without being stored, and the pause before each is tried again.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::later;
+use crate::objects::{Key, Kind, Name};
+use crate::{Event, Write};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+/// A write that was not sent has cost the API server little.
+const LONGEST_PAUSE_IF_WITHHELD: Duration = Duration::from_secs(3);
+/// A failure is forgotten when the write has not failed again for this long.
+const MEMORY: Duration = Duration::from_mins(1);
+/// After a write with no answer, others get this long to take the units that it had booked.
+const NAMESPACE_PAUSE: Duration = Duration::from_secs(1);
+
+/// Doubles with each failure, and is spread by `salt` so that writes that failed together do not return together.
+pub(super) fn pause(failures: u32, salt: u64) -> Duration {
+    let full = FIRST_PAUSE.saturating_mul(1 << failures.min(16)).min(LONGEST_PAUSE);
+    let spread = u32::try_from(salt.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 56).unwrap_or(0);
+    full / 2 + full / 512 * spread
+}
+
+/// Why a write was not stored.
+#[derive(Clone, Debug)]
+pub(super) enum Cause {
+    Withheld,
+    Unchanged,
+    Refused(String),
+    /// Its outcome was unknown, so it kept its units until a read had settled that. With the last error.
+    Unanswered(Option<String>),
+}
+
+/// Other writes to the same object may pass, so each purpose fails apart. The last part is a UID.
+type Attempt = (Kind, Key, &'static str, Name);
+
+fn attempt(write: &Write) -> Attempt {
+    (write.kind, write.key.clone(), write.purpose, write.regarding.uid.clone())
+}
+
+#[derive(Debug)]
+pub(super) struct Failure {
+    pub paused_until: Timestamp,
+    count: u32,
+    /// For users. It keeps the first error, since a message that changed would be written again and again.
+    pub message: Option<Name>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Failures {
+    failures: BTreeMap<Attempt, Failure>,
+    by_expiry: BTreeSet<(Timestamp, Attempt)>,
+    /// Namespaces whose last write had no answer, and until when they make no booking.
+    unanswered: BTreeMap<Name, Timestamp>,
+    /// The claims whose failures have changed since this was last emptied.
+    pub changed_claims: BTreeSet<Key>,
+}
+
+impl Failures {
+    pub fn of(&self, write: &Write) -> Option<&Failure> {
+        self.failures.get(&attempt(write))
+    }
+
+    /// What users are told of the failing writes to an object.
+    pub fn message(&self, kind: Kind, key: &Key) -> Option<&Name> {
+        let from = self.failures.range((kind, key.clone(), "", Name::default())..);
+        let mut own = from.take_while(|((other, name, ..), _)| *other == kind && name == key);
+        own.find_map(|(_, failure)| failure.message.as_ref())
+    }
+
+    /// If the namespace's last write had no answer: until when it makes no booking.
+    pub fn namespace_pause(&self, namespace: &Name) -> Option<Timestamp> {
+        self.unanswered.get(namespace).copied()
+    }
+
+    pub fn next_time(&self) -> Option<Timestamp> {
+        self.by_expiry.first().map(|(time, _)| *time)
+    }
+
+    /// Returns a warning when the writes to an object begin to fail.
+    pub fn add(&mut self, write: &Write, cause: Cause, now: Timestamp) -> Option<Event> {
+        let (attempt, has_warned) =
+            (attempt(write), self.message(write.kind, &write.key).is_some());
+        let old = self.remove(&attempt);
+        let (count, told) = old.map_or((0, None), |old| (old.count, old.message));
+        let mut pause = pause(count, write.id);
+        let error = match cause {
+            Cause::Withheld => {
+                pause = pause.min(LONGEST_PAUSE_IF_WITHHELD);
+                None
+            }
+            Cause::Unchanged => None,
+            Cause::Refused(error) => Some(error),
+            Cause::Unanswered(error) => {
+                self.unanswered.insert(write.key.namespace.clone(), later(now, NAMESPACE_PAUSE));
+                Some(error.unwrap_or_else(|| {
+                    "it fails or times out, and the controller's log says how".into()
+                }))
+            }
+        };
+        let what = format!("{} {}", write.kind.endpoint().kind, write.key.name);
+        let news = error.filter(|_| told.is_none()).map(|error| {
+            format!("The API server refuses gpuclaim's write to {what}, which is tried again until it passes: {error:.600}")
+        });
+        let (paused_until, message) = (later(now, pause), told.or(news.as_ref().map(Name::from)));
+        self.changed_claims.extend((write.kind == Kind::Claim).then(|| write.key.clone()));
+        self.by_expiry.insert((later(paused_until, MEMORY), attempt.clone()));
+        self.failures.insert(attempt, Failure { paused_until, count: count + 1, message });
+        Some(write.regarding.clone().warning("WriteRefused", news.filter(|_| !has_warned)?))
+    }
+
+    /// The write's object has changed.
+    pub fn clear(&mut self, write: &Write) {
+        self.unanswered.remove(&write.key.namespace);
+        self.remove(&attempt(write));
+    }
+
+    pub fn forget_old(&mut self, now: Timestamp) {
+        while let Some((_, attempt)) = self.by_expiry.first().filter(|(time, _)| *time <= now) {
+            self.remove(&attempt.clone());
+        }
+        self.unanswered.retain(|_, until| later(*until, MEMORY) > now);
+    }
+
+    fn remove(&mut self, attempt: &Attempt) -> Option<Failure> {
+        let failure = self.failures.remove(attempt)?;
+        self.by_expiry.remove(&(later(failure.paused_until, MEMORY), attempt.clone()));
+        self.changed_claims.extend((attempt.0 == Kind::Claim).then(|| attempt.1.clone()));
+        Some(failure)
+    }
+}

@@ -1,0 +1,82 @@
+//! What claims that nobody uses now still have a right to.
+
+use std::collections::BTreeSet;
+
+use super::{Account, Ledger, Link};
+use crate::objects::{Claim, Key, Name, Node, Resources, Vm};
+
+impl Ledger {
+    /// The VirtualMachines that name the claim, or the one that it is `for`.
+    pub(crate) fn keepers(&self, claim: &Claim) -> impl Iterator<Item = &Vm> + use<'_> {
+        let key = &claim.meta.key;
+        let own = claim.for_vm.as_ref().and_then(|vm| self.get::<Vm>(&key.sibling(vm.clone())));
+        let naming = claim.for_vm.is_none().then(|| self.facts.linked(Link::Names(key.clone())));
+        own.into_iter().chain(naming.into_iter().flatten())
+    }
+
+    /// The VirtualMachine that an idle claim is kept for.
+    pub fn keeper(&self, claim: &Claim) -> Option<&Vm> {
+        self.keepers(claim).next()
+    }
+
+    /// The names of all claims that the VM starts on. Some may not exist.
+    pub(crate) fn claims_of_vm<'a>(&'a self, vm: &'a Vm) -> impl Iterator<Item = Key> {
+        let tied = self.facts.linked::<Claim>(Link::For(vm.meta.key.clone()));
+        vm.named_claims()
+            .map(|name| vm.meta.key.sibling(name))
+            .chain(tied.map(|it| it.meta.key.clone()))
+    }
+
+    /// The claims that the same VM or pod used last, and that are or were on the same node.
+    pub(crate) fn used_with<'a>(&'a self, claim: &'a Claim) -> impl Iterator<Item = &'a Claim> {
+        let node = claim.status.node.iter().filter(|_| claim.last_user().is_some());
+        let links = node.flat_map(|node| [Link::HeldOn(node.clone()), Link::LostOn(node.clone())]);
+        links.flat_map(|link| self.facts.linked::<Claim>(link)).filter(|other| {
+            other.meta.namespace() == claim.meta.namespace()
+                && other.last_user() == claim.last_user()
+        })
+    }
+
+    /// The claims that an owner of this one needs on the same node.
+    pub(crate) fn companions<'a>(&'a self, claim: &'a Claim) -> impl Iterator<Item = &'a Claim> {
+        let of_vms = self.keepers(claim).flat_map(|vm| self.claims_of_vm(vm));
+        of_vms.filter_map(|key| self.get(&key)).chain(self.used_with(claim))
+    }
+
+    /// The CPU, memory and the like that the owners of a node's idle claims will ask for when they start.
+    pub(crate) fn idle_load(&self, node: &Node, counts: impl Fn(&Claim) -> bool) -> Resources {
+        let name = node.meta.name();
+        let held = self.facts.linked::<Claim>(Link::HeldOn(name.clone()));
+        let coming = self.intents.claims_on(name).filter_map(|key| self.get::<Claim>(key));
+        let (mut owners, mut load) = (BTreeSet::new(), Resources::default());
+        for claim in held.chain(coming).filter(|it| it.status.attached.is_none() && counts(it)) {
+            let Some(last_use) = &claim.status.last_use else { continue };
+            // An owner that asks for more than the node has cannot start there anyway.
+            if last_use.requests.fits_in(&node.allocatable)
+                && owners.insert((claim.meta.namespace(), &last_use.user))
+            {
+                load.merge(&last_use.requests, u64::saturating_add);
+            }
+        }
+        load
+    }
+
+    /// The units that a node keeps for the Lost claims that were on it, and that it could hold again.
+    pub(crate) fn kept_for_lost(&self, node: &Name, resource: &Name) -> u64 {
+        let could_return = |claim: &&Claim| {
+            self.resource_of(&claim.class) == Some(resource)
+                && self
+                    .standing(&claim.class, node)
+                    .is_some_and(|it| claim.status.held <= it.served)
+                && !self.intents.is_booked_on(&claim.meta.key, node)
+        };
+        let kept = |claim: &Claim| {
+            // What its pod still uses there is not free to begin with.
+            let account = Account::Loose(node.clone(), resource.clone());
+            let in_use =
+                claim.status.attached.as_ref().map_or(0, |it| self.share(&it.id(), &account));
+            claim.status.held.saturating_sub(in_use)
+        };
+        self.facts.linked(Link::LostOn(node.clone())).filter(could_return).map(kept).sum()
+    }
+}

@@ -1,0 +1,33 @@
+//! Claims to which writes fail. Nobody else's order is made to depend on a write to one of them.
+
+use super::{Ledger, Line, Signal, Touched};
+use crate::objects::{Claim, Key, Kind, Name};
+
+impl Ledger {
+    /// Why writes to the claim fail, in a whole sentence.
+    pub(crate) fn write_failure(&self, claim: &Key) -> Option<&Name> {
+        self.unwritable.get(claim)
+    }
+
+    pub(crate) fn has_unwritable_claim(&self, namespace: &Name) -> bool {
+        let first = self.unwritable.range(Key::new(namespace.clone(), "")..).next();
+        first.is_some_and(|(key, _)| key.namespace == *namespace)
+    }
+
+    pub(crate) fn note_unwritable(&mut self, key: &Key, why: Option<Name>) -> Touched {
+        let mut touched = Touched::default();
+        if self.unwritable.get(key) == why.as_ref() {
+            return touched;
+        }
+        self.unwritable.remove(key);
+        self.unwritable.extend(why.map(|why| (key.clone(), why)));
+        touched.signals.insert(Signal::Object(Kind::Claim, key.clone()));
+        touched.lines.extend(self.standings.keys().cloned().map(Line::Scattered));
+        if let Some(claim) = self.get::<Claim>(key) {
+            touched.signals.insert(Signal::Earmarks(claim.class.clone()));
+            touched.signals.extend(claim.earmark().cloned().map(Signal::Node));
+            touched.offer_units(&claim.class);
+        }
+        touched
+    }
+}

@@ -1,0 +1,46 @@
+//! Tells a waiter that it could be served, and that a write for it fails.
+
+use gpuclaim_api::conditions::WaitReason;
+use jiff::Timestamp;
+
+use super::claim_status::Waiting;
+use super::{Plan, Planner, Wait};
+use crate::Write;
+use crate::ledger::{Ledger, Subject};
+use crate::objects::Claim;
+
+/// A plan that shows `why` on whatever the subject's owner looks at.
+pub(crate) fn report_failure(
+    ledger: &Ledger,
+    subject: &Subject,
+    why: &str,
+    now: Timestamp,
+) -> Plan {
+    let mut planner = Planner { ledger, now, plan: Plan::default() };
+    let write = planner.report(subject, &Wait::new(WaitReason::WriteRefused, why));
+    // The failure has had its event.
+    planner.write(write.map(|write| Write { event: None, ..write }));
+    planner.plan
+}
+
+impl Planner<'_> {
+    fn report(&mut self, subject: &Subject, wait: &Wait) -> Option<Write> {
+        let ledger = self.ledger;
+        match subject {
+            Subject::Consumer(id) => {
+                let consumer = ledger.consumer(id).filter(|it| ledger.is_starting(it))?;
+                self.warn(&consumer, Some(wait));
+                self.tell_pod(consumer.gated?, Some(wait))
+            }
+            Subject::Claim(key) => {
+                let claim = ledger.get::<Claim>(key)?;
+                self.set_idle(claim, claim.status.clone(), Some(wait))
+            }
+            Subject::Resize(key) => {
+                let claim = ledger.get::<Claim>(key)?;
+                self.set_status(claim, claim.status.clone(), Waiting::Resize(wait))
+            }
+            _ => None,
+        }
+    }
+}

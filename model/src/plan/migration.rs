@@ -1,0 +1,37 @@
+//! Live migration. The target pod is a consumer of its own, with a template claim, until the VM has
+//! arrived. It then becomes the VMI's launcher: its template claim ends, and the VMI's claims follow it.
+
+use gpuclaim_api::names::MIGRATED_ANNOTATION;
+use serde_json::json;
+
+use super::Planner;
+use crate::Write;
+use crate::ledger::{Consumer, Signal};
+use crate::objects::{Claim, Kind};
+
+impl<'a> Planner<'a> {
+    /// Hands a target pod over to its VMI, once that runs in it and the source has ended.
+    pub(super) fn complete_migration(&mut self, consumer: &Consumer<'a>) {
+        let (Some(id), [pod]) = (consumer.migrating_vmi(), &consumer.released[..]) else { return };
+        self.wake_on(Signal::Consumer(id.clone()));
+        let has_arrived = self.ledger.consumer(&id).is_some_and(|vm| {
+            vm.released.is_empty()
+                && pod.node.is_some()
+                && vm.vmi.is_some_and(|it| it.node == pod.node)
+        });
+        if has_arrived && !pod.meta.is_deleting {
+            let patch = json!({"metadata": {"annotations": {MIGRATED_ANNOTATION: pod.meta.uid}}});
+            self.write(Write::patch(Kind::Pod, &pod.meta, "migrated", patch));
+        }
+    }
+
+    /// The consumer's claims that are held on another node than the one that it runs on.
+    pub(super) fn left_behind(&self, consumer: &Consumer<'a>) -> Vec<&'a Claim> {
+        let [pod] = &consumer.released[..] else { return Vec::new() };
+        let is_elsewhere = |claim: &&Claim| {
+            claim.status.attached.is_some()
+                && claim.home().zip(pod.node.as_ref()).is_some_and(|(home, node)| home != node)
+        };
+        self.ledger.claims_of(&consumer.id()).filter(is_elsewhere).collect()
+    }
+}

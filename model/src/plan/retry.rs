@@ -1,0 +1,71 @@
+//! Wakes a VM whose VMI was refused, or a VMI whose launcher was.
+//!
+//! KubeVirt doubles its wait after each refusal, but tries again at once when an annotation changes. Ours
+//! holds a digest of all that admission looks at, so it changes whenever the cause may have ended.
+
+use gpuclaim_api::names::RETRY_ANNOTATION;
+use serde_json::json;
+
+use super::Planner;
+use crate::ledger::Signal;
+use crate::objects::{Claim, Class, Key, Kind, Name, Namespace, Object, digest, named_claims};
+use crate::{Guard, Write};
+
+impl<'a> Planner<'a> {
+    pub(super) fn retry(&mut self, kind: Kind, key: &Key) {
+        let Some(object) = self.ledger.facts.object(kind, key) else { return };
+        let Some(retry) = object.retry().filter(|_| !object.meta().is_deleting) else { return };
+        let mark = retry.refused_since.as_ref().map(|since| self.circumstances(object, since));
+        if mark == retry.mark {
+            return;
+        }
+        let patch = json!({"metadata": {"annotations": {RETRY_ANNOTATION: mark}}});
+        let guard = mark.map(|_| Guard::WebhookAnswers(key.namespace.clone()));
+        self.plan.is_bookkeeping = true;
+        self.write(Write::patch(kind, object.meta(), "retry", patch).guarded(guard));
+    }
+
+    fn circumstances(&mut self, object: &'a Object, refused_since: &Name) -> Name {
+        let (ledger, namespace) = (self.ledger, object.meta().namespace());
+        self.wake_on(Signal::Claims(namespace.clone()));
+        self.wake_on_object(Kind::Namespace, &Key::cluster(namespace.clone()));
+        let mut claims = Vec::new();
+        for claim in self.claims_that_matter(object) {
+            let user = claim.status.attached.as_deref();
+            user.iter().for_each(|user| self.wake_on(Signal::Consumer(user.id())));
+            let user = user.map(|user| (&user.uid, ledger.is_leaving(user)));
+            let (meta, status) = (&claim.meta, &claim.status);
+            let booking = (status.phase, status.held, &status.node, status.idle_since);
+            claims.push((
+                &meta.uid,
+                meta.generation,
+                meta.is_deleting,
+                claim.is_expired(),
+                booking,
+                user,
+            ));
+        }
+        let class = |it: &'a Class| (&it.meta.uid, &it.spec, it.meta.is_deleting);
+        let classes: Vec<_> = ledger.all().map(class).collect();
+        let is_entitled = ledger.facts.named(namespace).map(Namespace::is_entitled_to_vgpu);
+        digest(&format!("{:?}", (refused_since, claims, classes, is_entitled, ledger.permitted())))
+    }
+
+    fn claims_that_matter(&self, object: &'a Object) -> Vec<&'a Claim> {
+        let (ledger, key) = (self.ledger, &object.meta().key);
+        let (annotation, vmi) = match object {
+            Object::Vm(vm) => (&vm.annotation, None),
+            Object::Vmi(vmi) => (&vmi.annotation, Some(vmi.id())),
+            _ => return Vec::new(),
+        };
+        let own = vmi.iter().flat_map(|id| ledger.claims_of(id));
+        if annotation.is_none() {
+            // Its instancetype may name claims, and any may be `for` it or need its quota.
+            let all = ledger.facts.in_namespace::<Claim>(&key.namespace);
+            return all.filter(|claim| !claim.is_template).chain(own).collect();
+        }
+        let named =
+            named_claims(annotation.as_ref()).filter_map(|name| ledger.get(&key.sibling(name)));
+        named.chain(own).collect()
+    }
+}

@@ -1,0 +1,140 @@
+//! VMs that are refused, edited while they wait, or migrated.
+
+use gpuclaim_api::names::RETRY_ANNOTATION;
+
+use super::*;
+use crate::WhenNotReady;
+
+#[track_caller]
+fn assert_starts_soon(world: &mut World) {
+    world.wait(5);
+    assert_eq!(world.pods("v"), "runs@n1");
+    for kind in [Kind::Vm, Kind::Vmi] {
+        assert_eq!(world.json(kind, "v")["metadata"]["annotations"][RETRY_ANNOTATION], Value::Null);
+    }
+}
+
+#[test]
+fn a_refused_vm_is_woken_when_its_claim_comes_or_is_free() {
+    let mut world = World::new([node("n1", 1), vm("v", "a")]);
+    let writes = |world: &World| world.api.history[&Kind::Vm].len();
+    let before = writes(&world);
+    world.wait(200);
+    assert_eq!((world.pods("v"), writes(&world)), ("none".into(), before));
+    world.create(claim("a", 1));
+    assert_starts_soon(&mut world);
+
+    world.run_strategy("v", "Halted");
+    world.create(pod("p", "a"));
+    world.run_strategy("v", "Always");
+    world.wait(200);
+    assert_names(&world.last_refusal, &["in use by pod p"]);
+    world.delete(Kind::Pod, "p");
+    assert_starts_soon(&mut world);
+}
+
+#[test]
+fn a_vm_is_woken_when_the_webhook_is_back() {
+    for machine in [vm("v", "1"), raw_vm("v", 1)] {
+        let mut world = World::new([node("n1", 1)]);
+        world.is_webhook_down = true;
+        world.store([machine]);
+        world.wait(200);
+        assert_eq!(world.pods("v"), "none");
+        world.is_webhook_down = false;
+        assert_starts_soon(&mut world);
+    }
+}
+
+#[test]
+fn a_vmi_whose_launcher_was_refused_is_woken_when_its_claim_is_attached() {
+    let rules = Rules { when_not_ready: WhenNotReady::Deny, ..Rules::default() };
+    let mut world = World::under(rules, [node("n1", 1), held("other", "n1", 1), vm("v", "1")]);
+    world.wait(200);
+    assert_eq!(world.pods("v"), "none");
+    world.delete(Kind::Claim, "other");
+    assert_starts_soon(&mut world);
+}
+
+fn waiting_with_a_typo(strategy: &str) -> World {
+    let mut world = World::new([node("n1", 1).labelled(zone("x")), held("a", "n1", 1)]);
+    world.store([vm("v", "a").guest(json!({"nodeSelector": zone("typo")}))]);
+    world.api.patch(Kind::Vm, &key("v"), &json!({"spec": {"runStrategy": strategy}}));
+    world.settle();
+    assert_eq!(world.pods("v"), "gated/NodeAffinity");
+    world
+}
+
+#[test]
+fn a_waiting_vm_says_why_for_longer_than_one_event_lasts() {
+    let mut world = waiting_with_a_typo("Always");
+    let told = |world: &World| {
+        let on_vm = world.events.iter().filter(|event| event.regarding.kind == Kind::Vm);
+        on_vm.filter(|event| event.reason == "NodeAffinity").count()
+    };
+    for expected in 1..4 {
+        assert_eq!(told(&world), expected);
+        world.wait(50 * 60);
+    }
+}
+
+#[test]
+fn a_vm_that_is_corrected_while_it_waits_is_restarted_or_told_to_restart() {
+    let correction = json!({}).guest(json!({"nodeSelector": zone("x")}));
+    let mut world = waiting_with_a_typo("Always");
+    world.patch(Kind::Vm, "v", correction.clone());
+    assert_eq!(world.pods("v"), "runs@n1");
+
+    let mut world = waiting_with_a_typo("Manual");
+    world.patch(Kind::Vm, "v", correction);
+    assert_eq!(world.pods("v"), "gated/NodeAffinity");
+    assert_names(world.why("a"), &["stop it and start it again"]);
+}
+
+#[test]
+fn an_edit_that_does_not_help_restarts_nothing() {
+    let mut world = waiting_with_a_typo("Always");
+    let before = world.pod("v").unwrap().meta.uid.clone();
+    world.patch(Kind::Vm, "v", json!({}).guest(json!({"nodeSelector": zone("another-typo")})));
+    assert_eq!(world.pod("v").unwrap().meta.uid, before);
+}
+
+/// Creates the target pod, and returns the node that it runs on.
+fn begin_migration(world: &mut World, target: &str) -> String {
+    let pod = launcher_of(world.json(Kind::Vmi, "v")).with(json!({"metadata": {"name": target}}));
+    world.create(pod.labelled(json!({"kubevirt.io/migrationJobUID": target})));
+    world.pod(target).unwrap().node.as_ref().unwrap().to_string()
+}
+
+fn migrate(world: &mut World, source: &str, target: &str) {
+    let node = begin_migration(world, target);
+    world.api.patch(Kind::Vmi, &key("v"), &json!({"status": {"nodeName": node}}));
+    world.patch(Kind::Pod, source, json!({"status": {"phase": "Succeeded"}}));
+}
+
+#[test]
+fn a_claim_follows_its_vm_through_a_migration_and_back() {
+    for (machine, name) in [(vm("v", "a"), "a"), (raw_vm("v", 1), "v-gpu-0")] {
+        let mut world = World::new([node("n1", 1)]);
+        world.store(
+            (name == "a").then(|| claim("a", 1)).into_iter().chain([machine, node("n2", 1)]),
+        );
+        let first = world.pod("v").unwrap().meta.name().to_string();
+        for (source, target, state) in
+            [(&*first, "second", "Attached@n2"), ("second", "third", "Attached@n1")]
+        {
+            migrate(&mut world, source, target);
+            assert_eq!((world.claims(name), world.free("gpu")), (state.into(), 1));
+            assert_eq!(world.json(Kind::Claim, name)["status"]["attachedTo"]["vmi"], "v");
+            assert_eq!(world.claims(&format!("{target}-gpu-0")), "gone");
+        }
+    }
+}
+
+#[test]
+fn a_claim_stays_when_a_migration_fails() {
+    let mut world = World::new([node("n1", 1), claim("a", 1), vm("v", "a"), node("n2", 1)]);
+    assert_eq!(begin_migration(&mut world, "target"), "n2");
+    world.patch(Kind::Pod, "target", json!({"status": {"phase": "Failed"}}));
+    assert_eq!((world.claims("a"), world.free("gpu")), ("Attached@n1".into(), 1));
+}
