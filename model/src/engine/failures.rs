@@ -6,7 +6,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::later;
+use crate::ledger::Subject;
 use crate::objects::{Key, Kind, Name};
+use crate::plan::Plan;
 use crate::{Event, Write};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
@@ -48,6 +50,14 @@ pub(super) struct Failure {
     count: u32,
     /// For users. It keeps the first error, since a message that changed would be written again and again.
     pub message: Option<Name>,
+    /// Those whose plans it has held up.
+    subjects: BTreeSet<Subject>,
+}
+
+impl Failure {
+    pub fn is_repeated(&self) -> bool {
+        self.count > 1 && self.message.is_some()
+    }
 }
 
 #[derive(Debug, Default)]
@@ -58,11 +68,28 @@ pub(super) struct Failures {
     unanswered: BTreeMap<Name, Timestamp>,
     /// The claims whose failures have changed since this was last emptied.
     pub changed_claims: BTreeSet<Key>,
+    /// The failure that has last held up each subject.
+    by_subject: BTreeMap<Subject, Attempt>,
+    /// The subjects whose failure has ended since this was last emptied.
+    pub recovered: Vec<Subject>,
 }
 
 impl Failures {
     pub fn of(&self, write: &Write) -> Option<&Failure> {
         self.failures.get(&attempt(write))
+    }
+
+    /// The failure that the plan must pause for longest, if any. A booking pauses as a whole, or its
+    /// earlier stages would be written and undone again and again.
+    pub fn pausing(&mut self, subject: &Subject, plan: &Plan, now: Timestamp) -> Option<&Failure> {
+        let earlier = self.by_subject.get(subject).filter(|_| plan.intent.books()).cloned();
+        let attempts = plan.writes.iter().filter(|_| !self.failures.is_empty()).map(attempt);
+        let until = |it: Attempt| Some((self.failures.get(&it)?.paused_until, it));
+        let (_, last) = attempts.chain(earlier).filter_map(until).filter(|it| it.0 > now).max()?;
+        self.by_subject.insert(subject.clone(), last.clone());
+        let failure = self.failures.get_mut(&last)?;
+        failure.subjects.insert(subject.clone());
+        Some(failure)
     }
 
     /// What users are told of the failing writes to an object.
@@ -86,7 +113,8 @@ impl Failures {
         let (attempt, has_warned) =
             (attempt(write), self.message(write.kind, &write.key).is_some());
         let old = self.remove(&attempt);
-        let (count, told) = old.map_or((0, None), |old| (old.count, old.message));
+        let (count, told, subjects) =
+            old.map(|old| (old.count, old.message, old.subjects)).unwrap_or_default();
         let mut pause = pause(count, write.id);
         let error = match cause {
             Cause::Withheld => {
@@ -109,21 +137,31 @@ impl Failures {
         let (paused_until, message) = (later(now, pause), told.or(news.as_ref().map(Name::from)));
         self.changed_claims.extend((write.kind == Kind::Claim).then(|| write.key.clone()));
         self.by_expiry.insert((later(paused_until, MEMORY), attempt.clone()));
-        self.failures.insert(attempt, Failure { paused_until, count: count + 1, message });
+        self.failures
+            .insert(attempt, Failure { paused_until, count: count + 1, message, subjects });
         Some(write.regarding.clone().warning("WriteRefused", news.filter(|_| !has_warned)?))
     }
 
     /// The write's object has changed.
     pub fn clear(&mut self, write: &Write) {
         self.unanswered.remove(&write.key.namespace);
-        self.remove(&attempt(write));
+        self.end(&attempt(write));
     }
 
     pub fn forget_old(&mut self, now: Timestamp) {
         while let Some((_, attempt)) = self.by_expiry.first().filter(|(time, _)| *time <= now) {
-            self.remove(&attempt.clone());
+            self.end(&attempt.clone());
         }
         self.unanswered.retain(|_, until| later(*until, MEMORY) > now);
+    }
+
+    fn end(&mut self, attempt: &Attempt) {
+        for subject in self.remove(attempt).into_iter().flat_map(|failure| failure.subjects) {
+            if self.by_subject.get(&subject) == Some(attempt) {
+                self.by_subject.remove(&subject);
+                self.recovered.push(subject);
+            }
+        }
     }
 
     fn remove(&mut self, attempt: &Attempt) -> Option<Failure> {

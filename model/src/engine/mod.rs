@@ -184,6 +184,9 @@ impl Engine {
             }
         }
         self.failures.forget_old(now);
+        std::mem::take(&mut self.failures.recovered)
+            .into_iter()
+            .for_each(|it| self.queue.restore(it));
         for key in std::mem::take(&mut self.failures.changed_claims) {
             let why = self.failures.message(Kind::Claim, &key).cloned();
             let touched = self.ledger.note_unwritable(&key, why);
@@ -307,16 +310,16 @@ impl Engine {
         self.absorb(touched);
     }
 
-    fn delay(&self, subject: &Subject, plan: &Plan, now: Timestamp) -> Option<Delay> {
+    fn delay(&mut self, subject: &Subject, plan: &Plan, now: Timestamp) -> Option<Delay> {
         let targets: BTreeSet<_> =
             plan.writes.iter().map(Write::target).chain(booked(&plan.intent)).collect();
         if let Some((kind, key)) = targets.iter().find(|target| self.reserved.contains(target)) {
             return Some(Delay::Busy(Signal::Writable(*kind, key.clone())));
         }
-        let failures = plan.writes.iter().filter_map(|write| self.failures.of(write));
-        if let Some(last) =
-            failures.filter(|it| it.paused_until > now).max_by_key(|it| it.paused_until)
-        {
+        if let Some(last) = self.failures.pausing(subject, plan, now) {
+            if last.is_repeated() {
+                self.queue.demote(subject.clone());
+            }
             return Some(Delay::Failure {
                 until: Wake::At(last.paused_until),
                 why: last.message.clone(),

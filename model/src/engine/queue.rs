@@ -21,6 +21,8 @@ enum Tier {
     Held,
     Order,
     Bookkeeping,
+    /// Its writes fail again and again, so it gets only the units and the turns that nobody else wants.
+    Failing,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -72,11 +74,23 @@ pub(super) struct Queue {
     by_line: BTreeMap<Line, BTreeMap<u64, BTreeSet<Rank>>>,
     /// Lines that have gained room, each with the last waiter that was offered it.
     offers: BTreeMap<Line, Option<Rank>>,
+    demoted: BTreeSet<Subject>,
 }
 
 impl Queue {
     pub fn wake(&mut self, subject: Subject) {
         self.woken.insert(subject);
+    }
+
+    /// Ranks the subject last, until it is restored.
+    pub fn demote(&mut self, subject: Subject) {
+        self.demoted.insert(subject);
+    }
+
+    pub fn restore(&mut self, subject: Subject) {
+        if self.demoted.remove(&subject) {
+            self.wake(subject);
+        }
     }
 
     pub fn signal(&mut self, signal: &Signal) {
@@ -105,7 +119,9 @@ impl Queue {
     /// The first in rank among those woken and those whose need an open line meets.
     pub fn pop(&mut self, ledger: &Ledger) -> Option<Subject> {
         for subject in std::mem::take(&mut self.woken) {
-            let new = rank(ledger, subject.clone());
+            // Its place in a line is by the rank that it had, perhaps as another object of this name.
+            self.stop_waiting(&subject, ledger);
+            let new = self.rank(ledger, subject.clone());
             self.ranks.insert(subject, new.clone()).map(|old| self.ranked.remove(&old));
             self.ranked.insert(new);
         }
@@ -128,7 +144,7 @@ impl Queue {
         wakes.sort();
         wakes.dedup();
         wakes.shrink_to_fit();
-        let rank = rank(ledger, subject.clone());
+        let rank = self.rank(ledger, subject.clone());
         for wake in wakes.iter().cloned() {
             match wake {
                 Wake::Signal(signal) => self.by_signal.insert((signal, Some(subject.clone()))),
@@ -143,6 +159,15 @@ impl Queue {
             };
         }
         self.waiting.insert(subject, (rank, wakes));
+    }
+
+    fn rank(&self, ledger: &Ledger, subject: Subject) -> Rank {
+        let rank = rank(ledger, subject);
+        if self.demoted.contains(&rank.subject) {
+            Rank { tier: Tier::Failing, ..rank }
+        } else {
+            rank
+        }
     }
 
     fn stop_waiting(&mut self, subject: &Subject, ledger: &Ledger) {

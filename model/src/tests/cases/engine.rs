@@ -120,3 +120,12 @@ fn the_census_counts_units_by_class_and_phase() {
         census.charged.into_iter().map(|((.., phase), units)| (phase, units)).collect();
     assert_eq!(charged, [("Attached", 1), ("Bound", 2), ("Lost", 5)]);
 }
+
+#[test]
+fn a_claim_that_is_made_anew_does_not_have_the_old_ones_place() {
+    let mut world =
+        World::new([node("n1", 1), held("holder", "n1", 1), claim("a", 1), claim("b", 1)]);
+    world.api.remove(Kind::Claim, &key("holder"));
+    world.store([claim("a", 1)]);
+    assert_eq!(world.claims("a b"), "Pending/Capacity Bound@n1");
+}

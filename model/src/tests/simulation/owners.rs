@@ -41,10 +41,11 @@ impl Owners {
         self.last_pods.contains_key(claim)
     }
 
-    /// Whether the node is known to suit whatever used the claim last.
+    /// Whether the node is known to suit whatever used the claim last, and that needs no other claim.
     pub fn suits(&self, stored: &Stored, claim: &Key, node: &Node) -> bool {
         let suits = |pod: &Pod| {
-            !pod.is_launcher && stored.suits(pod, node) && stored.has_room_beside_gpus(pod, node)
+            let is_alone = !pod.is_launcher && names(&pod.entries).count() == 1;
+            is_alone && stored.suits(pod, node) && stored.has_room_beside_gpus(pod, node)
         };
         !self.was_used(claim) || self.last_pod(claim).is_some_and(suits)
     }
