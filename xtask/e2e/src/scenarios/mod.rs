@@ -13,6 +13,7 @@ mod monitoring;
 mod mutators;
 mod nodes;
 mod operation;
+mod outages;
 mod placement;
 mod plugin;
 mod policies;
@@ -23,8 +24,10 @@ mod simulator;
 mod sticky;
 mod sticky_chart;
 mod thrift;
+mod upgrade;
 mod usage;
 mod workloads;
+mod write_faults;
 
 use crate::harness::Scenario;
 
@@ -51,6 +54,9 @@ pub fn all() -> Vec<Scenario> {
         sticky::scenarios(),
         sticky_chart::scenarios(),
         failover::scenarios(),
+        write_faults::scenarios(),
+        outages::scenarios(),
+        upgrade::scenarios(),
         reviews::scenarios(),
         monitoring::scenarios(),
         certificates::scenarios(),

@@ -137,7 +137,7 @@ async fn scrape(local: &Local, processes: &[&str]) -> Result<Vec<String>> {
 }
 
 /// The head and the body of an answer from a process's probes, whose address is in its log.
-async fn get(local: &Local, process: &str, path: &str) -> Result<(String, String)> {
+pub async fn get(local: &Local, process: &str, path: &str) -> Result<(String, String)> {
     let log = fs::read_to_string(local.path(&format!("{process}.log")))?;
     let start =
         log.lines().rfind(|line| line.contains(r#""probes":"#)).context("it has not started")?;
