@@ -37,7 +37,7 @@ pub struct UpOptions {
     /// No simulator: nothing runs pods or agents, and no other project's kinds are served
     #[arg(long, conflicts_with = "kubevirt")]
     no_simulator: bool,
-    /// Have the webhook and the controller reach the API server through this proxy
+    /// Have our services reach the API server through this proxy
     #[arg(long, value_name = "URL")]
     api_proxy: Option<String>,
 }
@@ -115,6 +115,10 @@ fn populate(
         match chart.container("agent") {
             Some(_) => folder.write(control::AGENT_SETTINGS, chart.settings("agent")?)?,
             None => folder.write(control::AGENT_STOPPED, "")?,
+        }
+        if let Some(url) = &options.api_proxy {
+            // For the agents, which the simulator starts.
+            folder.write("api-proxy.url", url)?;
         }
         let args = vec![
             "simulate".into(),

@@ -2,21 +2,29 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use http::Method;
 use serde_json::Value;
 
-use super::checker::{self, State};
+use super::checker::{self, Site, State};
 use super::rig::Rig;
-use super::site;
+use super::{card, residents, site};
 use crate::client::JSON;
-use crate::kinds::{BUDGET, CLAIM, CLASS, Kind, NODE, POD, VM, VMI, WORKLOAD};
+use crate::kinds::{BUDGET, CLAIM, CLASS, EVENT, GPU_NODE, Kind, NODE, POD, VM, VMI, WORKLOAD};
 use crate::object::Object;
 
+/// Comes to rest twice: without the card, and with it.
 pub async fn calm(rig: &Rig) -> Result<()> {
     rig.until("the nodes to be mended", async || Ok(site::mend_nodes(&rig.admin).await?)).await?;
-    let state = at_rest(rig).await?;
-    let gated = state.pods.values().filter(|pod| pod.is_gated).count();
+    card::set_present(rig, false)?;
+    at_rest(rig, &card::site_without_it(), Some(site::FAILING))
+        .await
+        .context("without the card")?;
+    card::set_present(rig, true)?;
+    residents::start_the_owner(rig).await.context("promise 2")?;
+    let state = at_rest(rig, &site::site(), Some(site::FAILING)).await?;
+    let gated =
+        state.pods.values().filter(|pod| pod.is_gated && pod.namespace != site::FAILING).count();
     let running = state.pods.values().filter(|pod| pod.phase == "Running").count();
     println!("at rest: {running} pods run, and {gated} cannot and say why");
     Ok(())
@@ -28,7 +36,7 @@ pub async fn empty(rig: &Rig) -> Result<()> {
     }
     none_left(rig, &[VM, VMI, POD]).await?;
     // With no pod left, this finds every template claim, attachment and finalizer.
-    at_rest(rig).await?;
+    at_rest(rig, &site::site(), None).await?;
     delete_all(rig, CLAIM).await?;
     none_left(rig, &[CLAIM, WORKLOAD]).await?;
     delete_all(rig, CLASS).await?;
@@ -38,26 +46,29 @@ pub async fn empty(rig: &Rig) -> Result<()> {
 /// For the report of a failure.
 pub async fn objects(rig: &Rig) -> Value {
     let mut objects = Vec::new();
-    for kind in [NODE, CLASS, BUDGET, CLAIM, VM, VMI, POD, WORKLOAD] {
+    for kind in [NODE, GPU_NODE, CLASS, BUDGET, CLAIM, VM, VMI, POD, WORKLOAD] {
         objects.extend(rig.admin.list(kind, "").await.unwrap_or_default());
     }
     objects.into()
 }
 
-async fn at_rest(rig: &Rig) -> Result<State> {
+/// Nothing is expected of the objects in the namespace that is `unwritable`.
+async fn at_rest(rig: &Rig, site: &Site, unwritable: Option<&str>) -> Result<State> {
     rig.until("the cluster to come to rest", async || {
         restart_oversized_vms(rig).await?;
         let state = State::read(&rig.admin.list(CLAIM, "").await?, &rig.admin.list(POD, "").await?);
-        let faults = checker::unsettled(&site::site(), &state);
+        let mut faults = checker::unsettled(site, &state, unwritable);
+        faults.extend(checker::misreported(site, &rig.admin.list(GPU_NODE, "").await?));
         ensure!(faults.is_empty(), "\n  {}", faults.join("\n  "));
 
-        let records = rig.admin.list(WORKLOAD, "").await?;
+        let mut records = rig.admin.list(WORKLOAD, "").await?;
+        records.retain(|record| Some(record.namespace()) != unwritable);
         let billed: BTreeSet<_> =
             records.iter().map(|record| record.controller().text("/uid")).collect();
         let held = state
             .claims
             .iter()
-            .filter(|(_, claim)| claim.is_held())
+            .filter(|(_, claim)| claim.is_held() && Some(claim.namespace.as_str()) != unwritable)
             .map(|(uid, _)| uid.as_str())
             .collect();
         let wrong: Vec<_> = billed.symmetric_difference(&held).collect();
@@ -73,7 +84,12 @@ async fn at_rest(rig: &Rig) -> Result<State> {
 /// A VM whose claim was made smaller just as it started is told to start again, and a tenant would.
 async fn restart_oversized_vms(rig: &Rig) -> Result<()> {
     for vmi in rig.admin.list(VMI, "").await? {
-        if vmi.condition("Synchronized").text("/message").contains("Ask for no more than that") {
+        // The VMI's condition keeps the first refusal, and this event has the latest.
+        let event = EVENT.key(vmi.namespace(), &format!("{}.refused", vmi.uid()));
+        let refusal = rig.admin.get(&event).await?.unwrap_or_default();
+        if refusal.text("/message").contains("Ask for no more than that")
+            && vmi.phase() == "Pending"
+        {
             rig.admin.delete(&vmi.key(VMI)).await?;
         }
     }

@@ -1,16 +1,19 @@
 //! `cargo xtask chaos`: tenants at work on the real binaries, while everything around those fails.
 //!
-//! A run has three parts. In the storm, the [`proxy`] mistreats our services' calls, processes are killed
-//! and nodes go down. In the calm, all that fits must come to run. Then everything is deleted, and nothing
-//! may be left. The [`checker`] judges the whole history at the end.
+//! A run has three parts. In the storm, the [`proxy`] mistreats our services' calls, processes are killed,
+//! nodes go down and a card is lost. In the calm, all that fits must come to run. The controller's writes to
+//! one namespace fail throughout both. Then everything is deleted, and nothing may be left. The [`checker`]
+//! judges the whole history at the end.
 //!
 //! The seed decides what is tried, and in which order. It cannot decide how processes interleave.
 
 mod blows;
+mod card;
 mod checker;
 mod ending;
 pub mod failover;
 pub mod proxy;
+mod residents;
 pub mod rig;
 mod site;
 mod tenant;
@@ -26,21 +29,25 @@ use futures::future::join_all;
 use serde_json::json;
 
 use self::checker::{Recorder, Testimony, Verdict};
-use self::proxy::Proxy;
+use self::proxy::{Fault, Proxy, writes_in};
 use self::rig::Rig;
 use self::tenant::Tenant;
 use self::weather::Weather;
 use crate::harness::{Place, Setup};
 
-/// Without agents, a node serves its allocatable, which is what the checker knows.
 const SETUP: Setup = Setup {
     name: "chaos",
-    values: &["global.lostCapacityGrace=3s", "global.starvationAfter=10s", "agent.enabled=false"],
+    values: &["global.lostCapacityGrace=3s", "global.starvationAfter=10s"],
     kubevirt: true,
 };
 
 /// A shorter storm may miss the rarer changes by chance.
 const LONG_STORM: Duration = Duration::from_mins(10);
+
+const FAILED_WRITES: [(u16, &str); 2] = [
+    (500, "writes in the unwritable namespace answered 500"),
+    (403, "writes in the unwritable namespace answered 403"),
+];
 
 type Counts = BTreeMap<&'static str, u64>;
 
@@ -73,8 +80,11 @@ pub async fn run(options: &Options) -> Result<()> {
         site::build(&rig).await?;
         let recorder = Recorder::start(&rig.admin).await;
         let played = async {
+            residents::settle(&rig).await?;
+            fail_writes_in_one_namespace(&proxy, dice.fork());
             storm(&rig, &proxy, dice, options.minutes).await?;
             ending::calm(&rig).await?;
+            proxy.set_rule(|_| None);
             ending::empty(&rig).await
         };
         let played = played.await;
@@ -90,20 +100,31 @@ pub async fn run(options: &Options) -> Result<()> {
             deleted_pods: proxy.deleted_pods(),
             downed_nodes: site::FRAIL_NODES.map(String::from).into(),
         };
-        let verdict = checker::judge(&site::site(), &mut history, &testimony);
+        let mut verdict = checker::judge(&site::site(), &mut history, &testimony);
         let lines: String =
             history.events.iter().map(|event| format!("{}\n", json!(event))).collect();
         fs::write(options.place.work_dir.join("history.jsonl"), lines)?;
         report("calls", &proxy.calls());
+        verdict
+            .counts
+            .extend(FAILED_WRITES.map(|(code, what)| (what, proxy.ruled(Fault::Refuse(code)))));
         conclude(&rig, verdict, played, options.minutes >= LONG_STORM)
     };
     local.ended_after(work).await.with_context(|| format!("chaos with seed {}", options.seed))
 }
 
+/// Of our services, only the controller writes in a tenant's namespace.
+fn fail_writes_in_one_namespace(proxy: &Proxy, mut dice: Rng) {
+    proxy.set_rule(move |call| {
+        let (code, _) = dice.choice(FAILED_WRITES).filter(|_| writes_in(call, site::FAILING))?;
+        Some(Fault::Refuse(code))
+    });
+}
+
 async fn storm(rig: &Rig, proxy: &Proxy, mut dice: Rng, length: Duration) -> Result<()> {
     let mut tenants =
         site::NAMESPACES.map(|namespace| Tenant::new(&rig.admin, namespace, dice.fork()));
-    let (mut weather_dice, node_dice) = (dice.fork(), dice.fork());
+    let (mut weather_dice, node_dice, card_dice) = (dice.fork(), dice.fork(), dice.fork());
     let weather = async {
         loop {
             // The first spell is calm, so that the first blow finds work to disturb.
@@ -116,6 +137,7 @@ async fn storm(rig: &Rig, proxy: &Proxy, mut dice: Rng, length: Duration) -> Res
         blows = blows::strike_until(rig, dice, Instant::now() + length) => blows,
         _ = join_all(tenants.iter_mut().map(Tenant::work)) => bail!("the tenants have stopped"),
         () = site::trouble_nodes(&rig.admin, node_dice) => bail!("the nodes' troubles have stopped"),
+        ended = card::lose_again_and_again(rig, card_dice) => bail!("the card's troubles have stopped: {ended:?}"),
         () = weather => bail!("the weather has stopped"),
     };
     proxy.set_weather(Weather::default());
@@ -144,8 +166,14 @@ fn conclude(rig: &Rig, verdict: Verdict, played: Result<()>, is_long: bool) -> R
     for (name, log) in rig.local.logs() {
         ensure!(!log.contains("panicked at"), "{name} logged a crash");
     }
-    let rarer = checker::EXPECTED.into_iter().filter(|_| is_long);
-    for what in rarer.chain(["GPU pods started"]) {
+    let rarer = checker::EXPECTED.into_iter().chain(checker::EXPECTED_TRIALS).filter(|_| is_long);
+    let always = [
+        "GPU pods started",
+        "cards lost",
+        "cards returned",
+        "pods started that only some nodes suit",
+    ];
+    for what in rarer.chain(always).chain(FAILED_WRITES.map(|(_, what)| what)) {
         let count = verdict.counts.get(what).copied().unwrap_or(0);
         ensure!(count > 0, "there were no {what}, so the run shows too little: make it longer");
     }

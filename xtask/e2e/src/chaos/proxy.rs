@@ -52,6 +52,8 @@ struct Notes {
     deleted_pods: BTreeSet<String>,
     trap: Option<Trap>,
     rule: Rule,
+    /// The faults that rules have chosen, and how often.
+    ruled: BTreeMap<&'static str, u64>,
 }
 
 struct Trap {
@@ -71,6 +73,7 @@ impl Proxy {
             deleted_pods: BTreeSet::new(),
             trap: None,
             rule: Box::new(|_| None),
+            ruled: BTreeMap::new(),
         };
         let shared = Arc::new(Shared {
             kubeconfig: kubeconfig.into(),
@@ -109,9 +112,14 @@ impl Proxy {
         receiver
     }
 
-    /// How many calls met each fault.
+    /// How many calls met each fault of the weather.
     pub fn calls(&self) -> BTreeMap<&'static str, u64> {
         self.shared.notes().calls.clone()
+    }
+
+    /// How many calls met this fault by a rule.
+    pub fn ruled(&self, fault: Fault) -> u64 {
+        self.shared.notes().ruled.get(fault.name()).copied().unwrap_or(0)
     }
 
     /// The pods that our services have deleted, as `namespace/name`.
@@ -151,9 +159,11 @@ impl Shared {
             .then(|| request.uri().path().rsplit('/').next().unwrap_or_default().to_owned());
         let (fault, trap) = {
             let mut notes = self.notes();
-            let fault = (notes.rule)(&request)
-                .unwrap_or_else(|| self.weather.borrow().roll(&mut notes.dice, is_watch));
-            *notes.calls.entry(fault.name()).or_default() += 1;
+            let ruled = (notes.rule)(&request);
+            let fault =
+                ruled.unwrap_or_else(|| self.weather.borrow().roll(&mut notes.dice, is_watch));
+            let counts = if ruled.is_some() { &mut notes.ruled } else { &mut notes.calls };
+            *counts.entry(fault.name()).or_default() += 1;
             (fault, notes.trap.take_if(|trap| trap.catches(&request)))
         };
         let delay = match fault {

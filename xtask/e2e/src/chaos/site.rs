@@ -7,31 +7,41 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::checker::{Limit, Site};
+use super::checker::{Limit, Site, labels};
 use super::rig::Rig;
 use crate::client::{Answer, Client};
 use crate::harness::Build;
 use crate::kinds::{BUDGET, CLASS, HELM_RELEASE, NAMESPACE, NODE, SERVICE_ACCOUNT};
 use crate::object::{Object, blank, now};
+use crate::simulator::hardware::CARDS;
 use crate::simulator::ready_node;
 
 const ACME: &str = "tenant-acme";
 const DEV: &str = "tenant-acme-dev";
 const BETA: &str = "tenant-beta";
-pub const NAMESPACES: [&str; 4] = [ACME, DEV, BETA, "lab"];
+pub const LAB: &str = "lab";
+/// Every write of the controller there fails, from the start of the storm until the clean-up.
+pub const FAILING: &str = "unwritable";
+pub const NAMESPACES: [&str; 5] = [ACME, DEV, BETA, LAB, FAILING];
 pub const CLASSES: [&str; 2] = ["a100", "l40"];
 /// Units of each class.
 const NODES: [(&str, [u32; 2]); 5] =
     [(STEADY_NODE, [4, 0]), ("n2", [3, 0]), ("n3", [2, 2]), ("n4", [0, 3]), ("n5", [2, 2])];
 pub const STEADY_NODE: &str = "n1";
-/// Only these go down, so a claim that is Lost elsewhere is a fault.
+/// Only these go down. Elsewhere, a claim may be Lost only with a card.
 pub const FRAIL_NODES: [&str; 2] = ["n2", "n5"];
+/// A VM's template does not show that it needs a node with this model. Its launcher's selector does.
+pub const CPU_MODEL: &str = "EPYC-Milan";
+const NODES_WITH_CPU_MODEL: [&str; 3] = ["n2", "n3", "n4"];
 
 /// What [`build`] means, said without the product's rules for tenants and selectors.
 pub fn site() -> Site {
     let units = |counts: [u32; 2]| CLASSES.map(String::from).into_iter().zip(counts).collect();
     Site {
         nodes: NODES.map(|(name, counts)| (name.into(), units(counts))).into(),
+        labels: NODES
+            .map(|(name, _)| (name.into(), labels(node(name, []).at("/metadata/labels"))))
+            .into(),
         limits: vec![
             Limit { name: "acme's total", namespaces: &[ACME, DEV], class: None, units: 8 },
             Limit { name: "dev's class key", namespaces: &[DEV], class: Some("a100"), units: 3 },
@@ -88,12 +98,16 @@ fn class(name: &str) -> Value {
 }
 
 fn node<'a>(name: &str, units: impl IntoIterator<Item = (&'a str, u32)>) -> Value {
-    let gpus: Value = units
-        .into_iter()
-        .filter(|(_, count)| *count > 0)
-        .map(|(class, count)| (resource(class), count.to_string()))
-        .collect();
-    ready_node(name).with(json!({"status": {"capacity": gpus, "allocatable": gpus}}))
+    let units = units.into_iter().filter(|(_, count)| *count > 0);
+    let units: Vec<_> = units.map(|(class, count)| (resource(class), count.to_string())).collect();
+    let cards: Vec<_> =
+        units.iter().map(|(resource, count)| format!("{resource}={count}")).collect();
+    let gpus = Value::from_iter(units);
+    let has_model = NODES_WITH_CPU_MODEL.contains(&name).then_some("true");
+    ready_node(name)
+        .labelled(json!({format!("cpu-model.node.kubevirt.io/{CPU_MODEL}"): has_model}))
+        .annotated(json!({CARDS: cards.join(",")}))
+        .with(json!({"status": {"capacity": gpus, "allocatable": gpus}}))
 }
 
 fn tenant(parent: &str, release: &str, quotas: Value) -> Value {

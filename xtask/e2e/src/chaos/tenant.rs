@@ -19,7 +19,9 @@ const CLAIMS: [(&str, &str, u32); 3] =
     [("small", "a100", 1), ("large", "a100", 2), ("other", "l40", 1)];
 /// No workload names these, so they are there to be repacked.
 const SPARE_CLAIMS: [&str; 2] = ["spare-a", "spare-b"];
-const VMS: [&str; 3] = ["vm-a", "vm-b", LEGACY_VM];
+const VMS: [&str; 3] = ["vm-a", PARTICULAR_VM, LEGACY_VM];
+/// Runs only on nodes with its CPU model.
+const PARTICULAR_VM: &str = "vm-b";
 /// Asks by resource name, and may have a claim `for` it.
 const LEGACY_VM: &str = "legacy";
 const MOST_PODS: usize = 3;
@@ -98,9 +100,7 @@ impl Tenant {
     }
 
     fn vm(&mut self, key: &Key) -> Value {
-        let domain = json!({"memory": {"guest": "256Mi"}, "devices": {}});
-        let vm = blank(key)
-            .spec(json!({"runStrategy": "Always", "template": {"spec": {"domain": domain}}}));
+        let vm = vm(key, (key.name == PARTICULAR_VM).then_some(site::CPU_MODEL));
         if key.name == LEGACY_VM {
             return vm.asking(&site::resource(CLASSES[0]), self.dice.u32(1..=2));
         }
@@ -144,6 +144,13 @@ impl Tenant {
     fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
         choices[self.dice.usize(..choices.len())].clone()
     }
+}
+
+/// With no GPUs.
+pub fn vm(key: &Key, cpu_model: Option<&str>) -> Value {
+    let cpu = cpu_model.map(|model| json!({"model": model}));
+    let domain = json!({"cpu": cpu, "memory": {"guest": "256Mi"}, "devices": {}});
+    blank(key).spec(json!({"runStrategy": "Always", "template": {"spec": {"domain": domain}}}))
 }
 
 /// With no GPUs.

@@ -10,11 +10,15 @@ use crate::object::{Object, requests};
 
 /// Units by class.
 pub type Units = BTreeMap<String, u32>;
+/// A node's labels, or a selector of them.
+pub type Labels = BTreeMap<String, String>;
 
 /// Nodes and limits stay the same through a run. Each class has a resource name of its own.
 pub struct Site {
     /// Units by node.
     pub nodes: BTreeMap<String, Units>,
+    /// By node.
+    pub labels: BTreeMap<String, Labels>,
     pub limits: Vec<Limit>,
 }
 
@@ -32,6 +36,11 @@ impl Site {
     pub fn capacity(&self, node: &str, class: &str) -> u32 {
         self.nodes.get(node).and_then(|units| units.get(class)).copied().unwrap_or(0)
     }
+
+    pub fn suits(&self, node: &str, selector: &Labels) -> bool {
+        let labels = self.labels.get(node);
+        selector.iter().all(|(key, value)| labels.and_then(|it| it.get(key)) == Some(value))
+    }
 }
 
 impl Limit {
@@ -44,6 +53,7 @@ impl Limit {
 pub struct Claim {
     pub namespace: String,
     pub name: String,
+    pub revision: String,
     pub class: String,
     pub count: u32,
     pub for_vm: String,
@@ -57,6 +67,8 @@ pub struct Claim {
     pub consumer: String,
     pub waits_for: String,
     pub earmark: String,
+    /// The node selector in its `lastUse`. Moves are not judged by it, but by the pods that were seen.
+    pub recorded_selector: Labels,
     /// In Unix seconds, as are the next two.
     pub repacked_at: Option<i64>,
     /// From when on it is to be released, if it is idle. The run's classes set no limit.
@@ -77,6 +89,7 @@ pub struct Pod {
     /// What its annotation's templates add to those.
     pub templates: Units,
     pub units: Units,
+    pub selector: Labels,
     pub node: String,
     pub is_gated: bool,
     pub is_deleting: bool,
@@ -106,11 +119,13 @@ impl Claim {
         let idle_until = time("/status/idleSince").zip(idle).map(|(since, idle)| since + idle);
         Self {
             earmark: claim.text("/status/earmarkedNode").into(),
+            recorded_selector: labels(claim.at("/status/lastUse/nodeSelector")),
             repacked_at: time("/status/repackedAt"),
             due_at: idle_until.into_iter().chain(time("/spec/expiresAt")).min(),
             seen_at: Timestamp::now().as_second(),
             namespace: claim.namespace().into(),
             name: claim.name().into(),
+            revision: claim.text("/metadata/resourceVersion").into(),
             class: claim.text("/spec/className").into(),
             count: number("/spec/count"),
             for_vm: claim.text("/spec/for/virtualMachine").into(),
@@ -180,6 +195,7 @@ impl Pod {
                 .filter_map(|entry| entry["claim"].as_str().map(String::from))
                 .collect(),
             units: gpus.collect(),
+            selector: labels(pod.at("/spec/nodeSelector")),
             node: pod.node().into(),
             is_gated: pod
                 .items("/spec/schedulingGates")
@@ -236,6 +252,10 @@ impl State {
 
 pub fn total<'a>(claims: impl IntoIterator<Item = &'a Claim>) -> u32 {
     claims.into_iter().map(|claim| claim.held).sum()
+}
+
+pub fn labels(map: &Value) -> Labels {
+    serde_json::from_value(map.clone()).unwrap_or_default()
 }
 
 /// Empty unless the condition has that status, a reason and a message.

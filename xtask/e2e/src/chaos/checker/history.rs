@@ -1,7 +1,7 @@
-//! Records every version of every claim and pod.
+//! Records every version of every claim, pod and GPUNode.
 //!
-//! The two watches lag independently, so the order in which events arrive means nothing. The local cluster
-//! keeps both kinds in one etcd, where a `resourceVersion` is that store's revision: sorted by it, the
+//! The watches lag independently, so the order in which events arrive means nothing. The local cluster
+//! keeps all kinds in one etcd, where a `resourceVersion` is that store's revision: sorted by it, the
 //! events are what really happened.
 
 use std::collections::BTreeSet;
@@ -15,9 +15,10 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
+use super::cards::Inventory;
 use super::facts::{Claim, Pod};
 use crate::client::Client;
-use crate::kinds::{CLAIM, Kind, POD};
+use crate::kinds::{CLAIM, GPU_NODE, Kind, POD};
 use crate::object::Object;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
@@ -33,6 +34,7 @@ pub struct Event {
 pub enum Version {
     Claim(Claim),
     Pod(Pod),
+    Inventory(Inventory),
     Gone,
 }
 
@@ -40,7 +42,7 @@ pub enum Version {
 pub struct History {
     /// In any order.
     pub events: Vec<Event>,
-    /// Revisions at which one of the kinds is unknown: a restarted API server cannot resume a watch.
+    /// Revisions at which claims or pods are unknown: a restarted API server cannot resume a watch.
     pub gaps: Vec<Range<u64>>,
 }
 
@@ -52,7 +54,7 @@ pub struct Recorder {
 impl Recorder {
     pub async fn start(client: &Client) -> Self {
         let (stop, mut tracks) = (watch::Sender::new(false), JoinSet::new());
-        for kind in [CLAIM, POD] {
+        for kind in [CLAIM, POD, GPU_NODE] {
             let mut track = Track {
                 client: client.clone(),
                 kind,
@@ -69,6 +71,10 @@ impl Recorder {
                 }
                 // The other watch may be ahead of this one.
                 track.history.gaps.push(track.revision + 1..u64::MAX);
+                if kind == GPU_NODE {
+                    // Each changes too seldom for a gap to hide a whole version.
+                    track.history.gaps.clear();
+                }
                 track.history
             });
         }
@@ -142,7 +148,12 @@ impl Track {
     }
 
     fn record(&mut self, uid: &str, object: Option<&Value>) {
+        let revision = object.filter(|_| self.kind == GPU_NODE).map_or(self.revision, revision);
         let version = match object {
+            Some(node) if self.kind == GPU_NODE => match Inventory::read(node) {
+                Some(inventory) => Version::Inventory(inventory),
+                None => return,
+            },
             Some(claim) if self.kind == CLAIM => Version::Claim(Claim::read(claim)),
             Some(pod) => Version::Pod(Pod::read(pod)),
             None => Version::Gone,
@@ -152,7 +163,7 @@ impl Track {
         } else {
             self.uids.remove(uid)
         };
-        self.history.events.push(Event { revision: self.revision, uid: uid.into(), version });
+        self.history.events.push(Event { revision, uid: uid.into(), version });
     }
 }
 

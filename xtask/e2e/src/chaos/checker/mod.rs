@@ -1,15 +1,19 @@
 //! Judges the promises from the API's objects alone. It shares no code with the product.
 
+mod cards;
 mod changes;
 mod facts;
 mod history;
+mod owners;
+mod replay;
 mod rest;
 mod safety;
 #[cfg(test)]
 mod tests;
 
+pub use self::cards::{LONGEST_LAG_SECONDS, misreported};
 pub use self::changes::EXPECTED;
-pub use self::facts::{Limit, Site, State};
+pub use self::facts::{Limit, Site, State, labels};
 pub use self::history::Recorder;
+pub use self::replay::{EXPECTED_TRIALS, Testimony, Verdict, judge};
 pub use self::rest::unsettled;
-pub use self::safety::{Testimony, Verdict, judge};

@@ -3,21 +3,26 @@
 
 use std::collections::BTreeSet;
 
-use super::facts::{Claim, Excess, Pod, Site, State, Units, total};
+use super::facts::{Claim, Excess, Labels, Pod, Site, State, Units, total};
 
 /// What is still wrong. It expects every node to be Ready and uncordoned.
-pub fn unsettled(site: &Site, state: &State) -> Vec<String> {
-    let pods = state.pods.values().filter_map(|pod| {
+///
+/// The objects of the `unwritable` namespace are not judged. What they hold counts, and nothing else of
+/// theirs excuses another tenant's wait.
+pub fn unsettled(site: &Site, state: &State, unwritable: Option<&str>) -> Vec<String> {
+    let is_judged = |namespace: &str| Some(namespace) != unwritable;
+    let pods = state.pods.values().filter(|pod| is_judged(&pod.namespace)).filter_map(|pod| {
         Some(format!("pod {}/{} {}", pod.namespace, pod.name, pod_fault(site, state, pod)?))
     });
-    let claims = state.claims.values().filter_map(|claim| {
-        Some(format!(
-            "claim {}/{} {}",
-            claim.namespace,
-            claim.name,
-            claim_fault(site, state, claim)?
-        ))
-    });
+    let claims =
+        state.claims.values().filter(|claim| is_judged(&claim.namespace)).filter_map(|claim| {
+            Some(format!(
+                "claim {}/{} {}",
+                claim.namespace,
+                claim.name,
+                claim_fault(site, state, claim)?
+            ))
+        });
     let excesses = state.excesses().into_iter().map(|Excess { pod, class, units }| {
         format!("pod {}/{} runs on {units} {class} that it has not booked", pod.namespace, pod.name)
     });
@@ -26,7 +31,25 @@ pub fn unsettled(site: &Site, state: &State) -> Vec<String> {
         Vec::from_iter(BTreeSet::from_iter(earmarked.map(|claim| (&claim.class, &claim.earmark))));
     let twins = earmarks.windows(2).filter(|pair| pair[0].0 == pair[1].0);
     let twins = twins.map(|pair| format!("class {} has two earmarks", pair[0].0));
-    pods.chain(claims).chain(excesses).chain(twins).collect()
+    let stayers = idle_on_short_nodes(site, state, unwritable);
+    pods.chain(claims).chain(excesses).chain(twins).chain(stayers).collect()
+}
+
+/// A node may hold more than it serves only for running work, and for claims that cannot be written.
+fn idle_on_short_nodes(site: &Site, state: &State, unwritable: Option<&str>) -> Vec<String> {
+    let is_writable = |claim: &&Claim| Some(claim.namespace.as_str()) != unwritable;
+    let idle = state.claims.values().filter(is_writable).filter(|claim| claim.phase == "Bound");
+    let fault = |claim: &Claim| {
+        let held = total(state.held_on(&claim.node, &claim.class).filter(is_writable));
+        let served = site.capacity(&claim.node, &claim.class);
+        (held > served).then(|| {
+            format!(
+                "claim {}/{} is idle on {}, which serves {served} and holds {held}",
+                claim.namespace, claim.name, claim.node
+            )
+        })
+    };
+    idle.filter_map(fault).collect()
 }
 
 fn pod_fault(site: &Site, state: &State, pod: &Pod) -> Option<String> {
@@ -38,7 +61,7 @@ fn pod_fault(site: &Site, state: &State, pod: &Pod) -> Option<String> {
         Some("is gated without a reason".into())
     } else {
         let set = usable_set(state, pod)?;
-        let node = room(site, state, &pod.namespace, &units_of(pod, &set)?, &set)?;
+        let node = room(site, state, &pod.namespace, &units_of(pod, &set)?, &set, &pod.selector)?;
         Some(format!("is stranded at the gate ({}), though its set fits {node}", pod.waits_for))
     }
 }
@@ -84,12 +107,15 @@ fn claim_fault(site: &Site, state: &State, claim: &Claim) -> Option<String> {
         (!live().any(|pod| pod.consumer == claim.consumer && pod.is_gated))
             .then(|| "is not held, though its pod is past the gate".into())
     } else {
+        // A held claim may not grow by moving away from its owner. Any other takes what there is.
+        let selector = if claim.is_held() { &claim.recorded_selector } else { &Labels::new() };
         let node = room(
             site,
             state,
             &claim.namespace,
             &[(claim.class.clone(), claim.count)].into(),
             &[claim],
+            selector,
         )?;
         Some(format!("waits ({}), though it fits {node}", claim.waits_for))
     }
@@ -134,6 +160,7 @@ fn room<'a>(
     namespace: &str,
     units: &Units,
     set: &[&Claim],
+    selector: &Labels,
 ) -> Option<&'a String> {
     let is_other = |claim: &&Claim| !set.contains(claim);
     let within_limits = site.limits.iter().all(|limit| {
@@ -149,12 +176,28 @@ fn room<'a>(
             let saves = |claim: &&Claim| {
                 claim.class == *class && claim.earmark == **node && !claim.is_deleting
             };
-            let is_open = state.claims.values().filter(saves).all(|claim| !is_other(&claim))
-                || *wanted <= total(state.held_on(node, class).filter(|claim| !is_other(claim)));
-            is_open
-                && wanted + total(state.held_on(node, class).filter(is_other))
-                    <= site.capacity(node, class)
+            let served = site.capacity(node, class);
+            let taken = total(state.held_on(node, class).filter(is_other));
+            if *wanted <= total(state.held_on(node, class).filter(|claim| !is_other(claim))) {
+                return wanted + taken <= served;
+            }
+            // A Lost claim has first right to its last node.
+            let is_lost_here = |claim: &&Claim| {
+                claim.phase == "Lost"
+                    && claim.node == **node
+                    && claim.class == *class
+                    && claim.held <= served
+            };
+            let is_returning = set.iter().any(is_lost_here);
+            let kept =
+                if is_returning { 0 } else { total(state.claims.values().filter(is_lost_here)) };
+            state.claims.values().filter(saves).all(|claim| !is_other(&claim))
+                && wanted + taken + kept <= served
         })
     };
-    site.nodes.keys().find(has_room).filter(|_| within_limits)
+    site.nodes
+        .keys()
+        .filter(|node| site.suits(node, selector))
+        .find(has_room)
+        .filter(|_| within_limits)
 }

@@ -2,15 +2,17 @@
 
 use serde_json::{Value, json};
 
+use super::cards::Inventory;
 use super::facts::{Claim, Pod};
 use super::history::{Event, History, Version};
 use super::*;
 use crate::object::Object;
 
-/// Two nodes with 2 units each, and 3 units for the namespace `a`.
+/// Two nodes with 2 units each, and 3 units for the namespace `a`. Only n1 has the label `cpu`.
 fn site() -> Site {
     Site {
         nodes: ["n1", "n2"].map(|node| (node.into(), [("gpu".into(), 2)].into())).into(),
+        labels: [("n1".into(), [("cpu".into(), "new".into())].into())].into(),
         limits: vec![Limit { name: "budget a", namespaces: &["a"], class: None, units: 3 }],
     }
 }
@@ -61,8 +63,12 @@ fn gated(units: u32, claims: &[&str]) -> Value {
 fn history(objects: &[Value]) -> History {
     let events = (1..).zip(objects).map(|(revision, object)| {
         let is_claim = object["spec"]["className"].is_string();
+        let seen_at = object["seenAt"].as_i64();
         let version = if is_claim {
-            Version::Claim(Claim::read(object))
+            let claim = Claim::read(object);
+            Version::Claim(Claim { seen_at: seen_at.unwrap_or(claim.seen_at), ..claim })
+        } else if let Some(inventory) = Inventory::read(object) {
+            Version::Inventory(Inventory { seen_at: seen_at.unwrap_or_default(), ..inventory })
         } else {
             Version::Pod(Pod::read(object))
         };
@@ -86,7 +92,7 @@ fn check(objects: &[Value], expected: &[&str]) {
 fn check_rest(objects: &[Value], expected: &[&str]) {
     let (claims, pods): (Vec<_>, Vec<_>) =
         objects.iter().cloned().partition(|object| object["spec"]["className"].is_string());
-    let faults = unsettled(&site(), &State::read(&claims, &pods));
+    let faults = unsettled(&site(), &State::read(&claims, &pods), Some("unwritable"));
     assert!(
         faults.len() == expected.len()
             && faults.iter().zip(expected).all(|(fault, part)| fault.contains(part)),
@@ -278,4 +284,109 @@ fn an_earmark_excuses_other_waiters_and_a_class_has_one() {
     check_rest(&[bound("full", 2, "n2"), saving("x", "n1"), waiting("y", 1)], &[]);
     check_rest(&[saving("x", "n1"), waiting("y", 1)], &["though it fits n2"]);
     check_rest(&[saving("x", "n1"), saving("y", "n2")], &["two earmarks"]);
+}
+
+fn at(second: i64, object: Value) -> Value {
+    object.with(json!({"seenAt": second}))
+}
+
+/// The agent of `node` reports so many of its two cards.
+fn serving(node: &str, cards: u32) -> Value {
+    let device =
+        |slot| json!({"resourceName": "nvidia.com/gpu", "allocatable": u32::from(slot < cards)});
+    json!({"metadata": {"name": node, "uid": node}, "status": {"devices": [device(0), device(1)]}})
+}
+
+#[test]
+fn a_booking_on_a_card_that_is_long_gone_is_caught() {
+    let booked = |second| {
+        [at(0, bound("x", 1, "n1")), at(10, serving("n1", 1)), at(second, bound("y", 1, "n1"))]
+    };
+    check(&booked(70), &[]);
+    check(&booked(71), &["promise 1 at 3"]);
+    check(&[at(0, serving("n1", 1)), at(90, serving("n1", 2)), at(91, bound("x", 2, "n1"))], &[]);
+    check(
+        &[at(0, bound("x", 2, "n1")), at(0, serving("n1", 1)), at(99, attached("x", 2, "n1"))],
+        &[],
+    );
+}
+
+#[test]
+fn a_lost_card_excuses_the_loss_of_idle_claims_only_and_not_for_ever() {
+    let lost = |second, claim: Value| {
+        let returned = at(20, serving("n1", 2));
+        [
+            at(0, claim.clone()),
+            at(10, serving("n1", 1)),
+            returned,
+            at(second, in_phase(claim, "Lost")),
+        ]
+    };
+    check(&lost(30, bound("x", 2, "n1")), &[]);
+    check(&lost(30, attached("x", 2, "n1")), &["promise 6 at 4"]);
+    check(&lost(81, bound("x", 2, "n1")), &["promise 6 at 4"]);
+}
+
+#[test]
+fn an_agent_that_miscounts_is_caught() {
+    assert!(misreported(&site(), &[serving("n1", 2), serving("n2", 2)]).is_empty());
+    assert_eq!(misreported(&site(), &[serving("n1", 1), serving("n2", 2)]).len(), 1);
+    assert_eq!(misreported(&site(), &[serving("n1", 2)]).len(), 1);
+}
+
+fn particular(pod: Value) -> Value {
+    pod.with(json!({"spec": {"nodeSelector": {"cpu": "new"}}}))
+}
+
+#[test]
+fn a_chosen_move_to_where_the_last_user_cannot_run_is_caught() {
+    let after = |pod: Value, rest: &[Value]| {
+        let ended = in_phase(pod.clone(), "Succeeded");
+        [&[attached("x", 1, "n1"), pod, ended, bound("x", 1, "n1")], rest].concat()
+    };
+    let moved = bound("x", 1, "n2");
+    let repacked = moved.clone().with(json!({"status": {"repackedAt": "2030-01-01T00:00:00Z"}}));
+    let (plain, particular) = (running(1, "n1"), particular(running(1, "n1")));
+    check(&after(plain, std::slice::from_ref(&moved)), &[]);
+    check(&after(particular.clone(), std::slice::from_ref(&moved)), &["promise 2 at 5"]);
+    check(&after(particular.clone(), &[serving("n1", 0), moved]), &[]);
+    check(&after(particular, &[serving("n1", 0), repacked]), &["promise 2 at 6"]);
+}
+
+#[test]
+fn a_gate_is_not_stranded_by_room_on_a_node_that_does_not_suit_it() {
+    check_rest(&[bound("x", 2, "n2"), particular(gated(1, &[]))], &["stranded at the gate"]);
+    check_rest(&[bound("x", 2, "n1"), particular(gated(1, &[]))], &[]);
+}
+
+fn within(namespace: &str, object: Value) -> Value {
+    object.with(json!({"metadata": {"namespace": namespace}}))
+}
+
+#[test]
+fn an_unwritable_namespace_excuses_only_itself() {
+    let stuck = within("unwritable", order("stuck", 2));
+    check_rest(std::slice::from_ref(&stuck), &[]);
+    check_rest(&[stuck, waiting("x", 2)], &["though it fits n1"]);
+}
+
+#[test]
+fn only_running_work_and_unwritable_claims_may_stay_on_a_short_node() {
+    check_rest(&[attached("x", 3, "n1"), running(3, "n1")], &[]);
+    check_rest(
+        &[attached("x", 2, "n1"), running(2, "n1"), bound("y", 1, "n1")],
+        &["is idle on n1"],
+    );
+    check_rest(&[bound("x", 2, "n1"), within("unwritable", bound("y", 1, "n1"))], &[]);
+}
+
+#[test]
+fn a_lost_claim_keeps_its_last_node_from_others() {
+    let full = [within("b", bound("full", 2, "n2")), within("b", bound("half", 1, "n1"))];
+    let lost =
+        |count, node| waiting("lost", count).with(in_phase(bound("lost", count, node), "Lost"));
+    let with = |more: &[Value]| [&full[..], more].concat();
+    check_rest(&with(&[lost(2, "n1"), waiting("x", 1)]), &[]);
+    check_rest(&with(&[lost(2, "n2"), waiting("x", 1)]), &["though it fits n1"]);
+    check_rest(&with(&[lost(1, "n1")]), &["though it fits n1"]);
 }

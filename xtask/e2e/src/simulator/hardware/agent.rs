@@ -72,6 +72,9 @@ impl Agent {
             serde_json::from_slice(&fs::read(self.cluster_dir.join("kubeconfig"))?)?;
         let token = simulator::agent_token(&self.client, Some(&self.node)).await?;
         kubeconfig["users"][0]["user"] = json!({"token": token});
+        if let Ok(proxy) = fs::read_to_string(self.cluster_dir.join("api-proxy.url")) {
+            kubeconfig["clusters"][0]["cluster"]["server"] = proxy.into();
+        }
         fs::write(folder.join("kubeconfig"), kubeconfig.to_string())?;
 
         let program = std::env::current_exe()?.with_file_name("gpuclaim-agent");

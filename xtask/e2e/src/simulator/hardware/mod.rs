@@ -25,7 +25,8 @@ use crate::kinds::Key;
 use crate::mirror::Mirror;
 use crate::object::Object;
 
-/// On a Node, from its creation: `<resource name>=<number of cards>`.
+/// On a Node, from its creation: `<resource name>=<number of cards>`, or several with commas between. The cards
+/// take the slots in that order.
 pub const CARDS: &str = "simulator.gpu.cozystack.io/cards";
 
 pub struct Hardware {
@@ -72,17 +73,17 @@ impl Hardware {
             }
         }
         let Some(node) = node else { return Ok(()) };
-        let (resource, count) = cards(&node)?;
+        let slots = cards(&node)?;
         if !folder.exists() {
             let sysfs = Sysfs::of(&self.cluster_dir, &key.name);
-            (0..count).try_for_each(|card| sysfs.plug(Card(card)))?;
+            (0..=u8::MAX).take(slots.len()).try_for_each(|slot| sysfs.plug(Card(slot)))?;
             fs::create_dir_all(folder.join("proc"))?;
         }
         let machine = machines
             .entry(key.name.clone())
             .or_insert_with(|| Machine { uid: node.uid().to_owned(), daemons: JoinSet::new() });
         if node.is("Ready") && machine.daemons.is_empty() {
-            let devices = DeviceManager::new(&self.mirror, key, resource, count);
+            let devices = DeviceManager::new(&self.mirror, key, slots);
             machine.daemons.spawn(pod_resources::serve(&folder, devices)?);
             machine.daemons.spawn(Agent::new(&self.client, &self.cluster_dir, &node).keep());
         }
@@ -94,12 +95,15 @@ fn folder(cluster_dir: &Path, node: &str) -> PathBuf {
     cluster_dir.join("nodes").join(node)
 }
 
-fn cards(node: &Value) -> Result<(&str, u8)> {
+/// The resource name of the card in each slot.
+fn cards(node: &Value) -> Result<Vec<String>> {
     let text = node.annotation(CARDS).unwrap_or_default();
-    let parts = text.split_once('=');
-    parts
-        .and_then(|(resource, count)| Some((resource.trim(), count.trim().parse().ok()?)))
-        .with_context(|| {
-            format!("{CARDS} is {text:?}: write a resource name and up to 255, as nvidia.com/gpu=2")
-        })
+    let group = |text: &str| {
+        let (resource, count) = text.split_once('=')?;
+        Some(vec![resource.trim().to_owned(); count.trim().parse::<u8>().ok()?.into()])
+    };
+    let groups: Option<Vec<_>> = text.split(',').map(group).collect();
+    groups.map(|groups| groups.concat()).filter(|slots| slots.len() <= 255).with_context(|| {
+        format!("{CARDS} is {text:?}: write a resource name and up to 255, as nvidia.com/gpu=2")
+    })
 }

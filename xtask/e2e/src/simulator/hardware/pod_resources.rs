@@ -67,26 +67,22 @@ where
 pub struct DeviceManager {
     mirror: Arc<Mirror>,
     node: Key,
-    resource: String,
+    /// Per slot, the card's resource name.
+    resources: Vec<String>,
     /// Per slot, the UID of the pod that has the card.
     users: Mutex<Vec<Option<String>>>,
 }
 
 impl DeviceManager {
-    pub fn new(mirror: &Arc<Mirror>, node: &Key, resource: &str, cards: u8) -> Self {
-        Self {
-            mirror: mirror.clone(),
-            node: node.clone(),
-            resource: resource.to_owned(),
-            users: Mutex::new(vec![None; cards.into()]),
-        }
+    pub fn new(mirror: &Arc<Mirror>, node: &Key, resources: Vec<String>) -> Self {
+        let users = Mutex::new(vec![None; resources.len()]);
+        Self { mirror: mirror.clone(), node: node.clone(), resources, users }
     }
 
     fn allocatable(&self) -> AllocatableResources {
         let node = self.mirror.get(&self.node).unwrap_or_default();
-        let offered = self.units(&node.amounts("/status/allocatable"));
-        let slots = self.users.lock().unwrap_or_else(PoisonError::into_inner).len();
-        AllocatableResources { devices: self.devices((0..=u8::MAX).take(offered.min(slots))) }
+        let offered = self.lowest(0..self.resources.len(), node.amounts("/status/allocatable"));
+        AllocatableResources { devices: self.devices(offered) }
     }
 
     /// A pod that is seen running for the first time gets the lowest free slots.
@@ -100,13 +96,15 @@ impl DeviceManager {
         let entries = pods.iter().map(|pod| {
             let uid = Some(pod.uid().to_owned());
             if !users.contains(&uid) {
-                let free = users.iter_mut().filter(|user| user.is_none());
-                free.take(self.units(&requests(pod))).for_each(|user| user.clone_from(&uid));
+                let free = (0..users.len()).filter(|slot| users[*slot].is_none());
+                for slot in self.lowest(free, requests(pod)) {
+                    users[slot].clone_from(&uid);
+                }
             }
-            let own = users.iter().zip(0..=u8::MAX).filter(|(user, _)| **user == uid);
+            let own = (0..users.len()).filter(|slot| users[*slot] == uid);
             let container = ContainerResources {
                 name: pod.text("/spec/containers/0/name").to_owned(),
-                devices: self.devices(own.map(|(_, slot)| slot)),
+                devices: self.devices(own.collect()),
             };
             PodResources {
                 name: pod.name().to_owned(),
@@ -117,17 +115,26 @@ impl DeviceManager {
         PodList { pod_resources: entries.collect() }
     }
 
-    fn units(&self, amounts: &Amounts) -> usize {
-        amounts.get(&self.resource).map_or(0, |amount| (amount / 1000).try_into().unwrap_or(0))
+    /// The first of `slots` that make up the wanted amount of each resource.
+    fn lowest(&self, slots: impl Iterator<Item = usize>, mut wanted: Amounts) -> Vec<usize> {
+        let mut taken = Vec::new();
+        for slot in slots {
+            if let Some(left) = wanted.get_mut(&self.resources[slot]).filter(|left| **left >= 1000)
+            {
+                *left -= 1000;
+                taken.push(slot);
+            }
+        }
+        taken
     }
 
     /// One entry per device, as kubelet has for devices with a NUMA node.
-    fn devices(&self, slots: impl Iterator<Item = u8>) -> Vec<ContainerDevices> {
-        let entry = |slot| ContainerDevices {
-            resource_name: self.resource.clone(),
-            device_ids: vec![Card(slot).iommu_group().to_string()],
+    fn devices(&self, slots: Vec<usize>) -> Vec<ContainerDevices> {
+        let entry = |slot: usize| ContainerDevices {
+            resource_name: self.resources[slot].clone(),
+            device_ids: vec![Card(slot as u8).iommu_group().to_string()],
         };
-        slots.map(entry).collect()
+        slots.into_iter().map(entry).collect()
     }
 }
 

@@ -43,6 +43,10 @@ impl Sysfs {
         &self.0
     }
 
+    pub fn has(&self, card: Card) -> bool {
+        self.0.join(card.bus_entry()).exists()
+    }
+
     pub fn plug(&self, card: Card) -> Result<()> {
         let (device, driver) = (card.device(), "bus/pci/drivers/vfio-pci");
         fs::create_dir_all(self.0.join(&device))?;

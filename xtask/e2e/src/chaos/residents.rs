@@ -1,0 +1,47 @@
+//! Claims that are booked before the storm, and that no tenant touches in it.
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+
+use super::rig::Rig;
+use super::site::{CLASSES, CPU_MODEL, FAILING, LAB};
+use super::tenant;
+use crate::harness::Build;
+use crate::kinds::{CLAIM, Key, VM, VMI};
+use crate::object::{Object, blank};
+
+/// A VM with a CPU model that has run and is stopped, and its claim.
+const OWNER: &str = "owner";
+
+pub async fn settle(rig: &Rig) -> Result<()> {
+    // Repacking and cordons will try to move these, and never can.
+    for class in CLASSES {
+        hold(rig, &CLAIM.key(FAILING, &format!("idle-{class}")), class).await?;
+    }
+    let (claim, vm) = (CLAIM.key(LAB, OWNER), VM.key(LAB, OWNER));
+    hold(rig, &claim, CLASSES[1]).await?;
+    rig.admin.create(&tenant::vm(&vm, Some(CPU_MODEL)).using(OWNER)).await?;
+    until_phase(rig, &VMI.key(LAB, OWNER), "Running").await?;
+    rig.admin.patch(&vm, json!({"spec": {"runStrategy": "Halted"}})).await?;
+    until_phase(rig, &claim, "Bound").await
+}
+
+/// No node with its model and class has failed, so it must run whatever else waits.
+pub async fn start_the_owner(rig: &Rig) -> Result<()> {
+    rig.admin.patch(&VM.key(LAB, OWNER), json!({"spec": {"runStrategy": "Always"}})).await?;
+    until_phase(rig, &VMI.key(LAB, OWNER), "Running").await
+}
+
+async fn hold(rig: &Rig, claim: &Key, class: &str) -> Result<()> {
+    rig.admin.create(&blank(claim).spec(json!({"className": class}))).await?;
+    until_phase(rig, claim, "Bound").await
+}
+
+async fn until_phase(rig: &Rig, key: &Key, phase: &str) -> Result<()> {
+    rig.until(&format!("{key} to be {phase}"), async || {
+        let object = rig.admin.read(&key.path()).await?;
+        ensure!(object.phase() == phase, "its status is {}", object["status"]);
+        Ok(())
+    })
+    .await
+}
