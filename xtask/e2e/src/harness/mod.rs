@@ -54,11 +54,19 @@ pub struct Scenario {
     setup: &'static Setup,
     local: bool,
     alone: bool,
+    restarts_api_server: bool,
 }
 
 impl Scenario {
     pub fn new(name: &'static str, body: Body) -> Self {
-        Self { name, body, setup: &STANDARD, local: false, alone: false }
+        Self {
+            name,
+            body,
+            setup: &STANDARD,
+            local: false,
+            alone: false,
+            restarts_api_server: false,
+        }
     }
 
     pub fn on(self, setup: &'static Setup) -> Self {
@@ -74,6 +82,12 @@ impl Scenario {
     /// The harness starts the services again.
     pub fn alone(self) -> Self {
         Self { local: true, alone: true, ..self }
+    }
+
+    /// An API server that is starting refuses calls until it has read the roles, so the logs of this scenario's
+    /// cluster cannot show that a chart lacks a right. Give it a setup of its own.
+    pub fn restarting_the_api_server(self) -> Self {
+        Self { restarts_api_server: true, ..self.alone() }
     }
 }
 

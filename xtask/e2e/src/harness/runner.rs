@@ -9,7 +9,7 @@ use std::time::Instant;
 use anyhow::{Result, anyhow, bail, ensure};
 use futures::{FutureExt, StreamExt, stream};
 
-use super::{Cluster, Local, Place, Scenario, Setup, World, setups};
+use super::{Cluster, Local, Place, Scenario, Setup, World, mentions, setups};
 
 /// Scenarios mostly wait, so this is more than there are cores.
 const AT_ONCE: usize = 10;
@@ -87,7 +87,11 @@ async fn run_setup(
     let work = async {
         local.up(setup, &[]).await?;
         let failed = run_on(place, Cluster::of(place, &local).await?, chosen).await?;
-        check_logs(&local)?;
+        // A second replica can hide a crash of the first, and a retry or a fallback a right that a chart lacks.
+        forbid_in_logs(&local, "a crash", &["panicked at"])?;
+        if chosen.iter().all(|(_, scenario)| !scenario.restarts_api_server) {
+            forbid_in_logs(&local, "a missing right", &["is forbidden: User", "gpuclaim-system:"])?;
+        }
         Ok(failed)
     };
     local.ended_after(work).await
@@ -134,13 +138,10 @@ async fn run_one(
     Ok(Some(name))
 }
 
-/// A second replica can hide a crash of the first, and a retry or a fallback can hide a right that a chart lacks.
-fn check_logs(local: &Local) -> Result<()> {
+fn forbid_in_logs(local: &Local, what: &str, words: &[&str]) -> Result<()> {
     for (name, log) in local.logs() {
-        let denied =
-            |line: &str| line.contains("is forbidden: User") && line.contains("gpuclaim-system:");
-        if let Some(line) = log.lines().find(|line| line.contains("panicked at") || denied(line)) {
-            bail!("{name} logged a crash or a missing right: {line}");
+        if let Some(line) = log.lines().find(|line| mentions(line, words)) {
+            bail!("{name} logged {what}: {line}");
         }
     }
     Ok(())

@@ -24,7 +24,9 @@ pub fn scenarios() -> Vec<Scenario> {
     vec![
         scenario!(webhooks_without_a_view_of_volumes_gate_pods).alone(),
         scenario!(without_the_gpunode_kind_pods_still_start).alone(),
-        scenario!(both_services_list_again_after_etcd_is_restored).on(&RESTORED).alone(),
+        scenario!(both_services_list_again_after_etcd_is_restored)
+            .on(&RESTORED)
+            .restarting_the_api_server(),
     ]
 }
 
