@@ -82,6 +82,7 @@ pub async fn run(options: &Options) -> Result<()> {
         let played = async {
             residents::settle(&rig).await?;
             fail_writes_in_one_namespace(&proxy, dice.fork());
+            residents::cordon_the_owners_node(&rig).await?;
             storm(&rig, &proxy, dice, options.minutes).await?;
             ending::calm(&rig).await?;
             proxy.set_rule(|_| None);

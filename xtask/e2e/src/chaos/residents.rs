@@ -7,7 +7,7 @@ use super::rig::Rig;
 use super::site::{CLASSES, CPU_MODEL, FAILING, LAB};
 use super::tenant;
 use crate::harness::Build;
-use crate::kinds::{CLAIM, Key, VM, VMI};
+use crate::kinds::{CLAIM, Key, NODE, VM, VMI};
 use crate::object::{Object, blank};
 
 /// A VM with a CPU model that has run and is stopped, and its claim.
@@ -24,6 +24,21 @@ pub async fn settle(rig: &Rig) -> Result<()> {
     until_phase(rig, &VMI.key(LAB, OWNER), "Running").await?;
     rig.admin.patch(&vm, json!({"spec": {"runStrategy": "Halted"}})).await?;
     until_phase(rig, &claim, "Bound").await
+}
+
+/// While there is room, so that every run has one such move to judge. The fullest node with room lacks the
+/// owner's CPU model.
+pub async fn cordon_the_owners_node(rig: &Rig) -> Result<()> {
+    let claim = CLAIM.key(LAB, OWNER).path();
+    let home = NODE.key("", rig.admin.read(&claim).await?.node());
+    rig.admin.patch(&home, json!({"spec": {"unschedulable": true}})).await?;
+    rig.until("the owner's claim to leave its cordoned node", async || {
+        ensure!(rig.admin.read(&claim).await?.node() != home.name, "it is on {}", home.name);
+        Ok(())
+    })
+    .await?;
+    rig.admin.patch(&home, json!({"spec": {"unschedulable": false}})).await?;
+    Ok(())
 }
 
 /// No node with its model and class has failed, so it must run whatever else waits.
