@@ -85,8 +85,7 @@ fn cluster(
     for node in 0..nodes {
         for (slot, count) in sizes().into_iter().enumerate() {
             let (kind, key, mut claim) = order(&held_key(node, slot), count);
-            claim["status"] =
-                json!({"phase": "Bound", "nodeName": node_name(node), "heldCount": count});
+            claim["status"] = json!({"phase": "Bound", "nodeName": node_name(node), "heldCount": count, "lastUse": {}});
             objects.push((kind, key, claim));
         }
     }

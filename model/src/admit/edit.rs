@@ -48,9 +48,17 @@ pub(super) fn mark(object: &mut Value) {
     *at(object, &["metadata", "labels", CLAIM_REFERENCE_LABEL]) = "true".into();
 }
 
-pub(super) fn gate(pod: &mut Value) {
+fn is_gated(pod: &Value) -> bool {
     let gates = pod["spec"]["schedulingGates"].as_array();
-    if !gates.into_iter().flatten().any(|gate| gate["name"] == SCHEDULING_GATE) {
+    gates.into_iter().flatten().any(|gate| gate["name"] == SCHEDULING_GATE)
+}
+
+pub(super) fn is_gated_or_pinned(pod: &Value) -> bool {
+    is_gated(pod) || pod["metadata"]["annotations"][NODE_ANNOTATION].is_string()
+}
+
+pub(super) fn gate(pod: &mut Value) {
+    if !is_gated(pod) {
         append(pod, &["spec", "schedulingGates"], [json!({"name": SCHEDULING_GATE})]);
     }
 }

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::set::Set;
 use super::view::View;
 use super::{Decision, Halt, Request, Verdict, edit, launcher, parse, quota, raw};
-use crate::objects::Pod;
+use crate::objects::{Pod, Resources};
 use crate::words::capital;
 
 pub(super) fn mutate(view: &View<'_>, request: &Request<'_>) -> Result<Verdict, Halt> {
@@ -21,20 +21,21 @@ pub(super) fn mutate(view: &View<'_>, request: &Request<'_>) -> Result<Verdict, 
         Ok(vmi) => vmi,
         Err(forgery) => return Ok(Verdict::refuse(forgery)),
     };
+    let mut given = Resources::default();
     let verdict = match (&pod.annotation, &vmi) {
         (None, _) => raw::pod(view, &pod, vmi.as_ref(), &mut object)?,
         (Some(Err(error)), _) => Verdict::refuse(capital(error)),
         (Some(Ok(_)), _) if pod.node.is_some() => Verdict::refuse(NODE_NAME),
         (Some(Ok(claims)), Some(vmi)) => launcher::admit(view, &pod, claims, vmi, &mut object)?,
-        (Some(Ok(claims)), None) => plain(view, &pod, claims, &mut object)?,
+        (Some(Ok(claims)), None) => plain(view, &pod, claims, &mut object, &mut given)?,
     };
     if verdict.decision != Decision::Allow {
         return Ok(verdict);
     }
     // The quota will count the GPUs that we have added.
-    let admitted: Pod = parse(&object)?;
-    if (admitted.is_gated() || admitted.our_pin().is_some())
-        && let Some(message) = quota::refusal(view, &admitted, vmi.as_ref())?
+    given.iter().for_each(|(resource, units)| pod.requests.add(resource, units));
+    if edit::is_gated_or_pinned(&object)
+        && let Some(message) = quota::refusal(view, &pod, vmi.as_ref())?
     {
         return Ok(Verdict::refuse(message));
     }
@@ -43,7 +44,14 @@ pub(super) fn mutate(view: &View<'_>, request: &Request<'_>) -> Result<Verdict, 
 
 pub(super) const NODE_NAME: &str = "A pod that uses GPUs cannot set nodeName, which would take it past their booking. Use a nodeSelector on kubernetes.io/hostname";
 
-fn plain(view: &View<'_>, pod: &Pod, claims: &Claims, object: &mut Value) -> Result<Verdict, Halt> {
+/// `given` gets the units that are added to the pod's requests.
+fn plain(
+    view: &View<'_>,
+    pod: &Pod,
+    claims: &Claims,
+    object: &mut Value,
+    given: &mut Resources,
+) -> Result<Verdict, Halt> {
     let set = Set::look_up(view, claims, None)?;
     let (mut faults, gaps) = (set.misuses(None), set.gaps(view));
     faults.extend(set.above_max_count());
@@ -56,11 +64,8 @@ fn plain(view: &View<'_>, pod: &Pod, claims: &Claims, object: &mut Value) -> Res
     if !faults.is_empty() {
         return Ok(Verdict::refuse_all(faults));
     }
-    for (resource, units) in
-        set.units(|item| item.units).iter().filter(|(resource, _)| pod.requests.get(resource) == 0)
-    {
-        edit::give(object, resource, units);
-    }
+    *given = set.units(|item| item.units).only(|resource| pod.requests.get(resource) == 0);
+    given.iter().for_each(|(resource, units)| edit::give(object, resource, units));
     dress(pod, &set, object);
     edit::gate(object);
     Ok(Verdict::default())

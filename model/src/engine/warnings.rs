@@ -14,24 +14,31 @@ use crate::plan::Warning;
 /// Kubernetes keeps an event for an hour, and nothing else shows on a VirtualMachine why it waits.
 const RENEWAL_PERIOD: Duration = Duration::from_mins(45);
 
+#[derive(Debug)]
+struct Sent {
+    topic: Name,
+    /// Its event, if that is to be renewed.
+    renewed: Option<Box<Event>>,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Warnings {
-    /// By topic, each with its event if that is to be renewed.
-    standing: BTreeMap<Subject, Vec<(Name, Option<Box<Event>>)>>,
+    sent: BTreeMap<Subject, Vec<Sent>>,
     renew_at: Option<Timestamp>,
 }
 
 impl Warnings {
     /// Returns the events of those that are new.
     pub fn replace(&mut self, subject: &Subject, warnings: Vec<Warning>) -> Vec<Event> {
-        let old = self.standing.remove(subject).unwrap_or_default();
-        let kept =
-            |it: &Warning| (it.event.regarding.kind == Kind::Vm).then(|| it.event.clone().into());
+        let old = self.sent.remove(subject).unwrap_or_default();
+        let sent = |it: &Warning| Sent {
+            topic: it.topic.clone(),
+            renewed: (it.event.regarding.kind == Kind::Vm).then(|| it.event.clone().into()),
+        };
         if !warnings.is_empty() {
-            let standing = warnings.iter().map(|it| (it.topic.clone(), kept(it))).collect();
-            self.standing.insert(subject.clone(), standing);
+            self.sent.insert(subject.clone(), warnings.iter().map(sent).collect());
         }
-        let is_new = |it: &Warning| !it.is_known && old.iter().all(|(topic, _)| *topic != it.topic);
+        let is_new = |it: &Warning| !it.is_known && old.iter().all(|old| old.topic != it.topic);
         warnings.into_iter().filter(is_new).map(|warning| warning.event).collect()
     }
 
@@ -43,10 +50,6 @@ impl Warnings {
             return Vec::new();
         }
         self.renew_at = Some(later(now, RENEWAL_PERIOD));
-        self.standing
-            .values()
-            .flatten()
-            .filter_map(|(_, event)| event.as_deref().cloned())
-            .collect()
+        self.sent.values().flatten().filter_map(|it| it.renewed.as_deref().cloned()).collect()
     }
 }

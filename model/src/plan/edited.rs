@@ -5,7 +5,7 @@ use super::booking::regarding;
 use super::{Planner, Wait};
 use crate::Write;
 use crate::ledger::Consumer;
-use crate::objects::{Kind, Vm};
+use crate::objects::{Kind, Pod, Vm};
 use crate::placement::Demand;
 
 impl<'a> Planner<'a> {
@@ -18,7 +18,7 @@ impl<'a> Planner<'a> {
     ) {
         let Some(vm) = self.corrected_vm(consumer, demand, wait) else { return };
         let has_run = consumer.vmi.is_some_and(|vmi| vmi.node.is_some());
-        let Some(pod) = consumer.gated.filter(|_| vm.restarts && !has_run) else {
+        let Some(pod) = launcher(consumer).filter(|_| vm.restarts && !has_run) else {
             wait.message += ". The VirtualMachine has been edited since this start, and that takes effect only when you stop it and start it again";
             return;
         };
@@ -39,7 +39,7 @@ impl<'a> Planner<'a> {
     ) -> Option<&'a Vm> {
         let (key, fault) = (consumer.vm()?, wait.fault.as_ref()?);
         self.wake_on_object(Kind::Vm, &key);
-        let started_from = match consumer.gated {
+        let started_from = match launcher(consumer) {
             Some(pod) => pod.pending.as_ref()?.vm_generation?,
             None => consumer.vmi?.vm_generation?,
         };
@@ -53,4 +53,8 @@ impl<'a> Planner<'a> {
             }
         }
     }
+}
+
+fn launcher<'a>(consumer: &Consumer<'a>) -> Option<&'a Pod> {
+    consumer.released.first().copied().or(consumer.gated)
 }

@@ -31,16 +31,19 @@ impl Planner<'_> {
         if let Some(new) = pod.and_then(|pod| self.last_use(&consumer, pod, template.clone())) {
             return Some(new.into());
         }
-        // The same VM with the same settings will get the same pod again.
-        let user = Some((consumer.reference.kind, consumer.reference.key.name.clone()));
-        if old
-            .as_ref()
-            .is_some_and(|old| old.user == user && template.is_some() && old.template == template)
-        {
+        if old.as_ref().is_some_and(|old| self.is_same_start(&consumer, old)) {
             return old.clone();
         }
+        let user = Some(user(&consumer));
         let needs = PodNeeds::unknown("PodNotSeen");
         Some(LastUse { user, template, needs, requests: Resources::default() }.into())
+    }
+
+    /// Whether it is the same VM with the same settings, which will get the same pod again.
+    pub(super) fn is_same_start(&self, consumer: &Consumer<'_>, last_use: &LastUse) -> bool {
+        last_use.user == Some(user(consumer))
+            && last_use.template.is_some()
+            && last_use.template == self.template_of(consumer)
     }
 
     /// For an attached claim whose pod came after the attachment.
@@ -70,7 +73,7 @@ impl Planner<'_> {
         template: Option<Name>,
     ) -> Option<LastUse> {
         let last_use = LastUse {
-            user: Some((consumer.reference.kind, consumer.reference.key.name.clone())),
+            user: Some(user(consumer)),
             template,
             needs: pod.needs.as_deref()?.clone(),
             requests: pod.requests.only(|name| !self.ledger.is_class_resource(name)),
@@ -84,4 +87,8 @@ impl Planner<'_> {
         let is_current = consumer.vmi?.vm_generation.is_none_or(|it| it == vm.generation);
         is_current.then(|| vm.digest.clone())
     }
+}
+
+fn user(consumer: &Consumer<'_>) -> (Kind, Name) {
+    (consumer.reference.kind, consumer.reference.key.name.clone())
 }

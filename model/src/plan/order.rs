@@ -55,26 +55,30 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// What a claim that must get a node asks of it. What its last pod needed counts only if some node
-    /// could meet that, since it must go somewhere.
+    /// What a claim that must get a node asks of it.
     pub(super) fn idle_demand(&mut self, claim: &'a Claim) -> Result<Demand<'a>, Wait> {
-        let (ledger, mut demand) = (self.ledger, self.family_demand(claim)?);
-        if demand.remembered.is_empty() {
-            return Ok(demand);
-        }
+        let mut demand = self.family_demand(claim)?;
+        self.forget_what_cannot_be_met(&mut demand);
+        Ok(demand)
+    }
+
+    /// What the last pod needed counts only if some node could meet it, since the claims must go somewhere.
+    pub(super) fn forget_what_cannot_be_met(&mut self, demand: &mut Demand<'a>) {
+        let ledger = self.ledger;
+        let Some(claim) = demand.claims().next().filter(|_| !demand.remembered.is_empty()) else {
+            return;
+        };
         self.wake_on(Signal::Nodes(claim.class.clone()));
-        self.wake_on_volumes(&demand);
-        let all = ledger
-            .standings(&claim.class)
-            .into_iter()
-            .flat_map(|it| it.iter().map(|(node, _)| node));
-        let last =
-            claim.status.node.iter().filter(|node| ledger.standing(&claim.class, node).is_some());
-        let mut nodes = last.chain(all).filter_map(|name| ledger.facts.named(name));
-        if !nodes.any(|node| ledger.suits_owner(&demand, node)) {
+        self.wake_on_volumes(demand);
+        let Some(standings) = ledger.standings(&claim.class) else { return };
+        // Its own node is the likeliest to do.
+        let own = claim.status.node.iter().filter(|node| standings.has(node));
+        let mut nodes = own
+            .chain(standings.iter().map(|(node, _)| node))
+            .filter_map(|it| ledger.facts.named(it));
+        if !nodes.any(|node| ledger.suits_owner(demand, node)) {
             demand.remembered.clear();
         }
-        Ok(demand)
     }
 
     /// All that the claim and its family are known to need of a node.

@@ -9,7 +9,7 @@ use super::start::short_of;
 use super::{Planner, Wait, Wake};
 use crate::ledger::{Consumer, REJECTION_SPAN, Rejection, Signal};
 use crate::objects::{ConsumerId, Kind, Name, Node, Pod, RejectedNode, Vm};
-use crate::placement::Demand;
+use crate::placement::{Demand, Fault};
 use crate::{Guard, Regarding, Write};
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -65,12 +65,32 @@ impl<'a> Planner<'a> {
         if is_overdue && consumer.gated.is_none() {
             self.try_elsewhere(consumer, pod, name);
         }
-        match ledger.lacking(node, &load, Some(&id)) {
-            Some(resource) if ledger.attached_claims(&id).next().is_some() => Some(short_of(name, &resource)),
-            _ => is_overdue.then(|| {
-                Wait::new(WaitReason::NodeRejected, format!("The scheduler does not place pod {} on {name}, where its GPUs are; the pod's events say why. Mend that, or stop and start the workload to try another node", pod.meta.name()))
-            }),
+        let mut wait = match ledger.lacking(node, &load, Some(&id)) {
+            Some(resource) if ledger.attached_claims(&id).next().is_some() => {
+                Wait { fault: Some(Fault::Resource(resource.clone())), ..short_of(name, &resource) }
+            }
+            _ if is_overdue => {
+                let message = format!(
+                    "The scheduler does not place pod {} on {name}, where its GPUs are; the pod's events say why. Mend that, or stop and start the workload to try another node",
+                    pod.meta.name()
+                );
+                Wait {
+                    fault: Some(Fault::Rejected),
+                    ..Wait::new(WaitReason::NodeRejected, message)
+                }
+            }
+            _ => return None,
+        };
+        if pod.is_turned_down() && !self.has_writes() {
+            let demand = self.demand(consumer, &self.held_members(consumer)).ok();
+            demand.iter().for_each(|demand| self.restart_if_corrected(consumer, demand, &mut wait));
         }
+        Some(wait)
+    }
+
+    fn held_members(&self, consumer: &Consumer<'a>) -> Vec<Member<'a>> {
+        let held = self.ledger.claims_of(&consumer.id()).filter(|claim| claim.home().is_some());
+        held.map(Member::of).collect()
     }
 
     fn try_elsewhere(&mut self, consumer: &Consumer<'a>, pod: &'a Pod, node: &Name) -> Option<()> {
@@ -85,11 +105,7 @@ impl<'a> Planner<'a> {
             self.plan.wakes.extend(expiries);
             return None;
         }
-        let members: Vec<_> = ledger
-            .claims_of(&consumer.id())
-            .filter(|claim| claim.home().is_some())
-            .map(Member::of)
-            .collect();
+        let members = self.held_members(consumer);
         let needs = pending.needs.without_pin(node);
         let mut demand = Demand { needs: Some(&needs), ..self.demand(consumer, &members).ok()? };
         demand.load = pod.requests.only(|resource| !ledger.is_class_resource(resource));

@@ -192,7 +192,7 @@ impl<'a> Planner<'a> {
         self.plan.wakes.extend(rejected.iter().map(|rejected| Wake::At(rejected.until)));
 
         let sources = consumer.migrating_vmi().into_iter().flat_map(|id| ledger.live_pods(&id));
-        Ok(Demand {
+        let mut demand = Demand {
             namespace: id.namespace.clone(),
             is_repair: parts.iter().all(Part::is_charged)
                 && parts.iter().any(|part| part.claim.is_some_and(Claim::is_lost)),
@@ -202,7 +202,15 @@ impl<'a> Planner<'a> {
             avoided: sources.filter_map(|pod| pod.node.clone()).collect(),
             consumer: Some(id),
             ..Demand::default()
-        })
+        };
+        let has_no_pod = consumer.gated.is_none() && consumer.released.is_empty();
+        if has_no_pod && ledger.rules.when_not_ready == WhenNotReady::Deny {
+            // The node must be chosen before the launcher comes, so the last one stands in for it.
+            let uses = demand.claims().filter_map(|claim| claim.status.last_use.as_deref());
+            demand.remembered = uses.filter(|it| self.is_same_start(consumer, it)).collect();
+            self.forget_what_cannot_be_met(&mut demand);
+        }
+        Ok(demand)
     }
 
     fn attach(

@@ -137,7 +137,8 @@ fn a_claim_whose_needs_are_unknown_stays_until_its_node_is_lost() {
         json!([{"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": many}]}]),
     );
     let apart = json!({"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [{}]}}});
-    let cases: [(&dyn Fn(&mut World), &str); 5] = [
+    type Prepare<'a> = &'a dyn Fn(&mut World);
+    let cases: [(Prepare<'_>, &str); 5] = [
         (&|world| world.patch(Kind::Claim, "a", json!({"status": {"lastUse": null}})), "no record"),
         (&|world| world.store([vm("v", "a").spec(halted())]), "VirtualMachine v"),
         (&|world| use_once(world, large.clone()), "TooLarge"),
@@ -187,6 +188,19 @@ fn a_start_moves_no_claim_before_the_launcher_has_shown_its_needs() {
         (world.claims("a"), world.pods("v")),
         ("Bound@n1/Cordoned".into(), "gated/Cordoned".into())
     );
+}
+
+#[test]
+fn a_start_that_gets_no_launcher_first_goes_by_the_last_one() {
+    let rules = Rules { when_not_ready: crate::WhenNotReady::Deny, ..Rules::default() };
+    let mut world =
+        World::under(rules, [node("n1", 1).with(labels(MILAN)), held("a", "n1", 1), node("n2", 1)]);
+    run_and_stop(&mut world, domain(json!({"cpu": {"model": "EPYC-Milan"}})));
+    world.cordon("n1", true);
+    world.run_strategy("v", "Always");
+    assert_eq!(world.claims("a"), "Bound@n1/Cordoned");
+    world.cordon("n1", false);
+    assert_eq!(world.pods("v"), "runs@n1");
 }
 
 #[test]

@@ -92,6 +92,16 @@ fn a_vm_that_is_corrected_while_it_waits_is_restarted_or_told_to_restart() {
 }
 
 #[test]
+fn a_vm_that_is_pinned_with_too_much_memory_is_restarted_when_that_is_corrected() {
+    let memory = |size: &str| json!({"domain": {"memory": {"guest": size}}});
+    let mut world =
+        World::new([node("n1", 1), held("a", "n1", 1), vm("v", "a").guest(memory("64Ti"))]);
+    assert_eq!(world.pods("v"), "pinned@n1");
+    world.patch(Kind::Vm, "v", json!({}).guest(memory("4Gi")));
+    assert_eq!(world.pods("v"), "runs@n1");
+}
+
+#[test]
 fn an_edit_that_does_not_help_restarts_nothing() {
     let mut world = waiting_with_a_typo("Always");
     let before = world.pod("v").unwrap().meta.uid.clone();
