@@ -14,10 +14,12 @@ mod mutators;
 mod nodes;
 mod operation;
 mod outages;
+mod owners;
 mod placement;
 mod plugin;
 mod policies;
 mod raw;
+mod recovery;
 mod reviews;
 mod roles;
 mod simulator;
@@ -36,6 +38,8 @@ pub fn all() -> Vec<Scenario> {
         deletion::scenarios(),
         placement::scenarios(),
         nodes::scenarios(),
+        recovery::scenarios(),
+        owners::scenarios(),
         isolation::scenarios(),
         thrift::scenarios(),
         holding::scenarios(),
