@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{Build, World};
 use crate::kinds::{EVENT, INSTANCETYPE, KUBEVIRT, Key, MIGRATION, POOL, VM, VOLUME, VOLUME_CLAIM};
 use crate::object::{Object, blank};
-use crate::simulator::kubevirt::HOME;
+use crate::simulator::kubevirt::{EARLIER_REFUSALS, HOME};
 
 /// After so many refusals in a row, KubeVirt waits 1,000 s.
 const REFUSALS_TO_LONGEST_WAIT: u64 = 19;
@@ -53,21 +53,16 @@ impl World {
         self.until(&self.key(VM, vm), status, |vm| vm.at("/status/printableStatus") == status).await
     }
 
-    /// Makes a refused VM or VMI try again and again, until KubeVirt's wait is longer than any scenario. From then on
-    /// only a change to that object starts it.
+    /// Waits until a VM or VMI is refused, and takes KubeVirt's wait to its longest, which no scenario outlasts. From
+    /// then on only a change to that object starts it.
     pub async fn exhaust_retries(&self, key: &Key) -> Result<()> {
-        let uid = self.until(key, "there", |_| true).await?.uid().to_owned();
-        let event = self.key(EVENT, &format!("{uid}.refused"));
-        self.eventually(&format!("KubeVirt's longest wait for {key}"), async || {
-            let count = self.get(&event).await?["count"].as_u64().unwrap_or(0);
-            if count < REFUSALS_TO_LONGEST_WAIT {
-                let change = json!({}).annotated(json!({"example.com/try": count.to_string()}));
-                self.cluster.admin.patch(key, change).await?;
-            }
-            ensure!(count >= REFUSALS_TO_LONGEST_WAIT, "it was refused {count} times");
-            Ok(())
-        })
-        .await
+        let condition = if key.kind == VM { "Failure" } else { "Synchronized" };
+        let refused = self.until(key, "refused", |it| !it.condition(condition).is_null()).await?;
+        let earlier = json!({EARLIER_REFUSALS: REFUSALS_TO_LONGEST_WAIT.to_string()});
+        self.patch(key, json!({}).annotated(earlier)).await?;
+        let event = self.key(EVENT, &format!("{}.refused", refused.uid()));
+        let is_counted = |event: &Value| event["count"].as_u64() > Some(REFUSALS_TO_LONGEST_WAIT);
+        self.until(&event, "counted", is_counted).await.map(drop)
     }
 
     /// Starts a live migration, and returns its key.

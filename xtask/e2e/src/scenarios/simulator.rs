@@ -132,9 +132,6 @@ async fn simulated_refusals_keep_the_first_error_until_a_change(w: &World) -> Re
     w.delete(&first.key(RESOURCE_QUOTA)).await?;
     w.refused(w.pod("probe"), &["exceeded quota: second"]).await?;
     let vmi = w.key(VMI, "vm");
-    let change =
-        async |value: &str| w.patch(&vmi, json!({}).annotated(json!({"note": value}))).await;
-    change("one").await?;
     w.exhaust_retries(&vmi).await?;
     w.until_any(EVENT, "with the latest error", |it| it.text("/message").contains("quota: second"))
         .await?;
@@ -145,7 +142,7 @@ async fn simulated_refusals_keep_the_first_error_until_a_change(w: &World) -> Re
     w.vm_runs("later", "n1").await?;
     let stale = w.get(&vmi).await?.condition("Synchronized").clone();
     ensure!(stale.text("/message").contains("quota: first"), "the condition is {stale}");
-    change("two").await?;
+    w.patch(&vmi, json!({}).annotated(json!({"note": "any"}))).await?;
     w.vm_runs("vm", "n1").await.map(drop)
 }
 

@@ -9,6 +9,7 @@
 //! | end a pod | patch its `status.phase`, or annotate it with [`EXIT_CODE`] |
 //! | power a guest off from inside | end its launcher with `Succeeded`, or patch the VMI's `status.phase` |
 //! | start or stop a `Manual` VM | patch its `status.stateChangeRequests`, such as `[{"action":"Start"}]` |
+//! | lengthen the wait of a refused VM or VMI | annotate it with [`kubevirt::EARLIER_REFUSALS`] |
 //! | migrate a VM | create a VirtualMachineInstanceMigration |
 
 pub mod hardware;

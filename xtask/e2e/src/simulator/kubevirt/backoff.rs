@@ -12,6 +12,9 @@ use crate::client::{Answer, Failure};
 use crate::kinds::{EVENT, Key, Kind};
 use crate::object::{Object, blank, now};
 
+/// On a VM or VMI: it counts as refused at least so many times before, which spares a scenario those attempts.
+pub const EARLIER_REFUSALS: &str = "simulator.gpu.cozystack.io/earlier-refusals";
+
 const FIRST_WAIT: Duration = Duration::from_millis(5);
 const LONGEST_WAIT: Duration = Duration::from_secs(1000);
 
@@ -38,6 +41,8 @@ impl KubeVirt {
             }
             last => last.map_or(0, |last| last.count),
         };
+        let declared = owner.annotation(EARLIER_REFUSALS).and_then(|it| it.parse::<u16>().ok());
+        let earlier = earlier.max(declared.unwrap_or(0).into());
         let outcome = create.await;
         match &outcome {
             Ok(()) => self.reset_backoff(&key),

@@ -30,6 +30,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use http::Method;
 use serde_json::{Value, json};
 
+pub use self::backoff::EARLIER_REFUSALS;
 use super::queue::Queue;
 use crate::client::{Answer, Client, Failure, JSON, if_unchanged};
 use crate::kinds::{KUBEVIRT, Key, Kind, MIGRATION, NODE, POD, POOL, VM, VMI};
