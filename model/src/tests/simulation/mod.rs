@@ -84,6 +84,26 @@ fn the_promises_hold_in_every_history() {
     }
 }
 
+/// Every write of a history, in order.
+fn transcript(seed: u64) -> String {
+    let mut play = Play::new(seed, Sabotage::None);
+    play.transcript = Some(String::new());
+    history(seed).iter().try_for_each(|next| play.make(next)).unwrap();
+    play.come_to_rest().unwrap();
+    play.transcript.unwrap()
+}
+
+/// With `GPUCLAIM_WRITES`, the writes of all seeds also go to that file, to be compared with another revision's.
+#[test]
+fn a_seed_decides_every_write() {
+    assert_eq!(transcript(1), transcript(1));
+    assert_ne!(transcript(1), transcript(2));
+    if let Some(path) = std::env::var_os("GPUCLAIM_WRITES") {
+        let all = seeds().map(|seed| format!("seed {seed}\n{}", transcript(seed)));
+        std::fs::write(path, all.collect::<String>()).unwrap();
+    }
+}
+
 #[test]
 fn the_histories_reach_every_kind_of_booking_write() {
     let mut missing = vec![
@@ -101,6 +121,8 @@ fn the_histories_reach_every_kind_of_booking_write() {
         "ungate",
         "delete-pod",
         "delete-template",
+        "record-use",
+        "retry",
     ];
     for seed in DEFAULT_SEEDS {
         let mut play = Play::new(seed, Sabotage::None);

@@ -34,6 +34,8 @@ pub struct Play {
     pub on_the_way: Vec<(Write, Timestamp)>,
     /// The namespace to which every write fails, and how.
     pub broken: Option<(&'static str, Fate)>,
+    /// A line for each write that was planned, if that is asked for.
+    pub transcript: Option<String>,
     stalled: BTreeSet<Kind>,
     stalled_for_webhook: BTreeSet<Kind>,
 }
@@ -77,6 +79,7 @@ impl Play {
             judge,
             on_the_way: Vec::new(),
             broken: None,
+            transcript: None,
             stalled: BTreeSet::new(),
             stalled_for_webhook: BTreeSet::new(),
         }
@@ -148,6 +151,12 @@ impl Play {
     pub fn plan(&mut self) -> Result<(), String> {
         let before = self.world.outbox.len();
         self.world.step();
+        if let Some(transcript) = &mut self.transcript {
+            for Write { key, purpose, action, guards, event, .. } in &self.world.outbox[before..] {
+                let event = event.as_ref().map(|event| (event.reason, &event.message));
+                *transcript += &format!("{purpose} {key} {action:?} {} {event:?}\n", guards.len());
+            }
+        }
         self.judge.planned(&self.world, &self.world.outbox[before..])
     }
 
