@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 
 use super::charges::Payer;
-use super::{Intent, Ledger, Line, Link, Signal, Source, Subject, Touched};
+use super::{Booking, Intent, Ledger, Line, Link, Signal, Source, Subject, Touched};
 use crate::objects::{
     Annotation, Claim, Class, Key, Kind, Name, Node, Object, Typed, Vmi, named_claims,
 };
@@ -65,6 +65,14 @@ impl Ledger {
 
     pub(crate) fn forget(&mut self, intent: &Intent, now: Timestamp) -> Touched {
         self.recharge(&intent.payers(), |ledger| ledger.intents.remove(intent));
+        // A booking that is stored now may be one too many for a node that has lost a card meanwhile.
+        for Booking { class, node, .. } in intent.claims.iter().map(|(_, booking)| booking) {
+            let (Some(name), Some(resource)) = (node, self.resource_of(class)) else { continue };
+            let served = self.facts.named(name).map_or(0, |node| self.served(node, resource));
+            if served < self.held(name, resource) {
+                self.stale_nodes.insert(name.clone());
+            }
+        }
         self.catch_up(now)
     }
 

@@ -240,7 +240,16 @@ impl Ledger {
         else {
             return;
         };
-        let is_short = |resource: &&Name| self.served(node, resource) < self.held(name, resource);
+        // Only stored bookings count: while claims make way for a waiter, the node is charged for both.
+        let stored = |resource: &Name| -> u64 {
+            let claims = self.facts.linked::<Claim>(Link::HeldOn(name.clone()));
+            let claims = claims.filter(|claim| self.resource_of(&claim.class) == Some(resource));
+            claims.map(|claim| claim.status.held).sum()
+        };
+        let is_short = |resource: &&Name| {
+            let served = self.served(node, resource);
+            served < self.held(name, resource) && served < stored(resource)
+        };
         let short = self.classes_by_resource.keys().filter(is_short).cloned();
         let is_held_here = |class: &&Class| {
             let mut claims = self.facts.linked::<Claim>(Link::HeldOn(name.clone()));

@@ -49,7 +49,7 @@ impl<'a> Planner<'a> {
             self.wake_on(Signal::Node(node.clone()));
             if self.may_have_earmark(subject, own) {
                 let cause = match turn {
-                    Turn::Lost(_) => format!("It is Lost, and no node has {} free", asked(demand)),
+                    Turn::Lost(_) => format!("No node has {} free", asked(demand)),
                     Turn::Order(_) => "It has waited longest".into(),
                 };
                 // The earmark ends if its budget is spent on other things.

@@ -19,10 +19,11 @@ use crate::flags::DryRun;
 use crate::install::{self, ADMISSION, HOOK_CONFIGURATIONS};
 use crate::text::age;
 
-const POLICIES: [&str; 5] = [
+const POLICIES: [&str; 6] = [
     "gpuclaim-claims",
     "gpuclaim-classes",
     "gpuclaim-pods",
+    "gpuclaim-vms",
     "gpuclaim-budget-notices",
     "gpuclaim-frozen-annotation",
 ];

@@ -43,6 +43,18 @@ fn an_order_is_freed_from_a_move_that_fails() {
 }
 
 #[test]
+fn a_slow_move_does_not_make_a_sound_node_look_short_of_units() {
+    let rules =
+        Rules { lost_capacity_grace: std::time::Duration::from_secs(3), ..Rules::default() };
+    let mut world =
+        World::under(rules, [node("n1", 2), node("n2", 1), namespace("other"), held("a", "n1", 1)]);
+    world.fault = Some(|write| in_team(write).then_some(UNKNOWN));
+    world.create(claim("other/b", 2));
+    world.wait(10);
+    assert!(!world.holds(Kind::Class, "gpu", "LostCapacity"));
+}
+
+#[test]
 fn a_namespace_whose_writes_fail_does_not_keep_the_free_units_between_its_orders() {
     let mut world = World::new([node("n1", 2), namespace("other")]);
     world.fault = Some(|write| in_team(write).then_some(UNKNOWN));

@@ -159,7 +159,9 @@ pub fn history(seed: u64) -> Vec<Move> {
         };
         let is_start_or_stop =
             matches!(next, Move::Order { .. } | Move::StartVm { .. } | Move::StopVm(_));
+        let is_early = matches!(next, Move::StartVm { .. }) && rng.u8(..3) == 0;
         moves.push(next);
+        moves.extend(is_early.then(attach_before_launcher).into_iter().flatten());
         moves.extend((is_paced && is_start_or_stop).then_some(Move::Rounds(5)));
     }
     moves
@@ -188,7 +190,14 @@ fn stopped_owner(rng: &mut Rng) -> Vec<Move> {
         let name = "tenant-a/p".into();
         (Move::CreatePod { name, entries, is_replicated: false, need }, Move::Delete(Kind::Pod, 0))
     };
-    let run = [Move::Rounds(3), start, Move::Rounds(8), stop, Move::Rounds(6)];
+    let mut run = vec![Move::Rounds(3), start];
+    if rng.bool() {
+        // The controller may then never see the launcher.
+        run.extend((rng.u8(..4) == 0).then_some(Move::Stall(Kind::Pod)));
+        run.extend(attach_before_launcher());
+    }
+    let stop = if rng.u8(..8) == 0 { Move::Remove(Kind::Vmi, 0) } else { stop };
+    run.extend([Move::Rounds(8), stop, Move::Rounds(6)]);
     let other_node = Move::Node { name: pick(rng, &NODES[1..]), units: rng.u64(1..3) };
     let cause = match rng.bool() {
         true => Move::Cordon(pick(rng, &["n1", "n1", "n3"]), true),
@@ -214,6 +223,12 @@ fn failed_nodes(rng: &mut Rng) -> Vec<Move> {
         moves.extend([Move::Taint(node, false), Move::Rounds(rng.u8(..3))]);
     }
     moves
+}
+
+/// In a round, KubeVirt is quicker than the controller, and the launcher is gated. This way it is pinned.
+fn attach_before_launcher() -> Vec<Move> {
+    let writes = std::iter::repeat_n(Move::Send(0, Fate::Answered), 5);
+    [Move::KubeVirt, Move::Persist].into_iter().chain(writes).collect()
 }
 
 fn spare_order(name: &str, count: u64) -> Move {

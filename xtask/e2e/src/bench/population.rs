@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use gpuclaim_e2e::harness::Build;
 use gpuclaim_e2e::kinds::{self, Kind};
 use gpuclaim_e2e::object::Object;
 use serde_json::{Value, json};
@@ -41,7 +42,11 @@ impl Population {
             (kind.plural, Shape { json: shapes::stored(object).to_string(), step })
         };
         let (mut claim, mut pod) = (shapes::attached_claim(), shapes::running_launcher()?);
+        claim["status"]["lastUse"] = shapes::last_use()?;
         if guests == Guests::Pods {
+            let last_use = claim["status"]["lastUse"].take();
+            claim["status"]["lastUse"] =
+                last_use.with(json!({"vmi": null, "templateDigest": null, "pod": pod.name()}));
             claim["status"]["attachedTo"] = json!({"pod": pod.name(), "uid": pod.uid()});
             pod = shapes::without_vmi(pod);
         }

@@ -70,6 +70,20 @@ pub fn attached_claim() -> Value {
     }))
 }
 
+/// What the controller records of [`running_launcher`]. The benchmark fails if it finds this to correct.
+pub fn last_use() -> Result<Value> {
+    let spec = &new_launcher()?["spec"];
+    let required =
+        &spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
+    // With the sidecar's share.
+    let totals = json!({RESOURCE: null, "pods": "1", "cpu": "805m", "memory": "70167957184"});
+    let requests = spec["containers"][0]["resources"]["requests"].clone().with(totals);
+    Ok(json!({
+        "vmi": "$VM_NAME", "templateDigest": "0123456789", "requests": requests, "tolerations": spec["tolerations"],
+        "nodeSelector": spec["nodeSelector"], "nodeSelectorTerms": required["nodeSelectorTerms"],
+    }))
+}
+
 pub fn usage_record() -> Value {
     let owner = controlled_by(&attached_claim()).with(json!({"blockOwnerDeletion": null}));
     let units = json!({format!("gpu.cozystack.io/{CLASS_NAME}"): GPUS_PER_VM});
