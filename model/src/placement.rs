@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use crate::ledger::{Account, Ledger};
 use crate::objects::{
-    Claim, Class, ConsumerId, Key, LastUse, Name, Needs, Node, Resources, Volume, VolumeClaim,
+    Claim, Class, ConsumerId, Key, LastUse, Name, Needs, Node, Resources, Vm, Volume, VolumeClaim,
 };
 
 /// One claim of a set.
@@ -40,6 +40,8 @@ pub(crate) struct Demand<'a> {
     pub needs: Option<&'a Needs>,
     /// What the last pods of idle claims needed.
     pub remembered: Vec<&'a LastUse>,
+    /// The VM of idle claims, for what its launcher is expected to add to `needs`.
+    pub expected: Option<&'a Vm>,
     /// Who is about to run on it. `None` for idle claims.
     pub consumer: Option<ConsumerId>,
     /// What the consumer, or the owner of idle claims, needs beside GPUs.
@@ -47,6 +49,8 @@ pub(crate) struct Demand<'a> {
     pub rejected: Vec<Name>,
     /// Nodes that it must leave.
     pub avoided: Vec<Name>,
+    /// Labels, with their values, of nodes on which another pod may keep its owner off.
+    pub avoided_labels: Vec<(&'a Name, &'a Name)>,
     /// The node that it cannot leave.
     pub confined_to: Option<&'a Name>,
     /// Whether it only gets back what it had, which comes before every order and earmark.
@@ -93,6 +97,11 @@ impl<'a> Demand<'a> {
 
     pub fn claims(&self) -> impl Iterator<Item = &'a Claim> {
         self.parts.iter().filter_map(|part| part.claim)
+    }
+
+    /// Whether anything is known of who will start on these idle claims.
+    pub fn has_owner(&self) -> bool {
+        self.expected.is_some() || !self.remembered.is_empty()
     }
 
     pub fn has(&self, claim: &Claim) -> bool {
@@ -274,9 +283,27 @@ impl Ledger {
             last_use.needs.rules.selects(node)
                 && self.reaches(&last_use.needs.volumes, &demand.namespace, node)
                 && last_use.requests.fits_in(&node.allocatable)
+                && !self.has_clashing_claim(demand, last_use, node)
         };
         demand.needs.is_none_or(|needs| self.suits(needs, &demand.namespace, node))
             && demand.remembered.iter().all(meets)
+            && demand.expected.is_none_or(|vm| {
+                vm.derived_selector.selects(&node.labels) && vm.load.fits_in(&node.allocatable)
+            })
+            && demand.avoided_labels.iter().all(|(key, value)| node.labels.get(key) != Some(value))
+    }
+
+    /// Replicas that keep apart have rules that we do not record. So a claim of one stays away from the
+    /// claims in its namespace whose pods had the same kind of rule, unless it was beside them before.
+    fn has_clashing_claim(&self, demand: &Demand<'_>, last_use: &LastUse, node: &Node) -> bool {
+        let name = node.meta.name();
+        let clashes = |other: &Claim| {
+            let rule = other.status.last_use.as_ref().map(|it| &it.needs.unrecorded);
+            *other.meta.namespace() == demand.namespace && rule == Some(&last_use.needs.unrecorded)
+        };
+        last_use.needs.keeps_apart()
+            && demand.claims().all(|own| own.status.node.as_ref() != Some(name))
+            && self.claims_on(name).any(clashes)
     }
 
     /// Whether the selectors, required affinity and bound volumes allow the node.

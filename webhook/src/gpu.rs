@@ -1,17 +1,21 @@
 //! The GPU hooks: a ledger kept by watches, the model's rules, and the live reads that they ask for.
 
-use std::sync::{Arc, PoisonError, RwLock};
+mod admitted;
+
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use std::time::Duration;
 
 use futures::{Stream, StreamExt, future};
-use gpuclaim_model::admit::{self, Decision, Halt, Hook, Live, Request};
+use gpuclaim_model::admit::{self, Decision, Halt, Hook, Live, Request, Verdict};
 use gpuclaim_model::ledger::Ledger;
-use gpuclaim_model::objects::Kind;
+use gpuclaim_model::objects::{Kind, Pod};
 use gpuclaim_model::{Read, Rules};
 use gpuclaim_service::feed::{self, Lists, News};
 use jiff::Timestamp;
+use serde::Deserialize;
 use tokio::time::Instant;
 
+use self::admitted::Admitted;
 use crate::review::{Answer, BadRequest, Operation, Review};
 use crate::server::Hooks;
 
@@ -36,11 +40,16 @@ pub fn is_essential(kind: Kind) -> bool {
 pub struct Admission {
     client: kube::Client,
     ledger: RwLock<Ledger>,
+    admitted: Mutex<Admitted>,
 }
 
 impl Admission {
     pub fn new(client: kube::Client, rules: Rules) -> Arc<Self> {
-        Arc::new(Self { client, ledger: RwLock::new(Ledger::new(rules)) })
+        Arc::new(Self {
+            client,
+            ledger: RwLock::new(Ledger::new(rules)),
+            admitted: Mutex::default(),
+        })
     }
 
     pub fn add_hooks(self: &Arc<Self>, hooks: Hooks) -> Hooks {
@@ -70,17 +79,9 @@ impl Admission {
         if !is_judged || review.sub_resource.is_some() {
             return Ok(Answer::allow());
         }
-        let Review { namespace, username, object, old_object, .. } = &review;
-        let request = Request { namespace, username, object, old_object };
         let (mut live, deadline) = (Live::default(), Instant::now() + READ_DEADLINE);
         let verdict = loop {
-            let judged = admit::admit(
-                hook,
-                &self.ledger.read().unwrap_or_else(PoisonError::into_inner),
-                &live,
-                &request,
-            );
-            match judged {
+            match self.judge(hook, &review, &mut live) {
                 Ok(verdict) => break verdict,
                 Err(Halt::Malformed(why)) => return Err(BadRequest(why)),
                 Err(Halt::Read(reads)) => self.fetch(reads, deadline, &mut live).await,
@@ -92,6 +93,23 @@ impl Admission {
             Decision::Refuse(message) => Answer::refuse(message),
         };
         Ok(answer.with_warnings(verdict.warnings))
+    }
+
+    fn judge(&self, hook: Hook, review: &Review, live: &mut Live) -> Result<Verdict, Halt> {
+        let Review { namespace, username, object, old_object, .. } = review;
+        let request = Request { namespace, username, object, old_object };
+        let ledger = self.ledger.read().unwrap_or_else(PoisonError::into_inner);
+        if !live.has_quota() {
+            return admit::admit(hook, &ledger, live, &request);
+        }
+        // One at a time, so that each of many pods is judged with those before it.
+        let mut admitted = self.admitted.lock().unwrap_or_else(PoisonError::into_inner);
+        live.admitted = admitted.within(namespace);
+        let verdict = admit::admit(hook, &ledger, live, &request)?;
+        if hook == Hook::ValidatePod && verdict.decision == Decision::Allow && !review.dry_run {
+            Pod::deserialize(request.object).into_iter().for_each(|pod| admitted.add(pod));
+        }
+        Ok(verdict)
     }
 
     async fn fetch(&self, reads: Vec<Read>, deadline: Instant, live: &mut Live) {

@@ -129,6 +129,9 @@ fn print(node: &str, forecast: &DrainForecast) {
     let mut reasons = BTreeSet::new();
     for claim in &forecast.claims {
         let fate = match &claim.fate {
+            Fate::Moves { to } if claim.moves_only_if_down => {
+                Text::from(format!("moves to {to} if the node stays down"))
+            }
             Fate::Moves { to } => Text::from(format!("moves to {to}")),
             Fate::Stays => "stays".into(),
             Fate::Ends => "ends with its workload".into(),

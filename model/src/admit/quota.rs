@@ -1,5 +1,5 @@
-//! A ResourceQuota counts a pod from its creation, even while it waits. So a pod that asks for GPUs beyond
-//! its claims must leave enough of the quota for the owners of its namespace's idle claims.
+//! A ResourceQuota counts a pod from its creation, even while it waits. So a pod that asks for more than its
+//! own idle claims hold must leave enough of the quota for the owners of its namespace's other idle claims.
 
 use super::Halt;
 use super::view::View;
@@ -21,22 +21,23 @@ pub(super) fn refusal(
     };
     for (resource, asked) in pod.requests.iter().filter(|(name, _)| ledger.is_class_resource(name))
     {
-        let has_resource = |claim: &&Claim| ledger.resource_of(&claim.class) == Some(resource);
+        let is_idle = |claim: &&Claim| {
+            ledger.resource_of(&claim.class) == Some(resource) && awaits_its_pod(ledger, claim)
+        };
+        // The usual owner is let in with no look at the rest of its namespace.
         let own = named.iter().filter_map(|name| view.get::<Claim>(&view.key(name)));
-        if asked <= own.filter(has_resource).map(Claim::units).sum() {
+        if asked <= own.filter(is_idle).map(Claim::units).sum() {
             continue;
         }
-        let claims = ledger.facts.in_namespace::<Claim>(&view.namespace);
-        let claims =
-            claims.filter(|claim| !claim.is_template && claim.is_charged()).filter(has_resource);
-        let (own, others): (Vec<_>, Vec<_>) = claims.partition(|claim| is_own(claim));
-        let idle = others.into_iter().filter(|claim| awaits_its_pod(ledger, claim));
-        let needed: u64 = idle.map(Claim::units).sum();
+        let idle = ledger.facts.in_namespace::<Claim>(&view.namespace).filter(is_idle);
+        let (own, others): (Vec<_>, Vec<_>) = idle.partition(|claim| is_own(claim));
+        let needed: u64 = others.into_iter().map(Claim::units).sum();
         if needed == 0 || asked <= own.into_iter().map(Claim::units).sum() {
             continue;
         }
         for quota in view.quotas()?.filter(|quota| !quota.is_scoped) {
-            let Some((most, used)) = quota.on(resource) else { continue };
+            let Some((most, counted)) = quota.on(resource) else { continue };
+            let used = counted.max(asked_by_other_pods(view, pod, resource));
             if used.saturating_add(asked).saturating_add(needed) > most {
                 return Ok(Some(message(quota.meta.name(), resource, [most, used, needed, asked])));
             }
@@ -45,10 +46,27 @@ pub(super) fn refusal(
     Ok(None)
 }
 
-/// Whether a pod is yet to come for the claim, so that no quota counts its units now.
+/// Whether the claim has its units and a pod is yet to come for it, so that no quota counts them now.
 fn awaits_its_pod(ledger: &Ledger, claim: &Claim) -> bool {
     let has_pod = |user: Consumer<'_>| user.gated.is_some() || !user.released.is_empty();
-    !claim.meta.is_deleting && !ledger.users(claim).any(has_pod)
+    claim.is_charged()
+        && !claim.is_template
+        && !claim.meta.is_deleting
+        && !ledger.users(claim).any(has_pod)
+}
+
+/// A quota counts a pod only after all webhooks have passed it, and a Job creates many at once.
+fn asked_by_other_pods(view: &View<'_>, pod: &Pod, resource: &Name) -> u64 {
+    let facts = &view.ledger.facts;
+    // The quota stops counting a deleted pod when its grace is over, even if the pod stays.
+    let stored = facts
+        .in_namespace::<Pod>(&view.namespace)
+        .filter(|it| !it.has_ended && !it.meta.is_deleting);
+    let is_coming = |other: &&Pod| {
+        other.meta.key != pod.meta.key && facts.get::<Pod>(&other.meta.key).is_none()
+    };
+    let coming = view.live.admitted.iter().filter(is_coming);
+    stored.chain(coming).fold(0, |sum, pod| sum.saturating_add(pod.requests.get(resource)))
 }
 
 fn message(quota: &Name, resource: &Name, [most, used, needed, asked]: [u64; 4]) -> String {

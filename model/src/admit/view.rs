@@ -5,23 +5,34 @@ use std::collections::BTreeMap;
 use super::Halt;
 use crate::Read;
 use crate::ledger::Ledger;
-use crate::objects::{Claim, Class, Key, Kind, Name, Namespace, Object, Quota, Typed, of_type};
+use crate::objects::{
+    Claim, Class, Key, Kind, Name, Namespace, Object, Pod, Quota, Typed, of_type,
+};
 
 /// Above this many claims, one list of the namespace is cheaper than a read for each.
 const MOST_SINGLE_READS: usize = 4;
 
 /// The reads made for one request.
 #[derive(Clone, Debug, Default)]
-pub struct Live(BTreeMap<Read, Option<Vec<Object>>>);
+pub struct Live {
+    reads: BTreeMap<Read, Option<Vec<Object>>>,
+    /// Pods of the namespace that have just passed admission, and may not be stored yet.
+    pub admitted: Vec<Pod>,
+}
 
 impl Live {
     /// `None` if the read failed.
     pub fn insert(&mut self, read: Read, found: Option<Vec<Object>>) {
-        self.0.insert(read, found);
+        self.reads.insert(read, found);
+    }
+
+    /// Whether a ResourceQuota has been read, so that [`Self::admitted`] matters.
+    pub fn has_quota(&self) -> bool {
+        self.reads.values().flatten().flatten().any(|object| object.kind() == Kind::Quota)
     }
 
     pub(super) fn has_failure(&self) -> bool {
-        self.0.values().any(Option::is_none)
+        self.reads.values().any(Option::is_none)
     }
 }
 
@@ -39,7 +50,7 @@ impl<'a> View<'a> {
     /// Halts unless all of these have been tried.
     pub fn fetch(&self, reads: impl IntoIterator<Item = Read>) -> Result<(), Halt> {
         let missing: Vec<_> =
-            reads.into_iter().filter(|read| !self.live.0.contains_key(read)).collect();
+            reads.into_iter().filter(|read| !self.live.reads.contains_key(read)).collect();
         if missing.is_empty() { Ok(()) } else { Err(Halt::Read(missing)) }
     }
 
@@ -124,6 +135,6 @@ impl<'a> View<'a> {
     }
 
     fn found(&self, read: &Read) -> Option<&'a [Object]> {
-        self.live.0.get(read)?.as_deref()
+        self.live.reads.get(read)?.as_deref()
     }
 }

@@ -48,16 +48,12 @@ fn attempt(write: &Write) -> Attempt {
 pub(super) struct Failure {
     pub paused_until: Timestamp,
     count: u32,
+    /// Whether it was refused twice, or had no answer to any attempt.
+    pub is_lasting: bool,
     /// For users. It keeps the first error, since a message that changed would be written again and again.
     pub message: Option<Name>,
     /// Those whose plans it has held up.
     subjects: BTreeSet<Subject>,
-}
-
-impl Failure {
-    pub fn is_repeated(&self) -> bool {
-        self.count > 1 && self.message.is_some()
-    }
 }
 
 #[derive(Debug, Default)]
@@ -116,6 +112,8 @@ impl Failures {
         let (count, told, subjects) =
             old.map(|old| (old.count, old.message, old.subjects)).unwrap_or_default();
         let mut pause = pause(count, write.id);
+        let is_lasting =
+            matches!((&cause, count), (Cause::Unanswered(_), _) | (Cause::Refused(_), 1..));
         let error = match cause {
             Cause::Withheld => {
                 pause = pause.min(LONGEST_PAUSE_IF_WITHHELD);
@@ -137,8 +135,10 @@ impl Failures {
         let (paused_until, message) = (later(now, pause), told.or(news.as_ref().map(Name::from)));
         self.changed_claims.extend((write.kind == Kind::Claim).then(|| write.key.clone()));
         self.by_expiry.insert((later(paused_until, MEMORY), attempt.clone()));
-        self.failures
-            .insert(attempt, Failure { paused_until, count: count + 1, message, subjects });
+        self.failures.insert(
+            attempt,
+            Failure { paused_until, count: count + 1, is_lasting, message, subjects },
+        );
         Some(write.regarding.clone().warning("WriteRefused", news.filter(|_| !has_warned)?))
     }
 

@@ -317,7 +317,7 @@ impl Engine {
             return Some(Delay::Busy(Signal::Writable(*kind, key.clone())));
         }
         if let Some(last) = self.failures.pausing(subject, plan, now) {
-            if last.is_repeated() {
+            if last.is_lasting {
                 self.queue.demote(subject.clone());
             }
             return Some(Delay::Failure {
@@ -338,8 +338,11 @@ impl Engine {
         if !flying.is_empty() || self.work.contains_key(subject) {
             return Some(Delay::Flights(flying));
         }
-        let is_full =
-            |namespace: &&Name| self.flights.doubted_in(namespace) >= MOST_DOUBTED_IN_A_NAMESPACE;
+        let is_full = |namespace: &&Name| {
+            let is_failing = self.failures.namespace_pause(namespace).is_some();
+            self.flights.doubted_in(namespace)
+                >= if is_failing { 1 } else { MOST_DOUBTED_IN_A_NAMESPACE }
+        };
         namespaces().find(is_full).map(|namespace| Delay::Busy(writable_namespace(namespace)))
     }
 

@@ -34,6 +34,8 @@ pub struct Prospect {
     pub class: Name,
     pub units: u64,
     pub in_use: bool,
+    /// Whether it stays through the cordon, and moves only once the node has been down for the grace.
+    pub moves_only_if_down: bool,
     #[serde(flatten)]
     pub fate: Fate,
 }
@@ -78,16 +80,27 @@ impl Engine {
         node.is_cordoned = true;
         self.play([Change::Applied(Object::Node(Box::new(node.clone())))], now);
         self.play(evictions, now);
+        let staying: BTreeSet<_> = self
+            .ledger()
+            .facts
+            .linked::<Claim>(Link::HeldOn(name.clone()))
+            .map(|it| it.meta.key.clone())
+            .collect();
         node.down_since = node.down_since.or(Some(now));
         self.play([Change::Applied(Object::Node(Box::new(node)))], later);
 
-        let prospect = |before: Claim| Prospect {
-            fate: fate(self.ledger().get(&before.meta.key), name),
-            units: before.units(),
-            in_use: before.status.attached.is_some(),
-            class: before.class,
-            namespace: before.meta.key.namespace,
-            name: before.meta.key.name,
+        let prospect = |before: Claim| {
+            let fate = fate(self.ledger().get(&before.meta.key), name);
+            Prospect {
+                moves_only_if_down: matches!(fate, Fate::Moves { .. })
+                    && staying.contains(&before.meta.key),
+                fate,
+                units: before.units(),
+                in_use: before.status.attached.is_some(),
+                class: before.class,
+                namespace: before.meta.key.namespace,
+                name: before.meta.key.name,
+            }
         };
         Some(DrainForecast { running, claims: claims.into_iter().map(prospect).collect() })
     }

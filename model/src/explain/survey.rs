@@ -78,7 +78,7 @@ impl Ledger {
             Fault::Affinity
                 if demand.needs.is_none_or(|it| self.suits(it, &demand.namespace, node)) =>
             {
-                "does not suit its last pod".into()
+                "does not suit its owner".into()
             }
             Fault::Affinity if demand.needs.is_some_and(|needs| needs.selects(node)) => {
                 "cannot reach its volumes".into()

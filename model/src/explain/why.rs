@@ -161,6 +161,18 @@ impl Ledger {
         now: Timestamp,
     ) -> (Why, Option<Demand<'a>>) {
         let on_claims = || self.claims_of(&consumer.id()).filter_map(wait_of);
+        let is_target = |pod: &&Pod| {
+            pod.is_migration_target
+                && pod.is_gated()
+                && pod.vmi.as_ref() == Some(&consumer.reference.uid)
+        };
+        if let Some(target) = self.all::<Pod>().find(is_target) {
+            let (why, demand) = self.why_pod(target, now);
+            return (
+                Why { state: format!("is to migrate, and its target pod {}", why.state), ..why },
+                demand,
+            );
+        }
         let why = if let Some(pod) = consumer.released.first() {
             match (&pod.node, pod.our_pin()) {
                 (Some(node), _) if on_claims().next().is_none() => {
@@ -187,6 +199,9 @@ impl Ledger {
                 .filter_map(|name| self.get::<Claim>(&consumer.reference.key.sibling(name)));
             let waits = named.chain(self.claims_for(consumer)).filter_map(wait_of);
             match Why::waiting("has no pod with GPUs yet", on_claims().chain(waits)) {
+                why if why.causes.is_empty() && consumer.vmi.is_some_and(|vmi| vmi.is_stalled) => {
+                    Why::settled("has no pod, since KubeVirt cannot create it")
+                }
                 why if why.causes.is_empty() => Why::settled("has no pod that asks for a GPU"),
                 why => why,
             }

@@ -53,11 +53,14 @@ impl<'a> Consumer<'a> {
 
     /// What its successors have in common with it.
     pub fn workload(&self) -> Option<Key> {
-        let owner = || self.gated.or(self.released.first().copied())?.controller.as_ref();
-        match self.vmi {
-            Some(_) => self.vm(),
-            None => owner().map(|owner| self.reference.key.sibling(format!("/{}", owner.uid))),
+        if self.vmi.is_some() {
+            return self.vm();
         }
+        let owner = self.gated.or(self.released.first().copied())?.controller.as_ref()?;
+        // A StatefulSet's replicas are no successors of each other, and each has its own claims and volumes.
+        let replica =
+            if owner.kind == "StatefulSet" { self.reference.key.name.as_str() } else { "" };
+        Some(self.reference.key.sibling(format!("{replica}/{}", owner.uid)))
     }
 }
 

@@ -18,6 +18,8 @@ pub(crate) enum Link {
     HeldOn(Name),
     /// Is a Lost claim that was on this node.
     LostOn(Name),
+    /// Is a live pod whose anti-affinity may select pods of this namespace, or of any if that is empty.
+    Repels(Name),
     /// Is a claim of this class for which a node is earmarked.
     Earmarks(Name),
 }
@@ -28,7 +30,14 @@ fn links(object: &Object) -> Vec<Link> {
     match object {
         Object::Pod(pod) => {
             let own = pod.annotation.as_ref().filter(|_| pod.is_plain() && !pod.has_ended);
-            names(own).chain(pod.consumer().map(Link::Consumer)).collect()
+            let repels = pod.anti_affinity.as_ref().filter(|_| !pod.has_ended).map(|rules| {
+                Link::Repels(if rules.is_cluster_wide {
+                    Name::default()
+                } else {
+                    key.namespace.clone()
+                })
+            });
+            names(own).chain(pod.consumer().map(Link::Consumer)).chain(repels).collect()
         }
         Object::Vmi(vmi) => {
             names(vmi.annotation.as_ref()).chain([Link::Consumer(vmi.id())]).collect()

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Account, Ledger, Link};
-use crate::objects::{Claim, Key, Name, Node, Resources, Vm};
+use crate::objects::{Claim, Key, Name, Node, Pod, Resources, Vm};
 
 impl Ledger {
     /// The VirtualMachines that name the claim, or the one that it is `for`.
@@ -43,13 +43,18 @@ impl Ledger {
         of_vms.filter_map(|key| self.get(&key)).chain(self.used_with(claim))
     }
 
+    /// The claims that are held on the node, or are being booked there.
+    pub(crate) fn claims_on<'a>(&'a self, node: &'a Name) -> impl Iterator<Item = &'a Claim> {
+        let coming = self.intents.claims_on(node).filter_map(|key| self.get(key));
+        self.facts.linked(Link::HeldOn(node.clone())).chain(coming)
+    }
+
     /// The CPU, memory and the like that the owners of a node's idle claims will ask for when they start.
     pub(crate) fn idle_load(&self, node: &Node, counts: impl Fn(&Claim) -> bool) -> Resources {
-        let name = node.meta.name();
-        let held = self.facts.linked::<Claim>(Link::HeldOn(name.clone()));
-        let coming = self.intents.claims_on(name).filter_map(|key| self.get::<Claim>(key));
         let (mut owners, mut load) = (BTreeSet::new(), Resources::default());
-        for claim in held.chain(coming).filter(|it| it.status.attached.is_none() && counts(it)) {
+        for claim in
+            self.claims_on(node.meta.name()).filter(|it| it.status.attached.is_none() && counts(it))
+        {
             let Some(last_use) = &claim.status.last_use else { continue };
             // An owner that asks for more than the node has cannot start there anyway.
             if last_use.requests.fits_in(&node.allocatable)
@@ -59,6 +64,25 @@ impl Ledger {
             }
         }
         load
+    }
+
+    /// The node labels, with their values, under which some pod's anti-affinity may keep off the claim's
+    /// owner. Those of its own node are left out, since a move makes those no worse.
+    pub(crate) fn repelling_labels(&self, claim: &Claim) -> Vec<(&Name, &Name)> {
+        let value =
+            |node: Option<&Name>, key: &Name| self.facts.named::<Node>(node?)?.labels.get(key);
+        let scopes = [claim.meta.namespace().clone(), Name::default()];
+        let mut labels = BTreeSet::new();
+        for pod in
+            scopes.into_iter().flat_map(|scope| self.facts.linked::<Pod>(Link::Repels(scope)))
+        {
+            for key in pod.anti_affinity.iter().flat_map(|rules| &rules.topology_keys) {
+                let there = value(pod.node.as_ref(), key)
+                    .filter(|it| Some(*it) != value(claim.home(), key));
+                labels.extend(there.map(|value| (key, value)));
+            }
+        }
+        labels.into_iter().collect()
     }
 
     /// The units that a node keeps for the Lost claims that were on it, and that it could hold again.

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::charges::Payer;
 use super::{Booking, Intent, Ledger, Line, Link, Signal, Source, Subject, Touched};
 use crate::objects::{
-    Annotation, Claim, Class, Key, Kind, Name, Node, Object, Typed, Vmi, named_claims,
+    Annotation, Claim, Class, Key, Kind, Name, Node, Object, Pod, Typed, Vmi, named_claims,
 };
 
 /// What a watch reports.
@@ -118,6 +118,11 @@ impl Ledger {
 
     /// Keeps what is derived from single objects in step.
     fn note(&mut self, kind: Kind, key: &Key, old: Option<&Object>, now: Timestamp) {
+        if old.and_then(Pod::within).is_some_and(|pod| pod.anti_affinity.is_some()) {
+            // It may have kept idle claims from any node of its zone.
+            self.touched.signals.insert(Signal::AntiAffinity);
+            self.touched.lines.extend(self.standings.keys().cloned().map(Line::Scattered));
+        }
         let new = self.facts.object(kind, key);
         match (old, new) {
             _ if kind == Kind::Node => self.note_node(&key.name, old.and_then(Node::within), now),

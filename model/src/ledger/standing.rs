@@ -42,6 +42,10 @@ impl Standings {
         self.nodes.contains_key(node)
     }
 
+    pub fn nodes(&self) -> impl Iterator<Item = &Name> + Clone {
+        self.nodes.keys()
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&Name, &Standing)> {
         self.nodes.iter()
     }

@@ -36,6 +36,8 @@ pub(crate) enum Signal {
     Room(Name),
     /// Any node changed, or got room for more.
     AnyNode,
+    /// A pod with a required anti-affinity changed or is gone.
+    AntiAffinity,
     /// A claim in this namespace changed.
     Claims(Name),
     /// More of this budget is used.

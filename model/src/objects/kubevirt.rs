@@ -11,7 +11,7 @@ use super::needs::{WireAffinity, WireVolume};
 use super::resources::{WireResources, quantity};
 use super::retry::KubeVirtCondition;
 use super::{
-    Annotation, CPU, ConsumerId, Kind, MEMORY, Meta, Name, Needs, PODS, Resources, Retry,
+    Annotation, CPU, ConsumerId, Kind, Labels, MEMORY, Meta, Name, Needs, PODS, Resources, Retry,
     Toleration, digest,
 };
 
@@ -71,7 +71,10 @@ pub struct Vm {
     /// Whether it has the annotation on itself, where it has no effect.
     pub has_own_annotation: bool,
     pub needs: Needs,
-    load: Resources,
+    /// Labels that KubeVirt is expected to add to its launcher's selector.
+    pub derived_selector: Labels,
+    pub devices: Resources,
+    pub load: Resources,
     /// Stands for the settings from which KubeVirt derives needs that only the launcher shows.
     pub digest: Name,
     pub generation: i64,
@@ -136,6 +139,18 @@ struct Processors {
     sockets: u64,
     threads: u64,
     dedicated_cpu_placement: bool,
+    model: Name,
+}
+
+impl Processors {
+    fn selector(&self) -> Labels {
+        let is_named = !["", "host-model", "host-passthrough"].contains(&self.model.as_str());
+        let model = is_named.then(|| format!("cpu-model.node.kubevirt.io/{}", self.model));
+        let manager = self.dedicated_cpu_placement.then(|| "kubevirt.io/cpumanager".to_owned());
+        let labels =
+            model.into_iter().chain(manager).map(|key| (Name::shared(&key), Name::shared("true")));
+        Some(labels.collect()).into()
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -176,7 +191,7 @@ impl Domain {
             Some(pages) => format!("hugepages-{}", pages.page_size).into(),
             None => MEMORY,
         };
-        let Processors { cores, sockets, threads, dedicated_cpu_placement } = self.cpu;
+        let Processors { cores, sockets, threads, dedicated_cpu_placement, .. } = self.cpu;
         // KubeVirt asks for a tenth of a CPU for each shared one, by default.
         let each = if dedicated_cpu_placement { 1000 } else { 100 };
         let cpu =
@@ -280,6 +295,8 @@ impl TryFrom<Wire<VmSpec, Status>> for Vm {
             meta: Retry::meta(retry.as_deref(), &metadata),
             annotation,
             has_own_annotation: metadata.claims(None).is_some(),
+            derived_selector: guest.domain.cpu.selector(),
+            devices: guest.domain.devices(),
             load: guest.domain.load(),
             needs: guest.into_needs(),
             digest: spec.digest(),

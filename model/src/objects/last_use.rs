@@ -33,6 +33,12 @@ impl PodNeeds {
         Self { rules: RULES.share_value(needs.into()), volumes, unrecorded }
     }
 
+    /// Whether it has a rule by which it may not share a node with a pod like itself.
+    pub fn keeps_apart(&self) -> bool {
+        let rules = ["podAntiAffinity", "topologySpreadConstraints", "hostPort"];
+        self.unrecorded.as_ref().is_some_and(|rule| rules.contains(&rule.as_str()))
+    }
+
     pub(crate) fn unknown(why: &str) -> Self {
         Self::new(Needs::default(), Some(why.into()))
     }

@@ -212,7 +212,15 @@ pub(super) struct WireAffinity {
 #[serde(default)]
 pub(super) struct WirePodAffinity {
     #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
-    pub required: Vec<IgnoredAny>,
+    pub required: Vec<WirePodTerm>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct WirePodTerm {
+    pub topology_key: Name,
+    pub namespaces: Vec<IgnoredAny>,
+    pub namespace_selector: Option<IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]

@@ -1,5 +1,7 @@
 //! Pods: every one, since all use CPU and memory, but in detail only those with devices.
 
+use std::collections::BTreeSet;
+
 use gpuclaim_api::conditions::POD_CLAIMS_READY;
 use gpuclaim_api::names::SCHEDULING_GATE;
 use serde::Deserialize;
@@ -36,10 +38,18 @@ pub struct Pod {
     pub node: Option<Name>,
     pub has_ended: bool,
     pub claims_ready: Option<Box<Condition>>,
+    pub anti_affinity: Option<Box<AntiAffinity>>,
     /// Of a pod that can use named claims: what those are to remember of it.
     pub needs: Option<Box<PodNeeds>>,
     /// While a pod with devices has no node.
     pub pending: Option<Box<Pending>>,
+}
+
+/// Where a pod's required anti-affinity may keep other pods off. Which pods it selects is not kept.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct AntiAffinity {
+    pub topology_keys: Vec<Name>,
+    pub is_cluster_wide: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -148,6 +158,17 @@ struct WireStatus {
 }
 
 impl WireSpec {
+    fn anti_affinity(&self) -> Option<Box<AntiAffinity>> {
+        let terms = Some(&self.affinity.pod_anti_affinity.required).filter(|it| !it.is_empty())?;
+        let keys: BTreeSet<_> = terms.iter().map(|term| term.topology_key.clone()).collect();
+        Some(Box::new(AntiAffinity {
+            topology_keys: keys.into_iter().collect(),
+            is_cluster_wide: terms
+                .iter()
+                .any(|it| !it.namespaces.is_empty() || it.namespace_selector.is_some()),
+        }))
+    }
+
     /// A field that limits its nodes in a way that [`Needs`] does not hold.
     fn other_rule(&self) -> Option<&'static str> {
         let mut ports =
@@ -209,6 +230,7 @@ impl From<Wire<WireSpec, WireStatus>> for Pod {
             .and_then(|_| metadata.name.rsplit_once('-')?.1.parse().ok());
         let scheduled = status.conditions.get("PodScheduled");
         let annotation = metadata.claims(ordinal).filter(|_| !is_migration_target);
+        let anti_affinity = spec.anti_affinity();
         let (requests, other_rule) = (spec.requests(), spec.other_rule());
         let node = spec.node_name.filter(|name| !name.is_empty());
         let needs = Needs::new(spec.node_selector, spec.affinity, spec.tolerations, spec.volumes);
@@ -236,6 +258,7 @@ impl From<Wire<WireSpec, WireStatus>> for Pod {
             vmi,
             is_migration_target,
             annotation,
+            anti_affinity,
             needs: recorded,
             requests,
             node,

@@ -5,7 +5,7 @@ use super::booking::regarding;
 use super::{Planner, Wait};
 use crate::Write;
 use crate::ledger::Consumer;
-use crate::objects::{Kind, Pod, Vm};
+use crate::objects::{Kind, Pod, Vm, Vmi};
 use crate::placement::Demand;
 
 impl<'a> Planner<'a> {
@@ -13,12 +13,16 @@ impl<'a> Planner<'a> {
     pub(super) fn restart_if_corrected(
         &mut self,
         consumer: &Consumer<'a>,
-        demand: &Demand<'a>,
+        demand: Option<&Demand<'a>>,
         wait: &mut Wait,
     ) {
-        let Some(vm) = self.corrected_vm(consumer, demand, wait) else { return };
-        let has_run = consumer.vmi.is_some_and(|vmi| vmi.node.is_some());
-        let Some(pod) = launcher(consumer).filter(|_| vm.restarts && !has_run) else {
+        let (Some(vm), Some(vmi)) = (self.edited_vm(consumer), consumer.vmi) else { return };
+        if !asks_for_other_gpus(vm, vmi)
+            && !demand.is_some_and(|it| self.comes_nearer(vm, it, wait))
+        {
+            return;
+        }
+        let Some(pod) = launcher(consumer).filter(|_| vm.restarts && vmi.node.is_none()) else {
             wait.message += ". The VirtualMachine has been edited since this start, and that takes effect only when you stop it and start it again";
             return;
         };
@@ -30,28 +34,34 @@ impl<'a> Planner<'a> {
         self.write(Write { event, ..Write::delete(Kind::Pod, &pod.meta, "delete-pod") });
     }
 
-    /// The consumer's VM, if its template is newer and would come nearer to a node.
-    fn corrected_vm(
-        &mut self,
-        consumer: &Consumer<'a>,
-        demand: &Demand<'a>,
-        wait: &Wait,
-    ) -> Option<&'a Vm> {
-        let (key, fault) = (consumer.vm()?, wait.fault.as_ref()?);
+    /// The consumer's VM, if that is newer than this start.
+    fn edited_vm(&mut self, consumer: &Consumer<'a>) -> Option<&'a Vm> {
+        let key = consumer.vm()?;
         self.wake_on_object(Kind::Vm, &key);
         let started_from = match launcher(consumer) {
             Some(pod) => pod.pending.as_ref()?.vm_generation?,
             None => consumer.vmi?.vm_generation?,
         };
-        let vm = self.ledger.get::<Vm>(&key).filter(|vm| vm.generation > started_from)?;
+        self.ledger.get::<Vm>(&key).filter(|vm| vm.generation > started_from)
+    }
+
+    /// Whether the template would fit a node, or at least get past what the start waits for.
+    fn comes_nearer(&mut self, vm: &'a Vm, demand: &Demand<'a>, wait: &Wait) -> bool {
+        let Some(fault) = &wait.fault else { return false };
         let corrected =
             Demand { needs: Some(&vm.needs), load: vm.generous_load(), ..demand.clone() };
         match self.place(&corrected) {
-            Ok(_) => Some(vm),
-            Err(other) => {
-                other.fault.is_some_and(|other| other.is_nearer_than(fault)).then_some(vm)
-            }
+            Ok(_) => true,
+            Err(other) => other.fault.is_some_and(|other| other.is_nearer_than(fault)),
         }
+    }
+}
+
+/// A template that lists no claims or devices may get them from its instancetype.
+fn asks_for_other_gpus(vm: &Vm, vmi: &Vmi) -> bool {
+    match &vm.annotation {
+        Some(annotation) => annotation.is_ok() && vm.annotation != vmi.annotation,
+        None => !vm.devices.is_empty() && (vmi.annotation.is_some() || vm.devices != vmi.devices),
     }
 }
 

@@ -3,8 +3,8 @@
 
 use gpuclaim_api::conditions::WaitReason;
 
-use super::{Planner, Wait};
-use crate::ledger::Source;
+use super::{Planner, Wait, Wake};
+use crate::ledger::{Signal, Source};
 use crate::objects::{Claim, Kind, LastUse, Name, Volume, VolumeClaim};
 use crate::placement::Demand;
 
@@ -25,7 +25,19 @@ impl<'a> Planner<'a> {
                 ),
             ));
         }
-        Ok(self.with_owners_load(demand))
+        // The last pod has shown what is only expected of a VM that has not run.
+        let mut demand = Demand { expected: None, ..self.with_owners_load(demand) };
+        if demand.has_owner() {
+            demand.avoided_labels = self.ledger.repelling_labels(claim);
+            self.wake_on(Signal::AntiAffinity);
+        }
+        for rejected in
+            claim.status.rejected.iter().filter(|it| self.ledger.is_in_force(it, self.now))
+        {
+            demand.rejected.push(rejected.node_name.clone());
+            self.plan.wakes.push(Wake::At(rejected.until));
+        }
+        Ok(demand)
     }
 
     /// The demand, with the CPU and memory that its owner's next start will ask for.

@@ -31,7 +31,7 @@ impl<'a> Planner<'a> {
     pub(super) fn rehouse(&mut self, claim: &'a Claim, guard: Option<Guard>) -> Result<(), Wait> {
         let demand = self.idle_demand(claim)?;
         let mut node = self.seat(&demand)?;
-        if !demand.remembered.is_empty() {
+        if demand.has_owner() {
             node = self.ledger.place(&self.with_owners_load(demand.clone())).unwrap_or(node);
         }
         self.book_idle(&demand, &node, guard);
@@ -62,10 +62,10 @@ impl<'a> Planner<'a> {
         Ok(demand)
     }
 
-    /// What the last pod needed counts only if some node could meet it, since the claims must go somewhere.
+    /// What is remembered or expected of the owner counts only if some node could meet it, since the claims must go somewhere.
     pub(super) fn forget_what_cannot_be_met(&mut self, demand: &mut Demand<'a>) {
         let ledger = self.ledger;
-        let Some(claim) = demand.claims().next().filter(|_| !demand.remembered.is_empty()) else {
+        let Some(claim) = demand.claims().next().filter(|_| demand.has_owner()) else {
             return;
         };
         self.wake_on(Signal::Nodes(claim.class.clone()));
@@ -73,11 +73,12 @@ impl<'a> Planner<'a> {
         let Some(standings) = ledger.standings(&claim.class) else { return };
         // Its own node is the likeliest to do.
         let own = claim.status.node.iter().filter(|node| standings.has(node));
-        let mut nodes = own
-            .chain(standings.iter().map(|(node, _)| node))
-            .filter_map(|it| ledger.facts.named(it));
-        if !nodes.any(|node| ledger.suits_owner(demand, node)) {
+        let nodes = own.chain(standings.nodes()).filter_map(|it| ledger.facts.named(it));
+        let is_met =
+            |demand: &Demand<'_>| nodes.clone().any(|node| ledger.suits_owner(demand, node));
+        if !is_met(demand) {
             demand.remembered.clear();
+            demand.expected = demand.expected.filter(|_| is_met(demand));
         }
     }
 
@@ -97,6 +98,7 @@ impl<'a> Planner<'a> {
             parts: family.iter().map(part).collect::<Result<_, Wait>>()?,
             needs: self.ledger.keeper(claim).map(|vm| &vm.needs),
             remembered: uses.filter(|it| it.user.is_some()).collect(),
+            expected: self.ledger.keeper(claim),
             avoided: claim.home().cloned().into_iter().collect(),
             is_repair: claim.is_charged(),
             ..Demand::default()

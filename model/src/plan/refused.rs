@@ -83,7 +83,7 @@ impl<'a> Planner<'a> {
         };
         if pod.is_turned_down() && !self.has_writes() {
             let demand = self.demand(consumer, &self.held_members(consumer)).ok();
-            demand.iter().for_each(|demand| self.restart_if_corrected(consumer, demand, &mut wait));
+            self.restart_if_corrected(consumer, demand.as_ref(), &mut wait);
         }
         Some(wait)
     }

@@ -102,7 +102,8 @@ impl<'a> Planner<'a> {
             // The claims of strangers are watched through the line, not one by one.
             let wakes = self.plan.wakes.len();
             let family = could_help.then(|| self.move_demand(claim).ok()).flatten();
-            self.plan.wakes.truncate(wakes);
+            let added = self.plan.wakes.split_off(wakes);
+            self.plan.wakes.extend(added.into_iter().filter(|wake| matches!(wake, Wake::At(_))));
             let Some(family) = family else { continue };
             if family.claims().all(|claim| self.may_move(claim, waiter)) {
                 families.push(Demand { is_repair: false, ..family });

@@ -8,7 +8,7 @@ use super::claim_status::Waiting;
 use super::set::Obstacle;
 use super::{Planner, Wait, Wake};
 use crate::ledger::{Consumer, Signal, Subject};
-use crate::objects::{Claim, ConsumerId, Name};
+use crate::objects::{Claim, ConsumerId, Name, Node};
 use crate::placement::{Demand, Fault, Part};
 use crate::{Guard, WhenNotReady};
 
@@ -36,8 +36,12 @@ impl<'a> Planner<'a> {
         let Some(preferred) = set.choices.first() else { return };
         match set.obstacle {
             Some(Obstacle::Passing) => return,
-            Some(Obstacle::Lasting(wait)) => {
-                return self.hold_back(consumer, preferred, false, &wait);
+            Some(Obstacle::Lasting(mut wait)) => {
+                self.restart_if_corrected(consumer, None, &mut wait);
+                if !self.has_writes() {
+                    self.hold_back(consumer, preferred, false, &wait);
+                }
+                return;
             }
             None => {}
         }
@@ -58,14 +62,13 @@ impl<'a> Planner<'a> {
         if let Some((members, mut wait)) =
             waits.into_iter().min_by_key(|(_, wait)| wait.reason == WaitReason::NodeAffinity)
         {
-            if let Ok(mut demand) = self.demand(consumer, members) {
-                demand.load = self.ledger.least_load(consumer);
-                self.restart_if_corrected(consumer, &demand, &mut wait);
-                if self.has_writes() {
-                    return;
-                }
-                self.make_way(consumer, &demand, members, &mut wait);
+            let load = self.ledger.least_load(consumer);
+            let demand = self.demand(consumer, members).ok().map(|it| Demand { load, ..it });
+            self.restart_if_corrected(consumer, demand.as_ref(), &mut wait);
+            if self.has_writes() {
+                return;
             }
+            demand.iter().for_each(|demand| self.make_way(consumer, demand, members, &mut wait));
             self.hold_back(consumer, members, self.is_complete(consumer, members), &wait);
         }
     }
@@ -152,7 +155,17 @@ impl<'a> Planner<'a> {
             demand.load = vmi.load.clone();
             seated = self.seat(&demand);
         }
-        let home = demand.common_home().map(|home| (home, self.ledger.fit(&demand, home)));
+        // On a node that is only busy, the scheduler may preempt other pods for it.
+        let is_large_enough = |home: &&Name| {
+            self.ledger
+                .facts
+                .named::<Node>(home)
+                .is_some_and(|node| demand.load.fits_in(&node.allocatable))
+        };
+        let home = demand
+            .common_home()
+            .filter(is_large_enough)
+            .map(|home| (home, self.ledger.fit(&demand, home)));
         match (seated, home) {
             (Ok(node), _) => Ok((node, None)),
             (Err(_), Some((home, Err(Fault::Resource(name))))) => {
@@ -276,8 +289,9 @@ impl<'a> Planner<'a> {
                     .filter_map(|member| member.claim)
                     .all(|it| it.is_template || it.is_attached_to(&id)));
         // A claim that no node can serve its pod on is idle, and the limits on idle time apply.
-        let is_whole =
-            is_whole && !(wait.reason == WaitReason::NodeAffinity && consumer.gated.is_some());
+        let suits_no_node =
+            matches!(wait.reason, WaitReason::NodeAffinity | WaitReason::NodeResources);
+        let is_whole = is_whole && !(suits_no_node && consumer.gated.is_some());
         for member in members {
             let Some(claim) = member.claim else {
                 self.write(

@@ -75,7 +75,7 @@ fn render(target: &Target, why: &Why, is_wide: bool, now: Timestamp, width: usiz
     if why.waits && why.causes.is_empty() {
         section(wrapped(
             "",
-            "The controller has given no reason yet. If that lasts, it is down, and `kubectl gpu doctor` tells an administrator why.",
+            "The controller has given no reason yet. If that lasts, look for the event WriteRefused with `kubectl describe`. If there is none, the controller is down, and `kubectl gpu doctor` tells an administrator why.",
             width,
         ));
     }

@@ -17,13 +17,20 @@ fn in_team(write: &Write) -> bool {
 #[test]
 fn a_pod_that_asks_for_too_much_memory_keeps_nobody_from_its_node() {
     let with_memory = |pod: Value, size: &str| pod.spec(asking(json!({GPU: 1, "memory": size})));
-    let huge_vm = vm("huge", "a").guest(json!({"domain": {"memory": {"guest": "64Ti"}}}));
-    for huge in [with_memory(pod("huge", "a"), "64Ti"), huge_vm] {
-        let mut world = World::new([node("n1", 8), namespace("other"), held("a", "n1", 1)]);
+    let huge_vm = |size| vm("huge", "a").guest(json!({"domain": {"memory": {"guest": size}}}));
+    let filler = namespaced("Pod", "filler", asking(json!({"memory": "30Gi"})))
+        .spec(json!({"nodeName": "n1"}));
+    // The first is more than the node has, and the second only more than is free.
+    let cases = [("64Ti", "gated/NodeResources"), ("60Gi", "pinned@n1")];
+    let workloads =
+        |(size, state)| [(with_memory(pod("huge", "a"), size), state), (huge_vm(size), state)];
+    for (huge, state) in cases.into_iter().flat_map(workloads) {
+        let mut world =
+            World::new([node("n1", 8), namespace("other"), held("a", "n1", 1), filler.clone()]);
         world.create(huge);
         world.create(with_memory(raw_pod("other/small", 1), "1Gi"));
-        assert_eq!(world.pods("huge other/small"), "pinned@n1 runs@n1");
-        assert_eq!(world.claims("a"), "Attached@n1/NodeResources");
+        assert_eq!(world.pods("huge other/small"), format!("{state} runs@n1"));
+        assert_names(&world.claims("a"), &["@n1/NodeResources"]);
     }
 }
 

@@ -139,3 +139,19 @@ fn a_stateful_sets_pod_and_a_vm_keep_their_claims_on_a_failed_node_and_name_it()
     assert_eq!(world.claims("a"), "Lost@n1/Capacity");
     assert_names(&why(&world, Kind::Vm, "v"), &["n1 has failed"]);
 }
+
+#[test]
+fn a_lost_claim_does_not_join_the_claim_of_a_replica_that_keeps_apart_from_its_own() {
+    let apart = json!({"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [{}]}}});
+    let mut world =
+        World::new([node("n1", 2), node("n2", 2), held("a", "n1", 1), held("b", "n2", 1)]);
+    for (name, claim) in [("s-0", "a"), ("s-1", "b")] {
+        world.create(pod(name, claim).spec(apart.clone()));
+        world.delete(Kind::Pod, name);
+    }
+    world.set_ready("n2", false);
+    world.wait(GRACE);
+    assert_eq!(world.claims("b"), "Lost@n2/Capacity");
+    world.store([node("n3", 2)]);
+    assert_eq!(world.claims("b"), "Bound@n3");
+}

@@ -13,6 +13,7 @@ mod lost;
 mod owners;
 mod pin;
 mod placement;
+mod quotas;
 mod raw;
 mod repacking;
 mod resize;

@@ -237,22 +237,53 @@ fn a_lost_claim_waits_for_the_only_node_that_suits_its_owner_until_that_is_delet
 }
 
 #[test]
-fn a_pod_may_not_take_the_quota_that_an_idle_claim_needs() {
-    let quota = |used: u64| {
-        let amount = |units: u64| json!({"requests.nvidia.com/gpu": units.to_string()});
-        namespaced("ResourceQuota", "gpus", json!({"hard": amount(3)}))
-            .with(json!({"status": {"used": amount(used)}}))
-    };
-    let mut world = World::new([node("n1", 8), held("a", "n1", 2), quota(0)]);
-    for greedy in [raw_pod("p", 2), pod("p", "2")] {
-        assert_names(&world.admit(greedy).unwrap_err(), &["ResourceQuota gpus", "need 2"]);
+fn a_new_booking_goes_where_its_vm_is_expected_to_fit() {
+    let cases = [
+        (offering("memory", "512Gi"), json!({"memory": {"guest": "100Gi"}})),
+        (labels(MILAN), json!({"cpu": {"model": "EPYC-Milan"}})),
+    ];
+    for (own, needs) in cases {
+        let machine = domain(needs).spec(halted());
+        let mut world = World::new([node("n1", 1), machine.clone(), claim("a", 1)]);
+        assert_eq!(world.claims("a"), "Bound@n1", "no node is better");
+        world = World::new([node("n1", 1), node("n2", 4).with(own), machine, claim("a", 1)]);
+        assert_eq!(world.claims("a"), "Bound@n2");
     }
-    world.create(raw_pod("first", 1));
-    world.store([quota(1)]);
-    assert!(world.admit(raw_pod("second", 1)).is_err());
-    world.create(pod("owner", "a"));
-    assert_eq!(world.pods("first owner"), "runs@n1 runs@n1");
-    // The quota counts the owner's pod now, and judges the rest by itself.
-    world.store([quota(3)]);
-    assert!(world.admit(raw_pod("second", 1)).is_ok());
+}
+
+#[test]
+fn a_claim_does_not_move_to_where_another_pod_may_keep_its_owner_off() {
+    let mut world = two_nodes(json!({}));
+    run_and_stop(&mut world, vm("v", "a"));
+    let term = json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {}});
+    let affinity =
+        json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
+    let apart = |name| namespaced("Pod", name, json!({"nodeName": "n2", "affinity": affinity}));
+    world.store([apart("db"), apart("stranger/db")]);
+    world.create(claim("large", 2));
+    assert_eq!(world.claims("a large"), "Bound@n1 Pending/Capacity");
+    world.delete(Kind::Pod, "db");
+    assert_eq!(world.claims("a large"), "Bound@n2 Bound@n1");
+}
+
+#[test]
+fn a_drain_check_says_that_a_claim_of_unknown_needs_stays_through_the_cordon() {
+    let mut world = two_nodes(json!({}));
+    world.store([vm("v", "a").spec(halted())]);
+    let forecast = world.engine.forecast_drain(&"n1".into(), world.api.now).unwrap();
+    assert!(forecast.claims[0].moves_only_if_down, "{forecast:?}");
+}
+
+#[test]
+fn a_node_that_refused_one_replica_of_a_stateful_set_still_takes_another() {
+    let replica = |name, claim| pod(name, claim).with(owned_by("StatefulSet", "s", "s"));
+    let mut world =
+        World::new([node("n1", 2), held("a", "n1", 1), held("b", "n1", 1), node("n2", 2)]);
+    world.refusing.insert("n1".into());
+    world.create(replica("s-1", "b"));
+    world.wait(31);
+    world.create(replica("s-1", "b"));
+    world.refusing.clear();
+    world.create(replica("s-0", "a"));
+    assert_eq!(world.pods("s-0 s-1"), "runs@n1 runs@n2");
 }

@@ -94,11 +94,32 @@ fn a_vm_that_is_corrected_while_it_waits_is_restarted_or_told_to_restart() {
 #[test]
 fn a_vm_that_is_pinned_with_too_much_memory_is_restarted_when_that_is_corrected() {
     let memory = |size: &str| json!({"domain": {"memory": {"guest": size}}});
+    let filler = namespaced("Pod", "filler", asking(json!({"memory": "30Gi"})));
     let mut world =
-        World::new([node("n1", 1), held("a", "n1", 1), vm("v", "a").guest(memory("64Ti"))]);
+        World::new([node("n1", 1), held("a", "n1", 1), filler.spec(json!({"nodeName": "n1"}))]);
+    world.store([vm("v", "a").guest(memory("60Gi"))]);
     assert_eq!(world.pods("v"), "pinned@n1");
     world.patch(Kind::Vm, "v", json!({}).guest(memory("4Gi")));
     assert_eq!(world.pods("v"), "runs@n1");
+}
+
+#[test]
+fn a_vm_that_waits_is_restarted_when_it_asks_for_other_gpus() {
+    for (wrong, right) in [(vm("v", "5"), vm("v", "1")), (raw_vm("v", 5), raw_vm("v", 1))] {
+        let mut world = World::new([node("n1", 4), wrong]);
+        assert_eq!(world.pods("v"), "gated/Capacity");
+        world.patch(Kind::Vm, "v", right);
+        assert_eq!(world.pods("v"), "runs@n1");
+    }
+}
+
+#[test]
+fn why_tells_of_a_migration_that_waits() {
+    let mut world = World::new([node("n1", 1), claim("a", 1), vm("v", "a"), node("n2", 0)]);
+    let pod = launcher_of(world.json(Kind::Vmi, "v")).with(json!({"metadata": {"name": "target"}}));
+    world.create(pod.labelled(json!({"kubevirt.io/migrationJobUID": "m"})));
+    let why = world.engine.ledger().why(Kind::Vm, &key("v"), &[], world.api.now).unwrap();
+    assert_eq!((why.waits, why.causes[0].reason.as_str()), (true, "Capacity"));
 }
 
 #[test]

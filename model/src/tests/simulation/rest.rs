@@ -93,9 +93,15 @@ impl Play {
             (BTreeMap::new(), self.world.api.now + LONGEST_DELAY * 3 / 2);
         while self.world.api.now < end {
             self.round()?;
-            let now = self.world.api.now;
-            let fitting =
-                self.fitting_waiters().into_iter().filter(|(key, _)| key.namespace != broken);
+            let (now, pods) = (self.world.api.now, &self.world.api.stored.pods);
+            // A node on which the scheduler refused a pod is skipped for longer than this.
+            let is_rejected = |key: &Key| {
+                pods.get(key).is_some_and(|pod| pod.reason.as_deref() == Some("NodeRejected"))
+            };
+            let fitting = self
+                .fitting_waiters()
+                .into_iter()
+                .filter(|(key, _)| key.namespace != broken && !is_rejected(key));
             let since =
                 |(key, _): (Key, _)| (key.clone(), *fitting_since.get(&key).unwrap_or(&now));
             fitting_since = fitting.map(since).collect();

@@ -4,7 +4,6 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use gpuclaim_e2e::harness::Build;
 use gpuclaim_e2e::kinds::{self, Kind};
 use gpuclaim_e2e::object::Object;
 use serde_json::{Value, json};

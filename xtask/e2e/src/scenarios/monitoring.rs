@@ -123,7 +123,7 @@ async fn a_webhook_whose_view_is_stale_is_not_ready(w: &World) -> Result<()> {
     let pid = fs::read_to_string(local.path("kube-apiserver.pid"))?.trim().parse()?;
     let pid = rustix::process::Pid::from_raw(pid).context("the API server is not running")?;
     rustix::process::kill_process(pid, rustix::process::Signal::STOP)?;
-    let noticed = all_say("503 Service Unavailable", "gpuclaims", 1.0).await;
+    let noticed = all_say("503 Service Unavailable", "gpuclasses", 1.0).await;
     rustix::process::kill_process(pid, rustix::process::Signal::CONT)?;
     noticed?;
     all_say("200 OK", "ok", 0.0).await?;

@@ -1,6 +1,7 @@
 //! Nothing that is done to an idle claim, or asked for meanwhile, keeps its owner from starting.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use futures::future::join_all;
 use serde_json::{Value, json};
 
 use crate::harness::{Build, Scenario, World};
@@ -23,6 +24,7 @@ pub fn scenarios() -> Vec<Scenario> {
         scenario!(owner_that_never_ran_keeps_its_node),
         scenario!(owner_is_moved_to_a_node_that_it_can_run_on),
         scenario!(owner_keeps_its_share_of_a_resource_quota),
+        scenario!(owner_keeps_its_quota_from_pods_that_come_at_once).alone(),
     ]
 }
 
@@ -184,11 +186,31 @@ async fn owner_is_moved_to_a_node_that_it_can_run_on(w: &World) -> Result<()> {
     w.vm_runs("owner", "n2").await.map(drop)
 }
 
+async fn limit_gpus(w: &World, name: &str, most: &str) -> Result<()> {
+    let hard = json!({"hard": {format!("requests.{}", w.resource()): most}});
+    let quota = w.create(blank(&w.key(RESOURCE_QUOTA, name)).spec(hard)).await?;
+    w.until(&quota.key(RESOURCE_QUOTA), "counted", |it| it.at("/status/used").is_object())
+        .await
+        .map(drop)
+}
+
+async fn owner_keeps_its_quota_from_pods_that_come_at_once(w: &World) -> Result<()> {
+    // Replicas do not know of each other's admissions.
+    w.local()?.stop("webhook-1").await?;
+    w.offer(&[("n1", 8)]).await?;
+    limit_gpus(w, "gpus", "4").await?;
+    w.hold("a", 2, "n1").await?;
+    w.refused(w.raw_pod("large", 3), &["idle GPUClaims"]).await?;
+    let pods = (0..8).map(|index| w.create(w.raw_pod(&format!("job-{index}"), 1)));
+    let created = join_all(pods).await.into_iter().flatten().count();
+    ensure!(created == 2, "{created} pods were let in, where the quota has room for 2");
+    w.create(w.pod("owner").using("a")).await?;
+    w.pod_runs("owner", "n1").await.map(drop)
+}
+
 async fn owner_keeps_its_share_of_a_resource_quota(w: &World) -> Result<()> {
     w.offer(&[("n1", 2)]).await?;
-    let hard = json!({"hard": {format!("requests.{}", w.resource()): "2"}});
-    let quota = w.create(blank(&w.key(RESOURCE_QUOTA, "two-gpus")).spec(hard)).await?;
-    w.until(&quota.key(RESOURCE_QUOTA), "counted", |it| it.at("/status/used").is_object()).await?;
+    limit_gpus(w, "two-gpus", "2").await?;
     w.admitted(w.raw_pod("rival", 1), &[]).await?;
     w.hold("a", 2, "n1").await?;
     w.refused(w.raw_pod("rival", 1), &["ResourceQuota", "two-gpus"]).await?;
