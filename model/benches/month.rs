@@ -13,7 +13,7 @@ use fastrand::Rng;
 use gpuclaim_api::names::{CLAIMS_ANNOTATION, SCHEDULING_GATE};
 use gpuclaim_model::ledger::Change;
 use gpuclaim_model::objects::{Key, Kind};
-use gpuclaim_model::{Rules, Write};
+use gpuclaim_model::{Purpose, Rules, Write};
 use jiff::Timestamp;
 use serde_json::json;
 
@@ -141,7 +141,7 @@ impl Month {
             let writes = self.cluster.settle(change, |turn| turn());
             writes
                 .iter()
-                .filter(|write| write.purpose == "bind")
+                .filter(|write| write.purpose == Purpose::Bind)
                 .for_each(|write| self.note_bound(write));
         }
         self.outcome()

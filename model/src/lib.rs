@@ -7,6 +7,7 @@ pub mod ledger;
 pub mod objects;
 mod placement;
 mod plan;
+mod purpose;
 mod quantity;
 mod read;
 mod rules;
@@ -17,6 +18,7 @@ mod words;
 mod write;
 
 pub use engine::{Engine, Step};
+pub use purpose::Purpose;
 pub use read::{Guard, Read};
 pub use rules::{RawResourceNames, Rules, WhenNotReady};
 pub use write::{Action, Event, Outcome, Regarding, Waited, Write};

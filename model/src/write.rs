@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::Guard;
 use crate::objects::{Key, Kind, Meta, Name};
 use crate::words::printable;
+use crate::{Guard, Purpose};
 
 /// One conditional change to one object.
 #[derive(Clone, Debug, PartialEq)]
@@ -18,8 +18,7 @@ pub struct Write {
     /// The `resourceVersion` that it is conditional on. `None` for a creation.
     pub base: Option<Name>,
     pub action: Action,
-    /// One of a few fixed words, for logs and metrics.
-    pub purpose: &'static str,
+    pub purpose: Purpose,
     pub guards: Vec<Guard>,
     /// To be sent once the write is applied.
     pub event: Option<Event>,
@@ -98,24 +97,24 @@ pub struct Event {
 }
 
 impl Write {
-    pub(crate) fn patch(kind: Kind, meta: &Meta, purpose: &'static str, mut patch: Value) -> Self {
+    pub(crate) fn patch(kind: Kind, meta: &Meta, purpose: Purpose, mut patch: Value) -> Self {
         patch["metadata"]["resourceVersion"] = json!(meta.version);
         Self::new(kind, meta, purpose, Action::Patch(patch))
     }
 
-    pub(crate) fn status(kind: Kind, meta: &Meta, purpose: &'static str, status: Value) -> Self {
+    pub(crate) fn status(kind: Kind, meta: &Meta, purpose: Purpose, status: Value) -> Self {
         let patch = json!({"metadata": {"resourceVersion": meta.version}, "status": status});
         Self::new(kind, meta, purpose, Action::PatchStatus(patch))
     }
 
-    pub(crate) fn delete(kind: Kind, meta: &Meta, purpose: &'static str) -> Self {
+    pub(crate) fn delete(kind: Kind, meta: &Meta, purpose: Purpose) -> Self {
         Self::new(kind, meta, purpose, Action::Delete { uid: meta.uid.clone() })
     }
 
     pub(crate) fn create(
         kind: Kind,
         key: &Key,
-        purpose: &'static str,
+        purpose: Purpose,
         object: Value,
         regarding: Regarding,
     ) -> Self {
@@ -123,18 +122,24 @@ impl Write {
         Self { base: None, regarding, ..Self::new(kind, &meta, purpose, Action::Create(object)) }
     }
 
-    /// Adds or removes one finalizer, and keeps the others.
-    pub(crate) fn finalizer(
-        kind: Kind,
-        meta: &Meta,
-        present: &[Name],
-        ours: &str,
-        is_wanted: bool,
-    ) -> Self {
-        let others = present.iter().map(Name::as_str).filter(|finalizer| *finalizer != ours);
-        let finalizers: Vec<_> = others.chain(is_wanted.then_some(ours)).collect();
-        let purpose = if is_wanted { "protect" } else { "unprotect" };
-        Self::patch(kind, meta, purpose, json!({"metadata": {"finalizers": finalizers}}))
+    pub(crate) fn add_finalizer(kind: Kind, meta: &Meta, present: &[Name], ours: &str) -> Self {
+        let finalizers: Vec<_> = others(present, ours).chain([ours]).collect();
+        Self::patch(
+            kind,
+            meta,
+            Purpose::AddFinalizer,
+            json!({"metadata": {"finalizers": finalizers}}),
+        )
+    }
+
+    pub(crate) fn remove_finalizer(kind: Kind, meta: &Meta, present: &[Name], ours: &str) -> Self {
+        let finalizers: Vec<_> = others(present, ours).collect();
+        Self::patch(
+            kind,
+            meta,
+            Purpose::RemoveFinalizer,
+            json!({"metadata": {"finalizers": finalizers}}),
+        )
     }
 
     pub(crate) fn target(&self) -> (Kind, Key) {
@@ -159,7 +164,7 @@ impl Write {
         self
     }
 
-    fn new(kind: Kind, meta: &Meta, purpose: &'static str, action: Action) -> Self {
+    fn new(kind: Kind, meta: &Meta, purpose: Purpose, action: Action) -> Self {
         Self {
             id: 0,
             kind,
@@ -173,4 +178,8 @@ impl Write {
             regarding: Regarding::new(kind, meta),
         }
     }
+}
+
+fn others<'a>(finalizers: &'a [Name], ours: &'a str) -> impl Iterator<Item = &'a str> {
+    finalizers.iter().map(Name::as_str).filter(move |finalizer| *finalizer != ours)
 }

@@ -71,7 +71,7 @@ impl Metrics {
             Outcome::Unknown { .. } => "unknown",
             Outcome::Withheld => return,
         };
-        self.writes.add(1, &[label("write", write.purpose), label("outcome", word)]);
+        self.writes.add(1, &[label("write", write.purpose.label()), label("outcome", word)]);
         match write.waited.as_ref().filter(|_| *outcome == Outcome::Applied) {
             Some(Waited::ToBind { class, time }) => {
                 self.bind_duration.record(time.as_secs_f64(), &[label("class", class)])

@@ -5,7 +5,7 @@ mod webhook_probe;
 use std::time::Duration;
 
 use gpuclaim_model::objects::Kind;
-use gpuclaim_model::{Action, Guard, Outcome, Write};
+use gpuclaim_model::{Action, Guard, Outcome, Purpose, Write};
 use gpuclaim_service::feed::{self, ReadError};
 use gpuclaim_service::retry::{CallError, within};
 use http::Method;
@@ -40,7 +40,8 @@ struct Reply {
 impl Writer {
     pub async fn send(self, mut write: Write) -> (u64, Outcome) {
         let kind = write.kind.endpoint().kind;
-        let span = tracing::info_span!("write", write = write.purpose, kind, object = %write.key);
+        let span =
+            tracing::info_span!("write", write = write.purpose.label(), kind, object = %write.key);
         let outcome = self.attempt(&write).instrument(span).await;
         if write.action != Action::Confirm {
             self.metrics.wrote(&write, &outcome);
@@ -53,7 +54,7 @@ impl Writer {
 
     async fn attempt(&self, write: &Write) -> Outcome {
         let (kind, object, purpose) =
-            (write.kind.endpoint().kind, write.key.to_string(), write.purpose);
+            (write.kind.endpoint().kind, write.key.to_string(), write.purpose.label());
         match self.guards_hold(&write.guards).await {
             Ok(true) => {}
             Ok(false) => return Outcome::Withheld,
@@ -82,7 +83,7 @@ impl Writer {
                 outcome
             }
         };
-        if outcome == Outcome::Applied && !purpose.ends_with("-status") {
+        if outcome == Outcome::Applied && !write.purpose.is_report() {
             tracing::info!(write = purpose, kind, object, "written");
         }
         outcome
@@ -148,7 +149,7 @@ fn accepted(write: &Write, reply: &Reply) -> Outcome {
     let version = reply.metadata.as_ref().map(|metadata| metadata.resource_version.as_str());
     let is_patch = matches!(write.action, Action::Patch(_) | Action::PatchStatus(_));
     // The patch that takes the last finalizer off a deleted object is answered with its old version.
-    let may_have_deleted = write.purpose == "unprotect";
+    let may_have_deleted = write.purpose == Purpose::RemoveFinalizer;
     if is_patch && !may_have_deleted && version == write.base.as_deref() {
         Outcome::Unchanged
     } else {

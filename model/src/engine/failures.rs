@@ -9,7 +9,7 @@ use super::later;
 use crate::ledger::Subject;
 use crate::objects::{Key, Kind, Name};
 use crate::plan::Plan;
-use crate::{Event, Write};
+use crate::{Event, Purpose, Write};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
@@ -38,7 +38,7 @@ pub(super) enum Cause {
 }
 
 /// Other writes to the same object may pass, so each purpose fails apart. The last part is a UID.
-type Attempt = (Kind, Key, &'static str, Name);
+type Attempt = (Kind, Key, Purpose, Name);
 
 fn attempt(write: &Write) -> Attempt {
     (write.kind, write.key.clone(), write.purpose, write.regarding.uid.clone())
@@ -90,7 +90,7 @@ impl Failures {
 
     /// What users are told of the failing writes to an object.
     pub fn message(&self, kind: Kind, key: &Key) -> Option<&Name> {
-        let from = self.failures.range((kind, key.clone(), "", Name::default())..);
+        let from = self.failures.range((kind, key.clone(), Purpose::FIRST, Name::default())..);
         let mut own = from.take_while(|((other, name, ..), _)| *other == kind && name == key);
         own.find_map(|(_, failure)| failure.message.as_ref())
     }

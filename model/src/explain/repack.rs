@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::Engine;
 use crate::objects::{Claim, Name};
+use crate::{Engine, Purpose};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct RepackForecast {
@@ -32,7 +32,7 @@ impl Engine {
         let home = |claim: &Claim| Some((claim.meta.key.clone(), claim.home()?.clone()));
         let homes: BTreeMap<_, _> = self.ledger().all::<Claim>().filter_map(home).collect();
         let writes = self.play([], now);
-        let rebookings = |purposes: &[&str]| {
+        let rebookings = |purposes: &[Purpose]| {
             let meant = writes.iter().filter(|write| purposes.contains(&write.purpose));
             let rebooking = |key| {
                 let claim = self.ledger().get::<Claim>(key)?;
@@ -52,9 +52,12 @@ impl Engine {
                 .filter_map(rebooking)
                 .collect::<Vec<_>>()
         };
-        match rebookings(&["repack"]) {
+        match rebookings(&[Purpose::Repack]) {
             moves if moves.is_empty() => RepackForecast::default(),
-            moves => RepackForecast { moves, served: rebookings(&["bind", "grow", "move"]) },
+            moves => RepackForecast {
+                moves,
+                served: rebookings(&[Purpose::Bind, Purpose::Grow, Purpose::Move]),
+            },
         }
     }
 }

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::Planner;
 use crate::ledger::Booking;
 use crate::objects::{Claim, ConsumerRef, Key, Kind, Name};
-use crate::{Regarding, Write};
+use crate::{Purpose, Regarding, Write};
 
 /// One claim of a set, which may not exist yet.
 #[derive(Clone)]
@@ -45,7 +45,7 @@ impl Planner<'_> {
             match (member.claim, consumer) {
                 (None, Some(consumer)) => self.write(create_template(member, consumer, true)),
                 (Some(claim), Some(_)) if !claim.is_protected() && !claim.meta.is_deleting => {
-                    self.write(protect(claim, true))
+                    self.write(add_finalizer(claim))
                 }
                 _ => {}
             }
@@ -68,19 +68,22 @@ impl Planner<'_> {
             .any(|write| write.kind == Kind::Class && write.key.name == *name);
         let class = self.ledger.class(name).filter(|class| !self.ledger.is_protected(class));
         if let Some(class) = class.filter(|class| !is_planned && !class.meta.is_deleting) {
-            self.write(Write::finalizer(
+            self.write(Write::add_finalizer(
                 Kind::Class,
                 &class.meta,
                 &class.finalizers,
                 CLASS_FINALIZER,
-                true,
             ));
         }
     }
 }
 
-pub(super) fn protect(claim: &Claim, is_wanted: bool) -> Write {
-    Write::finalizer(Kind::Claim, &claim.meta, &claim.finalizers, CLAIM_FINALIZER, is_wanted)
+fn add_finalizer(claim: &Claim) -> Write {
+    Write::add_finalizer(Kind::Claim, &claim.meta, &claim.finalizers, CLAIM_FINALIZER)
+}
+
+pub(super) fn remove_finalizer(claim: &Claim) -> Write {
+    Write::remove_finalizer(Kind::Claim, &claim.meta, &claim.finalizers, CLAIM_FINALIZER)
 }
 
 /// One that is about to be attached has its finalizer from the start, which saves a write.
@@ -102,11 +105,12 @@ pub(super) fn create_template(
         },
         "spec": {"className": member.class, "count": member.units},
     });
-    Write::create(Kind::Claim, &member.key, "create-template", claim, regarding(consumer))
+    Write::create(Kind::Claim, &member.key, Purpose::CreateTemplate, claim, regarding(consumer))
 }
 
 pub(super) fn delete_template(claim: &Claim) -> Option<Write> {
-    (!claim.meta.is_deleting).then(|| Write::delete(Kind::Claim, &claim.meta, "delete-template"))
+    (!claim.meta.is_deleting)
+        .then(|| Write::delete(Kind::Claim, &claim.meta, Purpose::DeleteTemplate))
 }
 
 pub(super) fn regarding(consumer: &ConsumerRef) -> Regarding {

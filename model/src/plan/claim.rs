@@ -2,7 +2,7 @@
 
 use gpuclaim_api::conditions::WAITING;
 
-use super::booking::{delete_template, protect};
+use super::booking::{delete_template, remove_finalizer};
 use super::claim_status::Waiting;
 use super::{Planner, Wait};
 use crate::ledger::Signal;
@@ -21,7 +21,7 @@ impl<'a> Planner<'a> {
             }
             Some(consumer) => self.claim_in_use(claim, consumer),
             None if claim.lost_on().is_some() && !claim.is_template => self.lost_claim(claim),
-            None if claim.is_protected() => self.write(protect(claim, false)),
+            None if claim.is_protected() => self.write(remove_finalizer(claim)),
             None if claim.is_template => self.write(delete_template(claim)),
             // Another party's finalizer keeps it.
             None if claim.meta.is_deleting && !claim.is_charged() => {}
@@ -38,7 +38,7 @@ impl<'a> Planner<'a> {
             return;
         }
         if claim.status.attached.is_none() {
-            return self.write(claim.is_protected().then(|| protect(claim, false)));
+            return self.write(claim.is_protected().then(|| remove_finalizer(claim)));
         }
         self.watch_over(claim);
         if !self.has_writes() {
@@ -52,7 +52,7 @@ impl<'a> Planner<'a> {
             self.order(claim);
         }
         if !self.has_writes() && !self.warn_of_release(claim) && claim.is_protected() {
-            self.write(protect(claim, false));
+            self.write(remove_finalizer(claim));
         }
     }
 
@@ -78,7 +78,7 @@ impl<'a> Planner<'a> {
         let write = if !claim.is_template {
             self.set_status(claim, self.detached(claim), Waiting::Set(None))
         } else if claim.meta.is_deleting && claim.is_protected() {
-            Some(protect(claim, false))
+            Some(remove_finalizer(claim))
         } else if claim.meta.is_deleting {
             // Another's finalizer keeps it, and must not keep its units.
             self.set_status(claim, self.pending(claim), Waiting::Set(None))

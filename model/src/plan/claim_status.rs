@@ -7,7 +7,7 @@ use serde_json::json;
 use super::{Planner, Wait};
 use crate::objects::{Claim, ClaimStatus, Condition, ConsumerRef, Kind, Name};
 use crate::words::units;
-use crate::{Event, Regarding, Waited, Write};
+use crate::{Event, Purpose, Regarding, Waited, Write};
 
 /// What is to become of a claim's `Waiting` condition.
 #[derive(Clone, Copy)]
@@ -181,41 +181,41 @@ impl Planner<'_> {
     }
 }
 
-fn purpose(old: &ClaimStatus, new: &ClaimStatus) -> &'static str {
+fn purpose(old: &ClaimStatus, new: &ClaimStatus) -> Purpose {
     match (old.phase, new.phase) {
-        (from, ClaimPhase::Released) if from != ClaimPhase::Released => "expire",
-        (ClaimPhase::Released, ClaimPhase::Pending) => "requeue",
-        (from, to) if !from.is_held() && to.is_held() => "bind",
-        (from, ClaimPhase::Lost) if from.is_held() => "lose",
-        _ if new.repacked_at > old.repacked_at => "repack",
-        _ if new.held > old.held => "grow",
-        (_, to) if to.is_held() && old.node != new.node => "move",
-        _ if new.held < old.held => "release",
-        _ if old.attached != new.attached && new.attached.is_some() => "attach",
-        _ if old.attached != new.attached => "detach",
-        _ if new.earmarked.is_some() && new.earmarked != old.earmarked => "earmark",
-        _ if new.last_use != old.last_use => "record-use",
-        _ => "explain",
+        (from, ClaimPhase::Released) if from != ClaimPhase::Released => Purpose::Release,
+        (ClaimPhase::Released, ClaimPhase::Pending) => Purpose::Requeue,
+        (from, to) if !from.is_held() && to.is_held() => Purpose::Bind,
+        (from, ClaimPhase::Lost) if from.is_held() => Purpose::Lose,
+        _ if new.repacked_at > old.repacked_at => Purpose::Repack,
+        _ if new.held > old.held => Purpose::Grow,
+        (_, to) if to.is_held() && old.node != new.node => Purpose::Move,
+        _ if new.held < old.held => Purpose::Shrink,
+        _ if old.attached != new.attached && new.attached.is_some() => Purpose::Attach,
+        _ if old.attached != new.attached => Purpose::Detach,
+        _ if new.earmarked.is_some() && new.earmarked != old.earmarked => Purpose::Earmark,
+        _ if new.last_use != old.last_use => Purpose::RecordUse,
+        _ => Purpose::Explain,
     }
 }
 
-fn event(claim: &Claim, new: &ClaimStatus, purpose: &str) -> Option<Event> {
+fn event(claim: &Claim, new: &ClaimStatus, purpose: Purpose) -> Option<Event> {
     let regarding = Regarding::new(Kind::Claim, &claim.meta);
     let ready = || new.conditions.get(READY).map(|ready| ready.message.as_str());
     let moved = || Some(format!("Moved from {} to {}", claim.home()?, new.node.as_ref()?));
     match purpose {
-        "lose" => {
+        Purpose::Lose => {
             let (what, node) = (units(new.held, &claim.class), new.node.as_ref()?);
             Some(regarding.warning("Lost", format!("Node {node} can no longer hold its {what}. It keeps its budget, and is first in line for another node")))
         }
-        "move" => Some(regarding.notice("Moved", moved()?)),
+        Purpose::Move => Some(regarding.notice("Moved", moved()?)),
         _ if claim.is_template => None,
-        "bind" => Some(regarding.notice("Bound", ready()?)),
-        "repack" => {
+        Purpose::Bind => Some(regarding.notice("Bound", ready()?)),
+        Purpose::Repack => {
             Some(regarding.notice("Moved", format!("{}, to make room for another order", moved()?)))
         }
-        "grow" | "release" => Some(regarding.notice("Resized", ready()?)),
-        "expire" => Some(regarding.warning("Released", ready()?)),
+        Purpose::Grow | Purpose::Shrink => Some(regarding.notice("Resized", ready()?)),
+        Purpose::Release => Some(regarding.warning("Released", ready()?)),
         _ => None,
     }
 }

@@ -15,7 +15,7 @@ use crate::objects::{
     Budget, Class, Condition, Conditions, Inventory, Key, Kind, Meta, Name, Node, Object, Quotas,
 };
 use crate::words::{capital, listed};
-use crate::{RawResourceNames, Regarding, Write};
+use crate::{Purpose, RawResourceNames, Regarding, Write};
 
 /// True with the reason and message of `fault`, or else False.
 fn alarm(kind: &str, fault: Option<(&str, String)>) -> Condition {
@@ -33,12 +33,11 @@ impl Planner<'_> {
             self.protect_class(name);
         } else if class.is_protected() {
             self.plan.intent.unprotects = Some(name.clone());
-            self.write(Write::finalizer(
+            self.write(Write::remove_finalizer(
                 Kind::Class,
                 &class.meta,
                 &class.finalizers,
                 CLASS_FINALIZER,
-                false,
             ));
         }
         let deleting = (is_in_use && class.meta.is_deleting).then(|| {
@@ -61,7 +60,7 @@ impl Planner<'_> {
             || (class.free, class.max_free_per_node) != (Some(free), Some(most))
         {
             let status = json!({"free": free, "maxFreePerNode": most, "conditions": conditions});
-            self.write(Write::status(Kind::Class, &class.meta, "class-status", status));
+            self.write(Write::status(Kind::Class, &class.meta, Purpose::ClassStatus, status));
         }
     }
 
@@ -145,7 +144,7 @@ impl Planner<'_> {
             self.write(Write::status(
                 Kind::Inventory,
                 &inventory.meta,
-                "node-status",
+                Purpose::NodeStatus,
                 json!({"conditions": conditions}),
             ));
         }
@@ -236,7 +235,7 @@ impl Planner<'_> {
             self.write(Write::status(
                 Kind::Budget,
                 &budget.meta,
-                "budget-status",
+                Purpose::BudgetStatus,
                 json!({"used": used, "conditions": conditions}),
             ));
         }

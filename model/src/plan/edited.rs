@@ -3,10 +3,10 @@
 
 use super::booking::regarding;
 use super::{Planner, Wait};
-use crate::Write;
 use crate::ledger::Consumer;
 use crate::objects::{Kind, Pod, Vm, Vmi};
 use crate::placement::Demand;
+use crate::{Purpose, Write};
 
 impl<'a> Planner<'a> {
     /// Deletes the launcher if the VM will then start again by itself, and else adds to the wait's message.
@@ -31,7 +31,7 @@ impl<'a> Planner<'a> {
             pod.meta.name()
         );
         let event = Some(regarding(&consumer.reference).notice("Restarted", message));
-        self.write(Write { event, ..Write::delete(Kind::Pod, &pod.meta, "delete-pod") });
+        self.write(Write { event, ..Write::delete(Kind::Pod, &pod.meta, Purpose::DeletePod) });
     }
 
     /// The consumer's VM, if that is newer than this start.

@@ -5,9 +5,9 @@ use gpuclaim_api::names::MIGRATED_ANNOTATION;
 use serde_json::json;
 
 use super::Planner;
-use crate::Write;
 use crate::ledger::{Consumer, Signal};
 use crate::objects::{Claim, Kind};
+use crate::{Purpose, Write};
 
 impl<'a> Planner<'a> {
     /// Hands a target pod over to its VMI, once that runs in it and the source has ended.
@@ -21,7 +21,7 @@ impl<'a> Planner<'a> {
         });
         if has_arrived && !pod.meta.is_deleting {
             let patch = json!({"metadata": {"annotations": {MIGRATED_ANNOTATION: pod.meta.uid}}});
-            self.write(Write::patch(Kind::Pod, &pod.meta, "migrated", patch));
+            self.write(Write::patch(Kind::Pod, &pod.meta, Purpose::MarkMigrated, patch));
         }
     }
 

@@ -8,7 +8,7 @@ use super::booking::regarding;
 use super::{Planner, Wait, Warning};
 use crate::ledger::Consumer;
 use crate::objects::{Condition, Kind, Name, Pod, Toleration, Vm};
-use crate::{Regarding, Waited, Write};
+use crate::{Purpose, Regarding, Waited, Write};
 
 impl Planner<'_> {
     /// Pins and ungates in one write, so that the scheduler never sees the pod without its pin.
@@ -30,7 +30,7 @@ impl Planner<'_> {
             patch["spec"]["tolerations"] = json!([&needs.tolerations[..], &missing].concat());
         }
         let waited = Some(Waited::AtGate(self.since(pod.meta.created)));
-        Some(Write { waited, ..Write::patch(Kind::Pod, &pod.meta, "ungate", patch) })
+        Some(Write { waited, ..Write::patch(Kind::Pod, &pod.meta, Purpose::Ungate, patch) })
     }
 
     /// A pod that never waited gets no condition.
@@ -49,7 +49,7 @@ impl Planner<'_> {
         });
         let status = json!({"conditions": [new.after(old, self.stamp())]});
         (!is_told && !pod.meta.is_deleting)
-            .then(|| Write::status(Kind::Pod, &pod.meta, "explain", status))
+            .then(|| Write::status(Kind::Pod, &pod.meta, Purpose::Explain, status))
     }
 
     /// One event for each change of reason, on the consumer and on its VirtualMachine.

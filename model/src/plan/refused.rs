@@ -10,7 +10,7 @@ use super::{Planner, Wait, Wake};
 use crate::ledger::{Consumer, REJECTION_SPAN, Rejection, Signal};
 use crate::objects::{ConsumerId, Kind, Name, Node, Pod, RejectedNode, Vm};
 use crate::placement::{Demand, Fault};
-use crate::{Guard, Regarding, Write};
+use crate::{Guard, Purpose, Regarding, Write};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 const MOST_REJECTIONS: usize = 3;
@@ -46,7 +46,7 @@ impl<'a> Planner<'a> {
                     claims: claims.len(),
                 };
                 self.write(
-                    Write { event, ..Write::delete(Kind::Pod, &pod.meta, "delete-pod") }
+                    Write { event, ..Write::delete(Kind::Pod, &pod.meta, Purpose::DeletePod) }
                         .guarded(guard),
                 );
             }
@@ -126,7 +126,7 @@ impl<'a> Planner<'a> {
         let event = Some(
             regarding(&consumer.reference).warning(WaitReason::NodeRejected.as_str(), message),
         );
-        self.write(Write { event, ..Write::delete(Kind::Pod, &pod.meta, "delete-pod") });
+        self.write(Write { event, ..Write::delete(Kind::Pod, &pod.meta, Purpose::DeletePod) });
         Some(())
     }
 

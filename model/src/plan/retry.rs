@@ -9,7 +9,7 @@ use serde_json::json;
 use super::Planner;
 use crate::ledger::Signal;
 use crate::objects::{Claim, Class, Key, Kind, Name, Namespace, Object, digest, named_claims};
-use crate::{Guard, Write};
+use crate::{Guard, Purpose, Write};
 
 impl<'a> Planner<'a> {
     pub(super) fn retry(&mut self, kind: Kind, key: &Key) {
@@ -22,7 +22,7 @@ impl<'a> Planner<'a> {
         let patch = json!({"metadata": {"annotations": {RETRY_ANNOTATION: mark}}});
         let guard = mark.map(|_| Guard::WebhookAnswers(key.namespace.clone()));
         self.plan.is_bookkeeping = true;
-        self.write(Write::patch(kind, object.meta(), "retry", patch).guarded(guard));
+        self.write(Write::patch(kind, object.meta(), Purpose::WakeVm, patch).guarded(guard));
     }
 
     fn circumstances(&mut self, object: &'a Object, refused_since: &Name) -> Name {

@@ -241,8 +241,8 @@ fn case_41_a_unit_is_not_given_away_until_its_move_is_confirmed() {
     let mut conflicts = 0;
     world.run_until_quiet(|world, write| {
         let is_moved = world.claims("a").contains("@n2");
-        assert!(is_moved || write.purpose != "bind", "{write:?}");
-        if write.purpose == "move" && conflicts < 3 {
+        assert!(is_moved || write.purpose != Purpose::Bind, "{write:?}");
+        if write.purpose == Purpose::Move && conflicts < 3 {
             conflicts += 1;
             world.api.patch(
                 Kind::Claim,

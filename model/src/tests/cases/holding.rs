@@ -86,7 +86,7 @@ fn case_11_a_bind_whose_reply_is_lost_is_booked_once() {
     world.api.create(claim("a", 1));
     world.deliver(Kind::Claim, 1);
     world.step();
-    let bind = world.outbox.iter().find(|write| write.purpose == "bind").unwrap().clone();
+    let bind = world.outbox.iter().find(|write| write.purpose == Purpose::Bind).unwrap().clone();
     assert_eq!(world.api.apply(&bind), Outcome::Applied);
     world.engine.finish(bind.id, Outcome::Unknown { retry_after: None }, world.api.now);
     world.restart();
@@ -133,8 +133,8 @@ fn a_takeover_that_fails_halfway_gives_the_units_back_to_the_template() {
         world.api.create(claim("kept", count).spec(for_vm("v")));
         let mut released = 0;
         world.run_until_quiet(|world, write| {
-            released += usize::from(write.purpose == "release");
-            if write.purpose == "bind" {
+            released += usize::from(write.purpose == Purpose::Shrink);
+            if write.purpose == Purpose::Bind {
                 world.api.remove(Kind::Claim, &key("kept"));
             }
             world.send(write)

@@ -96,7 +96,7 @@ fn a_write_that_is_throttled_and_then_refused_gives_its_units_back_and_is_report
     let first = world.outbox.remove(0);
     world.engine.finish(first.id, UNKNOWN, world.api.now);
     world.fault =
-        Some(|it| (in_team(it) && it.purpose == "bind").then(|| refused("policy says no")));
+        Some(|it| (in_team(it) && it.purpose == Purpose::Bind).then(|| refused("policy says no")));
     world.wait(30);
     assert_eq!(
         (world.claims("a"), world.warnings("a")),
@@ -134,8 +134,8 @@ fn a_pod_is_told_when_its_template_claim_or_its_pin_is_refused() {
             |it| matches!(it.action, Action::Create(_)).then(|| refused("exceeded quota")),
             "exceeded quota",
         ),
-        (|it| (it.purpose == "ungate").then(|| refused("too large (HTTP 413)")), "413"),
-        (|it| (it.purpose == "ungate").then_some(UNKNOWN), "fails or times out"),
+        (|it| (it.purpose == Purpose::Ungate).then(|| refused("too large (HTTP 413)")), "413"),
+        (|it| (it.purpose == Purpose::Ungate).then_some(UNKNOWN), "fails or times out"),
     ];
     for (fault, cause) in faults {
         let mut world = World::new([node("n1", 1)]);

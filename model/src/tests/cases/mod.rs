@@ -23,9 +23,9 @@ use serde_json::{Value, json};
 
 use super::world::objects::*;
 use super::world::{GRACE, World};
-use crate::Rules;
 use crate::admit::{Decision, Hook};
 use crate::objects::Kind;
+use crate::{Purpose, Rules};
 
 #[track_caller]
 fn assert_names(message: &str, words: &[&str]) {

@@ -236,7 +236,8 @@ fn case_32_a_pod_scheduled_between_read_and_delete_stays() {
     let mut world = refused_on_n1([vm("v", "a")]);
     world.api.now += std::time::Duration::from_secs(31);
     world.step();
-    let delete = world.outbox.iter().find(|write| write.purpose == "delete-pod").unwrap().clone();
+    let delete =
+        world.outbox.iter().find(|write| write.purpose == Purpose::DeletePod).unwrap().clone();
     world.refusing.clear();
     world.run_scheduler();
     assert_eq!(world.api.apply(&delete), Outcome::Conflict);

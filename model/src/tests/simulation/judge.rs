@@ -16,7 +16,7 @@ use crate::tests::world::api::{Api, key_of};
 use crate::tests::world::objects::With;
 use crate::tests::world::stored::{Claim, Node, Pod, Stored};
 use crate::tests::world::sums::Allowance;
-use crate::{Action, Outcome, Write};
+use crate::{Action, Outcome, Purpose, Write};
 
 /// No controller can act on what it has not seen, so a write is held to the most that was served or
 /// allowed since the controller last knew everything and had nothing under way.
@@ -40,7 +40,7 @@ pub struct Judge {
     pub owners: Owners,
     ranks: Ranks,
     /// Of the writes that were stored. It shows what the histories reach, and excuses nothing.
-    pub purposes: BTreeSet<&'static str>,
+    pub purposes: BTreeSet<Purpose>,
 }
 
 pub fn ensure(holds: bool, fault: impl FnOnce() -> String) -> Result<(), String> {

@@ -18,6 +18,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use self::history::{Move, history};
 use self::play::{Play, Sabotage};
+use crate::Purpose;
 
 const DEFAULT_SEEDS: Range<u64> = 0..2000;
 
@@ -107,22 +108,22 @@ fn a_seed_decides_every_write() {
 #[test]
 fn the_histories_reach_every_kind_of_booking_write() {
     let mut missing = vec![
-        "bind",
-        "move",
-        "attach",
-        "detach",
-        "lose",
-        "release",
-        "grow",
-        "expire",
-        "requeue",
-        "repack",
-        "earmark",
-        "ungate",
-        "delete-pod",
-        "delete-template",
-        "record-use",
-        "retry",
+        Purpose::Bind,
+        Purpose::Move,
+        Purpose::Attach,
+        Purpose::Detach,
+        Purpose::Lose,
+        Purpose::Shrink,
+        Purpose::Grow,
+        Purpose::Release,
+        Purpose::Requeue,
+        Purpose::Repack,
+        Purpose::Earmark,
+        Purpose::Ungate,
+        Purpose::DeletePod,
+        Purpose::DeleteTemplate,
+        Purpose::RecordUse,
+        Purpose::WakeVm,
     ];
     for seed in DEFAULT_SEEDS {
         let mut play = Play::new(seed, Sabotage::None);

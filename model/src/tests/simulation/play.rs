@@ -154,6 +154,7 @@ impl Play {
         if let Some(transcript) = &mut self.transcript {
             for Write { key, purpose, action, guards, event, .. } in &self.world.outbox[before..] {
                 let event = event.as_ref().map(|event| (event.reason, &event.message));
+                let purpose = purpose.label();
                 *transcript += &format!("{purpose} {key} {action:?} {} {event:?}\n", guards.len());
             }
         }

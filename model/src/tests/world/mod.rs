@@ -168,7 +168,7 @@ impl World {
             had_reason && self.api.is_about_reason(write)
         };
         let missed = self.outbox.iter().find(|write| !is_renewal(write)).map(|write| {
-            format!("a wake-up was missed: {} {}: {:?}", write.purpose, write.key, write.action)
+            format!("a wake-up was missed: {:?} {}: {:?}", write.purpose, write.key, write.action)
         });
         self.run_until_quiet(|world, write| world.send(write));
         missed.map_or(Ok(()), Err)

@@ -1,0 +1,74 @@
+//! What a write is for.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Purpose {
+    /// A claim that held nothing gets a node.
+    Bind,
+    Attach,
+    Detach,
+    Move,
+    /// A move that makes room for another order.
+    Repack,
+    Grow,
+    /// Also a template claim that gives all its units back.
+    Shrink,
+    Lose,
+    /// A claim becomes Released.
+    Release,
+    Requeue,
+    Earmark,
+    RecordUse,
+    /// Only a condition changes.
+    Explain,
+    AddFinalizer,
+    RemoveFinalizer,
+    CreateTemplate,
+    DeleteTemplate,
+    Ungate,
+    DeletePod,
+    MarkMigrated,
+    WakeVm,
+    ClassStatus,
+    NodeStatus,
+    BudgetStatus,
+}
+
+impl Purpose {
+    /// Bounds a range.
+    pub(crate) const FIRST: Self = Self::Bind;
+
+    /// For logs and the metric of writes. Dashboards select by these, so they do not change.
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Bind => "bind",
+            Self::Attach => "attach",
+            Self::Detach => "detach",
+            Self::Move => "move",
+            Self::Repack => "repack",
+            Self::Grow => "grow",
+            Self::Shrink => "release",
+            Self::Lose => "lose",
+            Self::Release => "expire",
+            Self::Requeue => "requeue",
+            Self::Earmark => "earmark",
+            Self::RecordUse => "record-use",
+            Self::Explain => "explain",
+            Self::AddFinalizer => "protect",
+            Self::RemoveFinalizer => "unprotect",
+            Self::CreateTemplate => "create-template",
+            Self::DeleteTemplate => "delete-template",
+            Self::Ungate => "ungate",
+            Self::DeletePod => "delete-pod",
+            Self::MarkMigrated => "migrated",
+            Self::WakeVm => "retry",
+            Self::ClassStatus => "class-status",
+            Self::NodeStatus => "node-status",
+            Self::BudgetStatus => "budget-status",
+        }
+    }
+
+    /// Whether it only reports on a class, a node or a budget.
+    pub fn is_report(self) -> bool {
+        matches!(self, Self::ClassStatus | Self::NodeStatus | Self::BudgetStatus)
+    }
+}
