@@ -67,13 +67,13 @@ pub enum DryRun {
 }
 
 #[derive(Args, Clone, Copy)]
-pub struct Rehearsal {
+pub struct DryRunFlag {
     /// Change nothing, and print what would be sent. With =server, the cluster checks it too
     #[arg(long, value_name = "WHERE", num_args = 0..=1, require_equals = true, default_value = "none", default_missing_value = "client", hide_default_value = true)]
     pub dry_run: DryRun,
 }
 
-impl Rehearsal {
+impl DryRunFlag {
     pub fn is_dry(self) -> bool {
         self.dry_run != DryRun::None
     }

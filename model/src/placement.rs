@@ -127,16 +127,18 @@ impl Ledger {
             return self.fit(demand, node).map(|()| node.clone());
         }
         let first = demand.parts.first().ok_or(Fault::Unselected)?.class;
-        let standings = self.standings(first.name()).ok_or(Fault::Unselected)?;
+        let class_nodes = self.class_nodes(first.name()).ok_or(Fault::Unselected)?;
         let mut homes = BTreeMap::<&Name, u64>::new();
         for part in &demand.parts {
             let home = part.home().or(part.claim.and_then(Claim::lost_on));
             home.into_iter().for_each(|home| *homes.entry(home).or_default() += part.units);
         }
         let mut homes = Vec::from_iter(homes);
-        homes.sort_by_key(|(node, units)| (Reverse(*units), standings.get(node).map(|it| it.free)));
+        homes.sort_by_key(|(node, units)| {
+            (Reverse(*units), class_nodes.get(node).map(|it| it.free))
+        });
 
-        let roomy = standings.with_room(demand.units(|_| true).get(&first.spec.resource));
+        let roomy = class_nodes.with_room(demand.units(|_| true).get(&first.spec.resource));
         let mut nearest = Fault::Unselected;
         for node in homes.into_iter().map(|(node, _)| node).chain(roomy) {
             match self.fit(demand, node) {
@@ -145,7 +147,7 @@ impl Ledger {
             }
         }
         // The rest lack units at best, so the first that lacks nothing else settles the reason.
-        for (node, _) in standings.iter() {
+        for (node, _) in class_nodes.iter() {
             if nearest >= Fault::Units {
                 break;
             }
@@ -155,7 +157,7 @@ impl Ledger {
     }
 
     pub(crate) fn fit(&self, demand: &Demand<'_>, name: &Name) -> Result<(), Fault> {
-        let node = self.welcome(demand, name)?;
+        let node = self.filter_node(demand, name)?;
         if !self.missing_units(demand, node).is_empty() {
             return Err(Fault::Units);
         }
@@ -163,11 +165,12 @@ impl Ledger {
     }
 
     /// The node, if it is open to the set and suits it, however full it is.
-    pub(crate) fn welcome(&self, demand: &Demand<'_>, name: &Name) -> Result<&Node, Fault> {
-        let node = self.facts.named::<Node>(name).ok_or(Fault::Unselected)?;
+    pub(crate) fn filter_node(&self, demand: &Demand<'_>, name: &Name) -> Result<&Node, Fault> {
+        let node = self.store.named::<Node>(name).ok_or(Fault::Unselected)?;
         let is_in_place = demand.starts_in_place(name);
-        let standings = || demand.parts.iter().map(|part| self.standing(part.class.name(), name));
-        if !is_in_place && standings().any(|standing| standing.is_none()) {
+        let class_nodes =
+            || demand.parts.iter().map(|part| self.availability(part.class.name(), name));
+        if !is_in_place && class_nodes().any(|availability| availability.is_none()) {
             return Err(Fault::Unselected);
         }
         if demand.avoided.contains(name)
@@ -182,7 +185,7 @@ impl Ledger {
                 own.chain(demand.parts.iter().flat_map(|part| &part.class.spec.tolerations)),
             )
         } else {
-            standings().flatten().all(|standing| standing.is_eligible)
+            class_nodes().flatten().all(|availability| availability.is_eligible)
         };
         if is_open { Ok(node) } else { Err(Fault::Closed) }
     }
@@ -200,14 +203,14 @@ impl Ledger {
             let others = self
                 .total(&account(name.clone(), resource.clone()))
                 .saturating_sub(own.get(resource));
-            let used = others.saturating_add(self.loose(name, resource));
+            let used = others.saturating_add(self.unclaimed(name, resource));
             let missing = used.saturating_add(units).saturating_sub(self.served(node, resource));
             (missing > 0).then(|| (resource.clone(), missing))
         };
         demand.units(|_| true).iter().filter_map(missing).collect()
     }
 
-    /// What would still keep the set from a node that welcomes it and has the units.
+    /// What would still keep the set from a node that passes [`Self::filter_node`] and has the units.
     pub(crate) fn fit_beside_units(&self, demand: &Demand<'_>, node: &Node) -> Result<(), Fault> {
         let name = node.meta.name();
         if self.is_saved_for_another(demand, node) {
@@ -268,7 +271,7 @@ impl Ledger {
         consumer: Option<&ConsumerId>,
     ) -> Option<Name> {
         let is_lacking = |(resource, amount): &(&Name, u64)| {
-            let account = Account::Loose(node.meta.name().clone(), (*resource).clone());
+            let account = Account::Unclaimed(node.meta.name().clone(), (*resource).clone());
             let (used, allocatable) = (self.total(&account), node.allocatable.get(resource));
             let own = || consumer.map_or(0, |id| self.share(id, &account));
             used.saturating_add(*amount) > allocatable
@@ -314,8 +317,8 @@ impl Ledger {
     fn reaches(&self, volume_claims: &[Name], namespace: &Name, node: &Node) -> bool {
         let terms = |claim: &Name| {
             let claim =
-                self.facts.get::<VolumeClaim>(&Key::new(namespace.clone(), claim.clone()))?;
-            self.facts.named::<Volume>(claim.volume.as_ref()?)?.terms.as_ref()
+                self.store.get::<VolumeClaim>(&Key::new(namespace.clone(), claim.clone()))?;
+            self.store.named::<Volume>(claim.volume.as_ref()?)?.terms.as_ref()
         };
         let mut volumes = volume_claims.iter().filter_map(terms);
         volumes.all(|terms| terms.iter().any(|term| term.matches(node)))

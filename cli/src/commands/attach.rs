@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, Write, again_on_conflict, object_path};
-use crate::flags::{Output, Rehearsal, claim_name, vm_name};
+use crate::flags::{DryRunFlag, Output, claim_name, vm_name};
 use crate::{admission, kubevirt, load, output};
 
 #[derive(clap::Args)]
@@ -21,7 +21,7 @@ pub struct Args {
     #[arg(value_parser = vm_name)]
     vm: String,
     #[command(flatten)]
-    rehearsal: Rehearsal,
+    dry_run_flag: DryRunFlag,
     #[command(flatten)]
     output: Output,
 }
@@ -131,9 +131,10 @@ impl Machine {
         conditional["metadata"]["resourceVersion"] =
             self.object["metadata"]["resourceVersion"].clone();
         let path = object_path(Kind::Vm, &cluster.namespace, name);
-        let vm =
-            cluster.write(&path, Write::MergePatch(&conditional), args.rehearsal.dry_run).await?;
-        if args.rehearsal.is_dry() {
+        let vm = cluster
+            .write(&path, Write::MergePatch(&conditional), args.dry_run_flag.dry_run)
+            .await?;
+        if args.dry_run_flag.is_dry() {
             return args.output.print(&patch);
         }
         if args.output.is_structured() {

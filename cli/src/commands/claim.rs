@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::cluster::{Cluster, Write, object_path};
 use crate::flags::{
-    DryRun, Output, Rehearsal, Span, claim_name, object_name, span, time_limit, vm_name,
+    DryRun, DryRunFlag, Output, Span, claim_name, object_name, span, time_limit, vm_name,
 };
 use crate::{load, output};
 
@@ -46,7 +46,7 @@ pub struct Args {
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = time_limit, requires = "wait")]
     timeout: Duration,
     #[command(flatten)]
-    rehearsal: Rehearsal,
+    dry_run_flag: DryRunFlag,
     #[command(flatten)]
     output: Output,
 }
@@ -70,7 +70,7 @@ pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
     match load::find::<Class>(&ledger, &Key::cluster(&args.class)) {
         // A manifest for Git may be ahead of its class.
         Err(error)
-            if args.rehearsal.dry_run == DryRun::Client && object_name(&args.class).is_ok() =>
+            if args.dry_run_flag.dry_run == DryRun::Client && object_name(&args.class).is_ok() =>
         {
             output::aside(format!("Warning: {error}"));
         }
@@ -85,8 +85,9 @@ pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
         manifest["spec"]["releaseAfterIdle"] = json!(span.text);
     }
     let path = feed::path(Kind::Claim, &key.namespace);
-    let mut claim = cluster.write(&path, Write::Create(&manifest), args.rehearsal.dry_run).await?;
-    if args.rehearsal.is_dry() {
+    let mut claim =
+        cluster.write(&path, Write::Create(&manifest), args.dry_run_flag.dry_run).await?;
+    if args.dry_run_flag.is_dry() {
         return args.output.print(&manifest);
     }
     let say = |text: String| _ = (!args.output.is_structured()).then(|| output::line(text));

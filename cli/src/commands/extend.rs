@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::resize::own_claim;
 use crate::cluster::{Cluster, Write, again_on_conflict, object_path};
-use crate::flags::{Output, Rehearsal, Span, claim_name, span};
+use crate::flags::{DryRunFlag, Output, Span, claim_name, span};
 use crate::output;
 
 #[derive(clap::Args)]
@@ -29,7 +29,7 @@ pub struct Args {
     #[arg(long, value_name = "TIME", value_parser = span, group = "change")]
     idle: Option<Span>,
     #[command(flatten)]
-    rehearsal: Rehearsal,
+    dry_run_flag: DryRunFlag,
     #[command(flatten)]
     output: Output,
 }
@@ -62,8 +62,8 @@ async fn extend(cluster: &Cluster, args: &Args) -> Result<()> {
     conditional["metadata"]["resourceVersion"] = json!(claim.meta.version);
     let path = object_path(Kind::Claim, &cluster.namespace, name);
     let stored =
-        cluster.write(&path, Write::MergePatch(&conditional), args.rehearsal.dry_run).await?;
-    if args.rehearsal.is_dry() {
+        cluster.write(&path, Write::MergePatch(&conditional), args.dry_run_flag.dry_run).await?;
+    if args.dry_run_flag.is_dry() {
         return args.output.print(&patch);
     }
     if args.output.is_structured() {

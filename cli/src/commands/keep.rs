@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use super::claim::{held, manifest, until_held};
 use crate::cluster::{Cluster, Write};
-use crate::flags::{Output, Rehearsal, Scope, time_limit, vm_name};
+use crate::flags::{DryRunFlag, Output, Scope, time_limit, vm_name};
 use crate::text::counted;
 use crate::{load, output};
 
@@ -37,7 +37,7 @@ pub struct Args {
     #[command(flatten)]
     scope: Scope,
     #[command(flatten)]
-    rehearsal: Rehearsal,
+    dry_run_flag: DryRunFlag,
     #[command(flatten)]
     output: Output,
 }
@@ -55,8 +55,8 @@ pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
     let (mut placed, mut objects) = (Vec::new(), Vec::new());
     for (key, order) in orders {
         let path = feed::path(Kind::Claim, &key.namespace);
-        match cluster.write(&path, Write::Create(&order), args.rehearsal.dry_run).await {
-            Ok(_) if args.rehearsal.is_dry() => objects.push(order),
+        match cluster.write(&path, Write::Create(&order), args.dry_run_flag.dry_run).await {
+            Ok(_) if args.dry_run_flag.is_dry() => objects.push(order),
             Ok(_) => placed.push((key, order)),
             Err(failure) => fail(format!("cannot create the claim {key}: {failure}")),
         }
@@ -71,7 +71,7 @@ pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
             Err(error) => fail(format!("{error:#}")),
         }
     }
-    if args.rehearsal.is_dry() || args.output.is_structured() {
+    if args.dry_run_flag.is_dry() || args.output.is_structured() {
         args.output.print(&match <[Value; 1]>::try_from(objects) {
             Ok([only]) if !args.all => super::tidied(only),
             objects => super::list_of(objects.map_or_else(|all| all, Vec::from)),

@@ -7,7 +7,7 @@ use gpuclaim_model::objects::{Claim, Key, Kind, Vm};
 use serde_json::json;
 
 use crate::cluster::{Cluster, Write, again_on_conflict, object_path};
-use crate::flags::{DryRun, Rehearsal, claim_name};
+use crate::flags::{DryRun, DryRunFlag, claim_name};
 use crate::{load, output};
 
 #[derive(clap::Args)]
@@ -19,7 +19,7 @@ pub struct Args {
     #[arg(short, long)]
     yes: bool,
     #[command(flatten)]
-    rehearsal: Rehearsal,
+    dry_run_flag: DryRunFlag,
 }
 
 pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
@@ -34,13 +34,14 @@ pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
     }
     let consequences: Vec<_> = claims.iter().filter_map(|(_, it)| it.as_ref()).collect();
     consequences.iter().for_each(output::aside);
-    if !consequences.is_empty() && !args.yes && !args.rehearsal.is_dry() {
+    if !consequences.is_empty() && !args.yes && !args.dry_run_flag.is_dry() {
         output::confirm("Release?")?;
     }
     for (claim, consequence) in claims {
         let name = claim.name();
-        delete(cluster, claim, args.yes || consequence.is_some(), args.rehearsal.dry_run).await?;
-        let dry = if args.rehearsal.is_dry() { " (dry run)" } else { "" };
+        delete(cluster, claim, args.yes || consequence.is_some(), args.dry_run_flag.dry_run)
+            .await?;
+        let dry = if args.dry_run_flag.is_dry() { " (dry run)" } else { "" };
         output::line(match claim.status.attached.as_deref().map(reference) {
             Some(user) => format!("gpuclaim/{name} is released when {user} stops{dry}"),
             None => format!("gpuclaim/{name} released{dry}"),
@@ -72,7 +73,7 @@ fn consequence(ledger: &Ledger, claim: &Claim) -> Option<String> {
             "gpuclaim/{name} is in use by {user}, which keeps its GPUs only until it stops."
         ));
     }
-    let vm: &Vm = ledger.keeper(claim)?;
+    let vm: &Vm = ledger.owning_vm(claim)?;
     let outcome = if claim.for_vm.is_some() { "may find no GPU free" } else { "cannot start" };
     Some(format!("gpuclaim/{name} is kept for vm/{}, which {outcome} without it.", vm.meta.name()))
 }

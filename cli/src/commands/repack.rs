@@ -6,7 +6,7 @@ use gpuclaim_model::explain::Rebooking;
 use gpuclaim_model::objects::Kind;
 
 use crate::cluster::Cluster;
-use crate::flags::{Output, Rehearsal};
+use crate::flags::{DryRunFlag, Output};
 use crate::output::{self, Table};
 use crate::text::or_dash;
 use crate::{cells, install, load};
@@ -14,14 +14,14 @@ use crate::{cells, install, load};
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    rehearsal: Rehearsal,
+    dry_run_flag: DryRunFlag,
     #[command(flatten)]
     output: Output,
 }
 
 pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
     ensure!(
-        args.rehearsal.is_dry(),
+        args.dry_run_flag.is_dry(),
         "only the controller moves claims, by itself, while the setting repack.enabled is true. Pass --dry-run to see what it would do"
     );
     let changes = load::everywhere(cluster, Kind::ALL).await?;

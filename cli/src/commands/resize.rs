@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::claim::{held, until_held};
 use crate::cluster::{Cluster, Write, object_path};
-use crate::flags::{Output, Rehearsal, claim_name, time_limit};
+use crate::flags::{DryRunFlag, Output, claim_name, time_limit};
 use crate::{load, output};
 
 #[derive(clap::Args)]
@@ -29,7 +29,7 @@ pub struct Args {
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = time_limit, requires = "wait")]
     timeout: Duration,
     #[command(flatten)]
-    rehearsal: Rehearsal,
+    dry_run_flag: DryRunFlag,
     #[command(flatten)]
     output: Output,
 }
@@ -51,8 +51,9 @@ pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
     let Claim { meta, count: before, .. } = own_claim(cluster, &args.claim).await?;
     let patch = json!({"spec": {"count": args.count}});
     let path = object_path(Kind::Claim, &cluster.namespace, &args.claim);
-    let mut claim = cluster.write(&path, Write::MergePatch(&patch), args.rehearsal.dry_run).await?;
-    if args.rehearsal.is_dry() {
+    let mut claim =
+        cluster.write(&path, Write::MergePatch(&patch), args.dry_run_flag.dry_run).await?;
+    if args.dry_run_flag.is_dry() {
         return args.output.print(&patch);
     }
     let say = |text: String| _ = (!args.output.is_structured()).then(|| output::line(text));

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::set::{deleting_class, unknown_class};
 use super::view::View;
 use super::{Halt, Request, Verdict, parse};
-use crate::ledger::{Line, Purchase, Shortfall, Standings};
+use crate::ledger::{ClassNodes, Purchase, Shortfall, Supply};
 use crate::objects::{Claim, Class, Vmi};
 use crate::words::{above_max_count, capital, duration, not_entitled, units};
 
@@ -111,7 +111,7 @@ fn credit_deleted(view: &View<'_>, purchase: &mut Purchase) -> Result<(), Halt> 
         view.claims_in_namespace()?.into_iter().map(|claim| &claim.meta.uid).collect();
     for gone in view
         .ledger
-        .facts
+        .store
         .in_namespace::<Claim>(&view.namespace)
         .filter(|it| !present.contains(&it.meta.uid))
     {
@@ -125,10 +125,10 @@ fn no_room(view: &View<'_>, class: &Class, count: u64) -> Option<String> {
     let most = view
         .ledger
         .class(class.name())
-        .map(|_| view.ledger.standings(class.name()).map_or(0, Standings::most_free))?;
+        .map(|_| view.ledger.class_nodes(class.name()).map_or(0, ClassNodes::most_free))?;
     let may_repack = view.ledger.rules.repacks
         && !class.spec.stays_on_cordon
-        && count <= view.ledger.room(&Line::Scattered(class.name().clone()));
+        && count <= view.ledger.room(&Supply::Scattered(class.name().clone()));
     let unless = if may_repack { " unless idle claims can be moved aside" } else { "" };
     (most < count).then(|| {
         format!(

@@ -79,7 +79,7 @@ fn common_node<'a>(set: &Set<'a>, vmi: &ConsumerRef) -> Option<&'a Name> {
 
 /// Whatever is in doubt goes to the gate, where the controller can move the set or say why it waits.
 fn may_pin(view: &View<'_>, pod: &Pod, set: &Set<'_>, vmi: &ConsumerRef, node: &Name) -> bool {
-    let (Some(node), Some(pending)) = (view.ledger.facts.named::<Node>(node), &pod.pending) else {
+    let (Some(node), Some(pending)) = (view.ledger.store.named::<Node>(node), &pod.pending) else {
         return false;
     };
     let tolerations: Vec<_> = set

@@ -29,7 +29,7 @@ pub(super) fn refusal(
         if asked <= own.filter(is_idle).map(Claim::units).sum() {
             continue;
         }
-        let idle = ledger.facts.in_namespace::<Claim>(&view.namespace).filter(is_idle);
+        let idle = ledger.store.in_namespace::<Claim>(&view.namespace).filter(is_idle);
         let (own, others): (Vec<_>, Vec<_>) = idle.partition(|claim| is_own(claim));
         let needed: u64 = others.into_iter().map(Claim::units).sum();
         if needed == 0 || asked <= own.into_iter().map(Claim::units).sum() {
@@ -48,7 +48,7 @@ pub(super) fn refusal(
 
 /// Whether the claim has its units and a pod is yet to come for it, so that no quota counts them now.
 fn awaits_its_pod(ledger: &Ledger, claim: &Claim) -> bool {
-    let has_pod = |user: Consumer<'_>| user.gated.is_some() || !user.released.is_empty();
+    let has_pod = |user: Consumer<'_>| user.gated.is_some() || !user.ungated.is_empty();
     claim.is_charged()
         && !claim.is_template
         && !claim.meta.is_deleting
@@ -57,13 +57,13 @@ fn awaits_its_pod(ledger: &Ledger, claim: &Claim) -> bool {
 
 /// A quota counts a pod only after all webhooks have passed it, and a Job creates many at once.
 fn asked_by_other_pods(view: &View<'_>, pod: &Pod, resource: &Name) -> u64 {
-    let facts = &view.ledger.facts;
+    let store = &view.ledger.store;
     // The quota stops counting a deleted pod when its grace is over, even if the pod stays.
-    let stored = facts
+    let stored = store
         .in_namespace::<Pod>(&view.namespace)
         .filter(|it| !it.has_ended && !it.meta.is_deleting);
     let is_coming = |other: &&Pod| {
-        other.meta.key != pod.meta.key && facts.get::<Pod>(&other.meta.key).is_none()
+        other.meta.key != pod.meta.key && store.get::<Pod>(&other.meta.key).is_none()
     };
     let coming = view.live.admitted.iter().filter(is_coming);
     stored.chain(coming).fold(0, |sum, pod| sum.saturating_add(pod.requests.get(resource)))

@@ -119,7 +119,7 @@ impl<'a> View<'a> {
         self.fetch([self.all_claims()])?;
         Ok(match self.found(&self.all_claims()) {
             Some(objects) => of_type(objects).collect(),
-            None => self.ledger.facts.in_namespace(&self.namespace).collect(),
+            None => self.ledger.store.in_namespace(&self.namespace).collect(),
         })
     }
 

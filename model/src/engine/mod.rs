@@ -4,7 +4,7 @@
 //! Its subject is then planned again at once, so nobody slips in between two stages.
 
 mod failures;
-mod flights;
+mod pending_writes;
 mod queue;
 mod warnings;
 
@@ -14,7 +14,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use self::failures::Failures;
-use self::flights::{Ended, Flights, Target};
+use self::pending_writes::{Ended, PendingWrites, Target};
 use self::queue::Queue;
 use self::warnings::Warnings;
 use crate::ledger::{Change, Intent, Ledger, Signal, Subject, Touched};
@@ -43,7 +43,7 @@ struct Work {
 /// Why a plan's writes cannot leave now.
 enum Delay {
     /// Earlier writes are under way: to these of its objects, or for the same subject.
-    Flights(Vec<Target>),
+    Writes(Vec<Target>),
     /// Another plan has booked one of its objects, or its namespace has too many writes in doubt.
     Busy(Signal),
     /// A write has failed. Users are told `why`, if that is known.
@@ -54,7 +54,7 @@ enum Delay {
 pub struct Engine {
     ledger: Ledger,
     queue: Queue,
-    flights: Flights,
+    pending_writes: PendingWrites,
     failures: Failures,
     work: BTreeMap<Subject, Work>,
     /// Who waits for the write to each object.
@@ -101,23 +101,24 @@ impl Engine {
         let touched = self.ledger.take_in(change, now);
         self.absorb(touched);
         if let Some((kind, key)) = scope {
-            self.flights.seal(kind, key.as_ref(), &self.ledger);
+            self.pending_writes.end_overtaken(kind, key.as_ref(), &self.ledger);
         }
     }
 
     pub fn finish(&mut self, id: u64, outcome: Outcome, now: Timestamp) {
-        self.flights.finish(id, outcome, now);
+        self.pending_writes.finish(id, outcome, now);
     }
 
     /// When [`Self::step`] has something to do even if nothing is observed or finished.
     pub fn next_time(&self) -> Option<Timestamp> {
-        let times = [self.queue.next_time(), self.flights.next_time(), self.failures.next_time()];
+        let times =
+            [self.queue.next_time(), self.pending_writes.next_time(), self.failures.next_time()];
         times.into_iter().flatten().min()
     }
 
     /// Plans until nothing is left to do, or `room` writes are ready.
     pub fn step(&mut self, now: Timestamp, room: usize) -> Step {
-        self.flights.wake_due(now);
+        self.pending_writes.wake_due(now);
         self.queue.wake_due(now);
         self.collect_ended(now);
         if self.is_ready() && std::mem::take(&mut self.wakes_all) {
@@ -125,7 +126,7 @@ impl Engine {
         }
         let mut writes = Vec::new();
         while writes.len() < room {
-            if let Some(write) = self.flights.next() {
+            if let Some(write) = self.pending_writes.next() {
                 writes.push(write);
             } else if let Some(subject) = self.next_subject(now) {
                 self.attend_to(subject, now);
@@ -173,7 +174,7 @@ impl Engine {
     }
 
     fn collect_ended(&mut self, now: Timestamp) {
-        for Ended { write, cause } in std::mem::take(&mut self.flights.ended) {
+        for Ended { write, cause } in std::mem::take(&mut self.pending_writes.ended) {
             match cause {
                 Some(cause) => self.events.extend(self.failures.add(&write, cause, now)),
                 None => self.failures.clear(&write),
@@ -224,7 +225,7 @@ impl Engine {
         }
         match self.delay(&subject, &plan, now) {
             None => self.launch(subject, plan, now),
-            Some(Delay::Flights(targets)) => {
+            Some(Delay::Writes(targets)) => {
                 // A waiter keeps its place by booking what it would get. One whose writes fail does not.
                 let is_failing =
                     targets.iter().any(|(kind, key)| self.failures.message(*kind, key).is_some());
@@ -265,7 +266,7 @@ impl Engine {
             self.ledger.reject(rejection, now);
         }
         let targets = plan.writes.iter().map(Write::target).collect();
-        plan.writes.into_iter().for_each(|write| self.flights.launch(write));
+        plan.writes.into_iter().for_each(|write| self.pending_writes.add(write));
         self.await_writes(subject, targets, plan.intent, plan.wakes, now);
     }
 
@@ -333,14 +334,14 @@ impl Engine {
         {
             return Some(delay);
         }
-        let flying: Vec<_> =
-            targets.iter().filter(|it| self.flights.is_flying(it)).cloned().collect();
-        if !flying.is_empty() || self.work.contains_key(subject) {
-            return Some(Delay::Flights(flying));
+        let pending: Vec<_> =
+            targets.iter().filter(|it| self.pending_writes.is_pending(it)).cloned().collect();
+        if !pending.is_empty() || self.work.contains_key(subject) {
+            return Some(Delay::Writes(pending));
         }
         let is_full = |namespace: &&Name| {
             let is_failing = self.failures.namespace_pause(namespace).is_some();
-            self.flights.doubted_in(namespace)
+            self.pending_writes.doubted_in(namespace)
                 >= if is_failing { 1 } else { MOST_DOUBTED_IN_A_NAMESPACE }
         };
         namespaces().find(is_full).map(|namespace| Delay::Busy(writable_namespace(namespace)))

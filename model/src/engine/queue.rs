@@ -5,7 +5,7 @@ use std::ops::Bound;
 
 use jiff::Timestamp;
 
-use crate::ledger::{Ledger, Line, Signal, Subject, Touched};
+use crate::ledger::{Ledger, Signal, Subject, Supply, Touched};
 use crate::objects::{Claim, Key};
 use crate::plan::Wake;
 
@@ -37,7 +37,7 @@ fn rank(ledger: &Ledger, subject: Subject) -> Rank {
     let known = match &subject {
         Subject::Consumer(id) => ledger.consumer(id).map(|consumer| {
             let is_under_way =
-                !consumer.released.is_empty() || ledger.attached_claims(id).next().is_some();
+                !consumer.ungated.is_empty() || ledger.attached_claims(id).next().is_some();
             (
                 if is_under_way { Tier::UnderWay } else { Tier::Order },
                 consumer.created,
@@ -70,10 +70,10 @@ pub(super) struct Queue {
     /// Flat, since most signals have one waiter. `None` only bounds a range.
     by_signal: BTreeSet<(Signal, Option<Subject>)>,
     by_time: BTreeSet<(Timestamp, Subject)>,
-    /// By line, then by the units needed.
-    by_line: BTreeMap<Line, BTreeMap<u64, BTreeSet<Rank>>>,
-    /// Lines that have gained room, each with the last waiter that was offered it.
-    offers: BTreeMap<Line, Option<Rank>>,
+    /// By supply, then by the units needed.
+    by_supply: BTreeMap<Supply, BTreeMap<u64, BTreeSet<Rank>>>,
+    /// Supplies that have grown, each with the last waiter that was offered it.
+    offers: BTreeMap<Supply, Option<Rank>>,
     demoted: BTreeSet<Subject>,
 }
 
@@ -103,7 +103,7 @@ impl Queue {
     pub fn absorb(&mut self, touched: Touched) {
         self.woken.extend(touched.subjects);
         touched.signals.iter().for_each(|signal| self.signal(signal));
-        self.offers.extend(touched.lines.into_iter().map(|line| (line, None)));
+        self.offers.extend(touched.supplies.into_iter().map(|supply| (supply, None)));
     }
 
     pub fn wake_due(&mut self, now: Timestamp) {
@@ -116,18 +116,19 @@ impl Queue {
         self.by_time.first().map(|(time, _)| *time)
     }
 
-    /// The first in rank among those woken and those whose need an open line meets.
+    /// The first in rank among those woken and those whose need an offered supply meets.
     pub fn pop(&mut self, ledger: &Ledger) -> Option<Subject> {
         for subject in std::mem::take(&mut self.woken) {
-            // Its place in a line is by the rank that it had, perhaps as another object of this name.
+            // Its place among the waiters for a supply is by the rank that it had, perhaps as another object of this name.
             self.stop_waiting(&subject, ledger);
             let new = self.rank(ledger, subject.clone());
             self.ranks.insert(subject, new.clone()).map(|old| self.ranked.remove(&old));
             self.ranked.insert(new);
         }
         let mut next = self.ranked.first().cloned();
-        self.offers.retain(|line, last| {
-            let first = self.by_line.get(line).and_then(|needs| owed(line, needs, last, ledger));
+        self.offers.retain(|supply, last| {
+            let first =
+                self.by_supply.get(supply).and_then(|needs| owed(supply, needs, last, ledger));
             next = next.iter().chain(first).min().cloned();
             first.is_some()
         });
@@ -149,9 +150,9 @@ impl Queue {
             match wake {
                 Wake::Signal(signal) => self.by_signal.insert((signal, Some(subject.clone()))),
                 Wake::At(time) => self.by_time.insert((time, subject.clone())),
-                Wake::Line(line, need) => self
-                    .by_line
-                    .entry(line)
+                Wake::Supply(supply, need) => self
+                    .by_supply
+                    .entry(supply)
                     .or_default()
                     .entry(need)
                     .or_default()
@@ -176,12 +177,12 @@ impl Queue {
             match wake {
                 Wake::Signal(signal) => _ = self.by_signal.remove(&(signal, Some(subject.clone()))),
                 Wake::At(time) => _ = self.by_time.remove(&(time, subject.clone())),
-                Wake::Line(line, need) => {
-                    self.pass_offer(&line, &rank, ledger);
-                    let Some(needs) = self.by_line.get_mut(&line) else { continue };
+                Wake::Supply(supply, need) => {
+                    self.pass_offer(&supply, &rank, ledger);
+                    let Some(needs) = self.by_supply.get_mut(&supply) else { continue };
                     remove(needs, &need, &rank);
                     if needs.is_empty() {
-                        self.by_line.remove(&line);
+                        self.by_supply.remove(&supply);
                     }
                 }
             }
@@ -189,31 +190,32 @@ impl Queue {
     }
 
     /// Notes that the waiter has had its turn, if nobody before it is still owed one.
-    fn pass_offer(&mut self, line: &Line, rank: &Rank, ledger: &Ledger) {
-        let (Some(last), Some(needs)) = (self.offers.get_mut(line), self.by_line.get(line)) else {
+    fn pass_offer(&mut self, supply: &Supply, rank: &Rank, ledger: &Ledger) {
+        let (Some(last), Some(needs)) = (self.offers.get_mut(supply), self.by_supply.get(supply))
+        else {
             return;
         };
-        if owed(line, needs, last, ledger) == Some(rank) {
+        if owed(supply, needs, last, ledger) == Some(rank) {
             *last = Some(rank.clone());
         }
     }
 }
 
-/// The first waiter after `last` whose need the line meets.
+/// The first waiter after `last` whose need the supply meets.
 fn owed<'a>(
-    line: &Line,
+    supply: &Supply,
     needs: &'a BTreeMap<u64, BTreeSet<Rank>>,
     last: &Option<Rank>,
     ledger: &Ledger,
 ) -> Option<&'a Rank> {
     let after = (last.as_ref().map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
-    let first = |waiters: &'a BTreeSet<Rank>| match line {
-        Line::Scattered(_) => {
+    let first = |waiters: &'a BTreeSet<Rank>| match supply {
+        Supply::Scattered(_) => {
             waiters.iter().take(MOST_SEARCHES).find(|waiter| Some(*waiter) > last.as_ref())
         }
         _ => waiters.range::<Rank, _>(after).next(),
     };
-    needs.range(..=ledger.room(line)).filter_map(|(_, waiters)| first(waiters)).min()
+    needs.range(..=ledger.room(supply)).filter_map(|(_, waiters)| first(waiters)).min()
 }
 
 fn remove<K: Ord, V: Ord>(index: &mut BTreeMap<K, BTreeSet<V>>, key: &K, value: &V) {

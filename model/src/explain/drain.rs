@@ -60,14 +60,14 @@ impl Engine {
     /// For an engine that has seen every kind. `None` if there is no such node.
     pub fn forecast_drain(mut self, name: &Name, now: Timestamp) -> Option<DrainForecast> {
         let ledger = self.ledger();
-        let mut node = ledger.facts.named::<Node>(name)?.clone();
+        let mut node = ledger.store.named::<Node>(name)?.clone();
         let pods: Vec<_> = (ledger.all::<Pod>())
             .filter(|pod| !pod.has_ended && pod.node.as_ref().or(pod.our_pin()) == Some(name))
             .cloned()
             .collect();
         let running = pods.iter().filter_map(|pod| occupant(ledger, pod)).collect();
         let claims: Vec<_> =
-            ledger.facts.linked::<Claim>(Link::HeldOn(name.clone())).cloned().collect();
+            ledger.store.linked::<Claim>(Link::HeldOn(name.clone())).cloned().collect();
         let owners: BTreeSet<_> =
             pods.iter().filter(|pod| !pod.is_plain()).filter_map(Pod::consumer).collect();
         let vmis = ledger.all::<Vmi>().filter(|vmi| owners.contains(&vmi.id()));
@@ -78,16 +78,16 @@ impl Engine {
         let later = now.checked_add(ledger.rules.lost_capacity_grace).unwrap_or(Timestamp::MAX);
 
         node.is_cordoned = true;
-        self.play([Change::Applied(Object::Node(Box::new(node.clone())))], now);
-        self.play(evictions, now);
+        self.simulate([Change::Applied(Object::Node(Box::new(node.clone())))], now);
+        self.simulate(evictions, now);
         let staying: BTreeSet<_> = self
             .ledger()
-            .facts
+            .store
             .linked::<Claim>(Link::HeldOn(name.clone()))
             .map(|it| it.meta.key.clone())
             .collect();
         node.down_since = node.down_since.or(Some(now));
-        self.play([Change::Applied(Object::Node(Box::new(node)))], later);
+        self.simulate([Change::Applied(Object::Node(Box::new(node)))], later);
 
         let prospect = |before: Claim| {
             let fate = fate(self.ledger().get(&before.meta.key), name);

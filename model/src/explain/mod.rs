@@ -5,8 +5,8 @@ mod budgets;
 mod discover;
 mod drain;
 mod keep;
-mod rehearsal;
 mod repack;
+mod simulate;
 mod survey;
 mod usage;
 mod why;
@@ -24,7 +24,7 @@ use crate::objects::{ConsumerRef, Key, Kind};
 
 impl Ledger {
     pub fn keys(&self, kind: Kind) -> impl Iterator<Item = &Key> {
-        self.facts.of_kind(kind).map(|object| &object.meta().key)
+        self.store.of_kind(kind).map(|object| &object.meta().key)
     }
 }
 

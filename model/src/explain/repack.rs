@@ -31,7 +31,7 @@ impl Engine {
     pub fn forecast_repacking(mut self, now: Timestamp) -> RepackForecast {
         let home = |claim: &Claim| Some((claim.meta.key.clone(), claim.home()?.clone()));
         let homes: BTreeMap<_, _> = self.ledger().all::<Claim>().filter_map(home).collect();
-        let writes = self.play([], now);
+        let writes = self.simulate([], now);
         let rebookings = |purposes: &[Purpose]| {
             let meant = writes.iter().filter(|write| purposes.contains(&write.purpose));
             let rebooking = |key| {

@@ -70,7 +70,8 @@ impl Ledger {
         let classes = || demand.parts.iter().map(|part| part.class);
         match fault {
             Fault::Unselected => {
-                let absent = classes().find(|class| self.standing(class.name(), name).is_none());
+                let absent =
+                    classes().find(|class| self.availability(class.name(), name).is_none());
                 format!("not of class {}", absent.map_or("", |class| class.name()))
             }
             Fault::Affinity if demand.confined_to.is_some() => "not where it is in use".into(),
@@ -107,12 +108,13 @@ impl Ledger {
         node: &Node,
         tolerations: &[Toleration],
     ) -> Option<String> {
-        let standing = self.standing(class, node.meta.name()).filter(|it| !it.is_eligible)?;
+        let availability =
+            self.availability(class, node.meta.name()).filter(|it| !it.is_eligible)?;
         Some(if node.down_since.is_some() {
             "not Ready".into()
         } else if node.is_cordoned {
             "cordoned".into()
-        } else if standing.is_conflicted {
+        } else if availability.is_conflicted {
             "selected by two classes".into()
         } else {
             let taints = node.taints.iter();

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use gpuclaim_api::ClaimPhase;
 use serde::Serialize;
 
-use crate::ledger::{Account, Ledger, Standing};
+use crate::ledger::{Account, Ledger, NodeAvailability};
 use crate::objects::{Claim, Class, Key, Name, Node, Pod};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -62,8 +62,8 @@ impl Ledger {
     }
 
     fn class_usage(&self, class: &Class) -> ClassUsage {
-        let standings = self.standings(class.name()).into_iter().flat_map(|it| it.iter());
-        let mut nodes: BTreeMap<_, _> = standings.map(|(node, _)| (node, Vec::new())).collect();
+        let class_nodes = self.class_nodes(class.name()).into_iter().flat_map(|it| it.iter());
+        let mut nodes: BTreeMap<_, _> = class_nodes.map(|(node, _)| (node, Vec::new())).collect();
         let mut waiting = 0;
         for claim in self.all::<Claim>().filter(|claim| claim.class == *class.name()) {
             match claim.status.node.as_ref().filter(|_| claim.is_charged()) {
@@ -88,31 +88,32 @@ impl Ledger {
     }
 
     fn node_usage(&self, class: &Class, name: &Name, claims: &[&Claim]) -> NodeUsage {
-        let (resource, node) = (&class.spec.resource, self.facts.named::<Node>(name));
+        let (resource, node) = (&class.spec.resource, self.store.named::<Node>(name));
         let attached = self.total(&Account::Attached(name.clone(), resource.clone()));
         let lost = claims.iter().filter(|claim| claim.is_lost()).map(|claim| claim.units()).sum();
         // The pod of a Lost claim is still there, and must not be counted twice.
         let stranded = claims.iter().filter(|it| it.is_lost() && it.status.attached.is_some());
-        let loose = self.loose(name, resource).saturating_sub(stranded.map(|it| it.units()).sum());
+        let unclaimed =
+            self.unclaimed(name, resource).saturating_sub(stranded.map(|it| it.units()).sum());
         let mut units = Units {
-            in_use: attached.saturating_add(loose),
+            in_use: attached.saturating_add(unclaimed),
             idle: self.held(name, resource).saturating_sub(attached),
             lost,
             ..Units::default()
         };
-        let standing = self.standing(class.name(), name);
+        let availability = self.availability(class.name(), name);
         let taken = units.in_use.saturating_add(units.idle);
-        match standing {
-            Some(standing) if standing.is_eligible => units.free = standing.free,
-            Some(standing) => {
-                units.closed = standing.served.saturating_sub(taken).saturating_sub(lost)
+        match availability {
+            Some(availability) if availability.is_eligible => units.free = availability.free,
+            Some(availability) => {
+                units.closed = availability.served.saturating_sub(taken).saturating_sub(lost)
             }
             None => {}
         }
-        let note = match (node, standing) {
+        let note = match (node, availability) {
             (None, _) => Some("deleted".into()),
             (Some(_), None) => Some("no longer of this class".into()),
-            (Some(node), Some(Standing { served, .. })) => self
+            (Some(node), Some(NodeAvailability { served, .. })) => self
                 .closure(class.name(), node, &class.spec.tolerations)
                 .or_else(|| (*served < taken).then(|| format!("serves only {served}"))),
         };

@@ -131,7 +131,7 @@ impl Ledger {
             return (Why::settled(state), None);
         }
         let is_about_size = claim.is_resizing() && !claim.status.has_other_wait();
-        let demand = match self.speaker(claim).filter(|_| !is_about_size) {
+        let demand = match self.reporting_consumer(claim).filter(|_| !is_about_size) {
             _ if is_about_size && claim.count < claim.status.held => None,
             Some(id) => (self.consumer(&id).filter(|consumer| self.is_starting(consumer)))
                 .and_then(|consumer| self.demand_of_consumer(&consumer, now)),
@@ -146,7 +146,7 @@ impl Ledger {
         }
         match pod.consumer().and_then(|id| self.consumer(&id)) {
             // A second launcher waits behind the one that runs.
-            Some(consumer) if pod.is_gated() && !consumer.released.is_empty() => {
+            Some(consumer) if pod.is_gated() && !consumer.ungated.is_empty() => {
                 (Why::waiting("waits at gpuclaim's gate", pod.claims_ready.as_deref()), None)
             }
             Some(consumer) => self.why_consumer(&consumer, now),
@@ -173,7 +173,7 @@ impl Ledger {
                 demand,
             );
         }
-        let why = if let Some(pod) = consumer.released.first() {
+        let why = if let Some(pod) = consumer.ungated.first() {
             match (&pod.node, pod.our_pin()) {
                 (Some(node), _) if on_claims().next().is_none() => {
                     Why::settled(format!("is on {node}, and waits for no GPU"))
@@ -223,7 +223,7 @@ impl Ledger {
             let state = format!("cannot start: there is no GPUClaim {missing}. Create it");
             return Some((Why::settled(state), None));
         }
-        let tied = self.facts.linked::<Claim>(Link::For(key.clone()));
+        let tied = self.store.linked::<Claim>(Link::For(key.clone()));
         let claims: Vec<_> = vm.named_claims().filter_map(named).chain(tied).collect();
         let states = claims.iter().map(|claim| format!("{} {}", claim.name(), state_of(claim)));
         let state = match listed(states) {
@@ -239,7 +239,7 @@ impl Ledger {
         let mut by_class = BTreeMap::<&Name, Asked>::new();
         for part in &demand.parts {
             let (class, name) = (part.class, part.class.name());
-            let live = self.standings(name).filter(|_| self.knows(Kind::ALL));
+            let live = self.class_nodes(name).filter(|_| self.knows(Kind::ALL));
             let asked = by_class.entry(name).or_insert_with(|| Asked {
                 class: name.clone(),
                 free: live.map(|it| it.free()).or(class.free),

@@ -150,8 +150,8 @@ impl Ledger {
     /// The nearest tenant first, then the GPUBudgets by name.
     pub fn budgets_containing(&self, namespace: &Name) -> Vec<BudgetId> {
         let tenants = Tenant::ancestors(namespace).map(|name| BudgetId::Tenant(name.into()));
-        let labels = self.facts.named::<Namespace>(namespace).map(|namespace| &namespace.labels);
-        let selecting = (self.facts.all::<Budget>())
+        let labels = self.store.named::<Namespace>(namespace).map(|namespace| &namespace.labels);
+        let selecting = (self.store.all::<Budget>())
             .filter(|budget| labels.is_some_and(|labels| budget.selector.selects(labels)))
             .map(|budget| BudgetId::Selector(budget.meta.name().clone()));
         tenants.filter(|id| self.budgets.contains_key(id)).chain(selecting).collect()
@@ -184,7 +184,7 @@ impl Ledger {
                 "gpuclaim cannot list {}s, so it does not know the budgets. Its log says why",
                 kind.endpoint().kind
             )
-        } else if self.facts.named::<Namespace>(namespace).is_none() {
+        } else if self.store.named::<Namespace>(namespace).is_none() {
             format!(
                 "gpuclaim has not seen namespace {namespace} yet, so it does not know its budgets. This passes by itself"
             )
@@ -200,11 +200,11 @@ impl Ledger {
 
     pub(super) fn read_budgets(&self) -> BTreeMap<BudgetId, Terms> {
         let mut budgets = BTreeMap::<_, Terms>::new();
-        for budget in self.facts.all::<Budget>() {
+        for budget in self.store.all::<Budget>() {
             let terms = budgets.entry(BudgetId::Selector(budget.meta.name().clone())).or_default();
             terms.take(&budget.quotas, |key| Some(Limit::of_key(key)));
         }
-        for tenant in self.facts.all::<Tenant>() {
+        for tenant in self.store.all::<Tenant>() {
             let Some(namespace) = tenant.namespace() else { continue };
             let terms = budgets.entry(BudgetId::Tenant(namespace)).or_default();
             match &tenant.quotas {

@@ -32,16 +32,18 @@ pub struct ClassCensus {
 impl Ledger {
     pub fn census(&self) -> Census {
         let mut census = Census::default();
-        for class in self.facts.all::<Class>() {
-            let nodes =
-                self.standings(class.name()).into_iter().flat_map(|standings| standings.iter());
-            let capacity =
-                nodes.fold(0, |sum: u64, (_, standing)| sum.saturating_add(standing.served));
+        for class in self.store.all::<Class>() {
+            let nodes = self
+                .class_nodes(class.name())
+                .into_iter()
+                .flat_map(|class_nodes| class_nodes.iter());
+            let capacity = nodes
+                .fold(0, |sum: u64, (_, availability)| sum.saturating_add(availability.served));
             census
                 .classes
                 .insert(class.name().clone(), ClassCensus { capacity, ..ClassCensus::default() });
         }
-        for claim in self.facts.all::<Claim>() {
+        for claim in self.store.all::<Claim>() {
             // Tenants choose the names of classes that do not exist, and must not choose our labels.
             let Some(class) = census.classes.get_mut(&claim.class) else { continue };
             let (count, phase) = match claim.status.phase {
@@ -67,7 +69,7 @@ impl Ledger {
             }
         }
         census.gated_pods =
-            Some(self.facts.all::<Pod>().filter(|pod| pod.is_gated()).count() as u64);
+            Some(self.store.all::<Pod>().filter(|pod| pod.is_gated()).count() as u64);
         census
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{BudgetId, Ledger, Limit, Line, Link, Signal, Subject};
+use super::{BudgetId, Ledger, Limit, Link, Signal, Subject, Supply};
 use crate::objects::{Claim, ConsumerId, Key, Kind, Name, Pod, Resources, Vmi};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -12,7 +12,7 @@ pub(crate) enum Account {
     /// The part of [`Self::Held`] that has a consumer.
     Attached(Name, Name),
     /// What pods use and no claim covers, by node and resource name. CPU and memory are among it.
-    Loose(Name, Name),
+    Unclaimed(Name, Name),
     Namespace(Name, Limit),
     /// The sum over the budget's namespaces.
     Budget(BudgetId, Limit),
@@ -37,7 +37,7 @@ fn raise(charge: &mut Charge, other: Charge) {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Payer {
+pub(super) enum Holder {
     Claim(Key),
     /// For what its pods use beyond its claims.
     Consumer(ConsumerId),
@@ -80,9 +80,9 @@ impl Intent {
         !self.claims.is_empty() || self.load.is_some()
     }
 
-    pub(super) fn payers(&self) -> BTreeSet<Payer> {
-        let claims = self.claims.iter().map(|(key, _)| Payer::Claim(key.clone()));
-        claims.chain(self.load.iter().map(|(id, ..)| Payer::Consumer(id.clone()))).collect()
+    pub(super) fn holders(&self) -> BTreeSet<Holder> {
+        let claims = self.claims.iter().map(|(key, _)| Holder::Claim(key.clone()));
+        claims.chain(self.load.iter().map(|(id, ..)| Holder::Consumer(id.clone()))).collect()
     }
 }
 
@@ -107,9 +107,9 @@ impl Intents {
         self.claims.get(claim).is_some_and(|booking| booking.node.as_ref() == Some(node))
     }
 
-    pub fn payers(&self) -> impl Iterator<Item = Payer> {
-        let claims = self.claims.keys().cloned().map(Payer::Claim);
-        claims.chain(self.loads.keys().cloned().map(Payer::Consumer))
+    pub fn holders(&self) -> impl Iterator<Item = Holder> {
+        let claims = self.claims.keys().cloned().map(Holder::Claim);
+        claims.chain(self.loads.keys().cloned().map(Holder::Consumer))
     }
 }
 
@@ -124,36 +124,36 @@ impl Ledger {
         u64::try_from(share).unwrap_or(u64::MAX)
     }
 
-    /// Makes a change that can alter only these payers' charges, and moves the totals by the difference.
+    /// Makes a change that can alter only these holders' charges, and moves the totals by the difference.
     pub(super) fn recharge<T>(
         &mut self,
-        payers: &BTreeSet<Payer>,
+        holders: &BTreeSet<Holder>,
         change: impl FnOnce(&mut Self) -> T,
     ) -> T {
         let mut difference = Charge::new();
-        for (account, amount) in payers.iter().flat_map(|payer| self.charge(payer)) {
+        for (account, amount) in holders.iter().flat_map(|holder| self.charge(holder)) {
             add(&mut difference, account, -amount);
         }
         let result = change(self);
-        for (account, amount) in payers.iter().flat_map(|payer| self.charge(payer)) {
+        for (account, amount) in holders.iter().flat_map(|holder| self.charge(holder)) {
             add(&mut difference, account, amount);
         }
         difference.into_iter().for_each(|(account, amount)| self.post(account, amount));
         result
     }
 
-    pub(super) fn charge(&self, payer: &Payer) -> Charge {
-        match payer {
-            Payer::Claim(key) => self.claim_charge(key),
-            Payer::Consumer(id) => self.consumer_charge(id),
-            Payer::Pod(key) => {
-                let pod = self.facts.get::<Pod>(key).filter(|pod| !pod.has_ended);
+    pub(super) fn charge(&self, holder: &Holder) -> Charge {
+        match holder {
+            Holder::Claim(key) => self.claim_charge(key),
+            Holder::Consumer(id) => self.consumer_charge(id),
+            Holder::Pod(key) => {
+                let pod = self.store.get::<Pod>(key).filter(|pod| !pod.has_ended);
                 let bound = pod
                     .filter(|pod| pod.consumer().is_none())
                     .and_then(|pod| Some((pod, pod.node.as_ref()?)));
-                bound.map_or_else(Charge::new, |(pod, node)| loose(node, &pod.requests))
+                bound.map_or_else(Charge::new, |(pod, node)| unclaimed(node, &pod.requests))
             }
-            Payer::Namespace(name) => {
+            Holder::Namespace(name) => {
                 let first = Account::Namespace(name.clone(), Limit::Total);
                 let own = self.totals.range(first..).map_while(|(account, amount)| match account {
                     Account::Namespace(owner, limit) if owner == name => Some((limit, *amount)),
@@ -172,7 +172,7 @@ impl Ledger {
 
     /// The larger of what is observed and what is intended, so that a move holds both nodes.
     fn claim_charge(&self, key: &Key) -> Charge {
-        let observed = self.facts.get::<Claim>(key).filter(|claim| claim.is_charged());
+        let observed = self.store.get::<Claim>(key).filter(|claim| claim.is_charged());
         let observed = observed.map(|claim| Booking {
             class: claim.class.clone(),
             node: claim.home().cloned(),
@@ -209,7 +209,7 @@ impl Ledger {
             let place = if gpus.is_empty() { pod.node.as_ref() } else { pod.place() };
             // A pod that asks for more CPU or memory than there is must not keep others from what there is.
             let counted = if pod.is_turned_down() { &gpus } else { &pod.requests };
-            for (account, amount) in place.iter().flat_map(|node| loose(node, counted)) {
+            for (account, amount) in place.iter().flat_map(|node| unclaimed(node, counted)) {
                 add(&mut charge, account, amount);
             }
             for (resource, units) in gpus.iter() {
@@ -231,14 +231,14 @@ impl Ledger {
             let held = claim.status.held.into();
             let on_node = claim
                 .home()
-                .map(|node| cover(Account::Loose(node.clone(), resource.clone()), held));
+                .map(|node| cover(Account::Unclaimed(node.clone(), resource.clone()), held));
             cover(raw(id, resource), on_node.unwrap_or(held));
         }
         if ungated.is_empty() {
             charge = self.expected_load(id, gated.first().copied());
         }
         if let Some((node, load)) = self.intents.loads.get(id) {
-            let mut intended = loose(node, load);
+            let mut intended = unclaimed(node, load);
             for (resource, units) in load.iter().filter(|(name, _)| self.is_class_resource(name)) {
                 add(&mut intended, raw(id, resource), units);
             }
@@ -256,13 +256,13 @@ impl Ledger {
         else {
             return Charge::new();
         };
-        let mut vmis = self.facts.linked::<Vmi>(Link::Consumer(id.clone()));
+        let mut vmis = self.store.linked::<Vmi>(Link::Consumer(id.clone()));
         let load = match gated {
             Some(pod) if pod.claims_ready.is_some() || !pod.has_only_our_gate() => None,
             Some(pod) => Some(pod.requests.only(|name| !self.is_class_resource(name))),
             None => vmis.find(|vmi| vmi.awaits_its_launcher()).map(Vmi::generous_load),
         };
-        load.map_or_else(Charge::new, |load| loose(node, &load))
+        load.map_or_else(Charge::new, |load| unclaimed(node, &load))
     }
 
     pub(super) fn post(&mut self, account: Account, amount: i128) {
@@ -277,7 +277,7 @@ impl Ledger {
             }
             Account::Budget(id, limit) => {
                 if amount < 0 {
-                    self.touched.lines.insert(Line::Budget(id.clone(), limit.clone()));
+                    self.touched.supplies.insert(Supply::Budget(id.clone(), limit.clone()));
                 } else {
                     self.touched.signals.insert(Signal::Spent(id.clone()));
                 }
@@ -287,12 +287,12 @@ impl Ledger {
                         .insert(Subject::Budget(Kind::Budget, Key::cluster(name.clone())));
                 }
             }
-            Account::Loose(node, resource) if !self.is_class_resource(resource) => {
+            Account::Unclaimed(node, resource) if !self.is_class_resource(resource) => {
                 if amount < 0 {
                     self.note_room(node);
                 }
             }
-            Account::Held(node, _) | Account::Attached(node, _) | Account::Loose(node, _) => {
+            Account::Held(node, _) | Account::Attached(node, _) | Account::Unclaimed(node, _) => {
                 self.stale_nodes.insert(node.clone());
             }
             Account::Charged(class) => {
@@ -312,8 +312,8 @@ impl Ledger {
     }
 }
 
-fn loose(node: &Name, requests: &Resources) -> Charge {
-    let account = |resource: &Name| Account::Loose(node.clone(), resource.clone());
+fn unclaimed(node: &Name, requests: &Resources) -> Charge {
+    let account = |resource: &Name| Account::Unclaimed(node.clone(), resource.clone());
     requests.iter().map(|(resource, amount)| (account(resource), amount.into())).collect()
 }
 

@@ -16,7 +16,7 @@ pub(crate) struct Consumer<'a> {
     /// A live pod at our gate.
     pub gated: Option<&'a Pod>,
     /// The live pods past it.
-    pub released: Vec<&'a Pod>,
+    pub ungated: Vec<&'a Pod>,
 }
 
 impl<'a> Consumer<'a> {
@@ -30,18 +30,18 @@ impl<'a> Consumer<'a> {
 
     /// The VMI that is to move into it, if it is the target of a live migration.
     pub fn migrating_vmi(&self) -> Option<ConsumerId> {
-        let pod = self.gated.or(self.released.first().copied())?;
+        let pod = self.gated.or(self.ungated.first().copied())?;
         Some(ConsumerId { uid: pod.vmi.clone().filter(|_| pod.is_migration_target)?, ..self.id() })
     }
 
     /// Its pod, if ours is the only gate left.
-    pub fn pod_to_release(&self) -> Option<&'a Pod> {
+    pub fn pod_to_ungate(&self) -> Option<&'a Pod> {
         self.gated.filter(|pod| pod.has_only_our_gate() && !pod.meta.is_deleting)
     }
 
     /// From its pod if there is one, which knows best.
     pub fn requests(&self) -> Resources {
-        let pod = self.gated.or(self.released.first().copied());
+        let pod = self.gated.or(self.ungated.first().copied());
         let devices = || self.vmi.map(|vmi| vmi.devices.clone()).unwrap_or_default();
         pod.map_or_else(devices, |pod| pod.requests.clone())
     }
@@ -56,7 +56,7 @@ impl<'a> Consumer<'a> {
         if self.vmi.is_some() {
             return self.vm();
         }
-        let owner = self.gated.or(self.released.first().copied())?.controller.as_ref()?;
+        let owner = self.gated.or(self.ungated.first().copied())?.controller.as_ref()?;
         // A StatefulSet's replicas are no successors of each other, and each has its own claims and volumes.
         let replica =
             if owner.kind == "StatefulSet" { self.reference.key.name.as_str() } else { "" };
@@ -66,28 +66,27 @@ impl<'a> Consumer<'a> {
 
 impl Ledger {
     pub(crate) fn consumer(&self, id: &ConsumerId) -> Option<Consumer<'_>> {
-        let (gated, released): (Vec<_>, Vec<_>) =
-            self.live_pods(id).partition(|pod| pod.is_gated());
+        let (gated, ungated): (Vec<_>, Vec<_>) = self.live_pods(id).partition(|pod| pod.is_gated());
         let gated = gated.into_iter().min_by_key(|pod| pod.meta.is_deleting);
-        let vmi = self.facts.linked::<Vmi>(Link::Consumer(id.clone())).find(|vmi| !vmi.has_ended);
+        let vmi = self.store.linked::<Vmi>(Link::Consumer(id.clone())).find(|vmi| !vmi.has_ended);
         let (kind, meta, annotation) = match vmi {
             Some(vmi) => (Kind::Vmi, &vmi.meta, &vmi.annotation),
             None => {
-                let pod = gated.iter().chain(&released).find(|pod| pod.is_plain())?;
+                let pod = gated.iter().chain(&ungated).find(|pod| pod.is_plain())?;
                 (Kind::Pod, &pod.meta, &pod.annotation)
             }
         };
         let (reference, annotation) = (ConsumerRef::new(kind, meta), annotation.as_ref());
-        Some(Consumer { reference, created: meta.created, annotation, vmi, gated, released })
+        Some(Consumer { reference, created: meta.created, annotation, vmi, gated, ungated })
     }
 
     pub(crate) fn live_pods(&self, id: &ConsumerId) -> impl Iterator<Item = &Pod> + use<'_> {
-        self.facts.linked::<Pod>(Link::Consumer(id.clone())).filter(|pod| !pod.has_ended)
+        self.store.linked::<Pod>(Link::Consumer(id.clone())).filter(|pod| !pod.has_ended)
     }
 
     /// The claims attached to the consumer, or made for it.
     pub(crate) fn claims_of(&self, id: &ConsumerId) -> impl Iterator<Item = &Claim> + use<'_> {
-        self.facts.linked::<Claim>(Link::Consumer(id.clone()))
+        self.store.linked::<Claim>(Link::Consumer(id.clone()))
     }
 
     pub(crate) fn attached_claims<'a>(
@@ -107,7 +106,7 @@ impl Ledger {
 
     /// Whether it has ended or is being deleted, though a pod of it may still be live.
     pub(crate) fn is_leaving(&self, consumer: &ConsumerRef) -> bool {
-        let object = self.facts.object(consumer.kind, &consumer.key);
+        let object = self.store.object(consumer.kind, &consumer.key);
         self.consumer(&consumer.id()).is_none() || object.is_none_or(|it| it.meta().is_deleting)
     }
 
@@ -119,9 +118,9 @@ impl Ledger {
                 && !self.rules.exempts(vmi.meta.namespace())
                 && (vmi.annotation.is_some() || self.claims_for(consumer).next().is_some())
         };
-        consumer.released.is_empty()
+        consumer.ungated.is_empty()
             && match consumer.gated {
-                Some(_) => consumer.pod_to_release().is_some(),
+                Some(_) => consumer.pod_to_ungate().is_some(),
                 None => consumer.vmi.is_some_and(is_ahead_of_its_pod),
             }
     }
@@ -141,7 +140,7 @@ impl Ledger {
     ) -> impl Iterator<Item = &'a Claim> + use<'a> {
         let (id, requests) = (consumer.id(), consumer.requests());
         let vm = consumer.vm().filter(|_| consumer.annotation.is_none());
-        vm.into_iter().flat_map(|vm| self.facts.linked::<Claim>(Link::For(vm))).filter(
+        vm.into_iter().flat_map(|vm| self.store.linked::<Claim>(Link::For(vm))).filter(
             move |claim| {
                 (!claim.meta.is_deleting || claim.is_attached_to(&id))
                     && !claim.is_expired()
@@ -153,22 +152,23 @@ impl Ledger {
     }
 
     /// The consumers whose set may have this claim in it.
-    pub(crate) fn suitors(&self, claim: &Claim) -> Vec<ConsumerId> {
+    pub(crate) fn possible_users(&self, claim: &Claim) -> Vec<ConsumerId> {
         let link = || Link::Names(claim.meta.key.clone());
         let of_vm =
-            claim.for_vm.clone().and_then(|vm| self.facts.get::<Vmi>(&claim.meta.key.sibling(vm)));
-        let vmis = self.facts.linked::<Vmi>(link()).chain(of_vm).map(Vmi::id);
-        vmis.chain(self.facts.linked::<Pod>(link()).filter_map(Pod::consumer)).collect()
+            claim.for_vm.clone().and_then(|vm| self.store.get::<Vmi>(&claim.meta.key.sibling(vm)));
+        let vmis = self.store.linked::<Vmi>(link()).chain(of_vm).map(Vmi::id);
+        vmis.chain(self.store.linked::<Pod>(link()).filter_map(Pod::consumer)).collect()
     }
 
     /// The consumers that have the claim in their set, whether or not they have got it.
     pub(crate) fn users<'a>(&'a self, claim: &'a Claim) -> impl Iterator<Item = Consumer<'a>> {
-        let suitors = self.suitors(claim).into_iter().filter_map(|id| self.consumer(&id));
-        suitors.filter(|consumer| self.may_use(consumer, claim))
+        let possible_users =
+            self.possible_users(claim).into_iter().filter_map(|id| self.consumer(&id));
+        possible_users.filter(|consumer| self.may_use(consumer, claim))
     }
 
     /// The one consumer whose reason for waiting is shown on the claim.
-    pub(crate) fn speaker(&self, claim: &Claim) -> Option<ConsumerId> {
+    pub(crate) fn reporting_consumer(&self, claim: &Claim) -> Option<ConsumerId> {
         if let Some(consumer) = claim.consumer() {
             return Some(consumer.id());
         }

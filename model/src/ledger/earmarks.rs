@@ -40,7 +40,7 @@ impl StarvingQueues {
 impl Ledger {
     /// A claim to which writes fail can neither use its earmark nor give it up, so that one does not count.
     pub(crate) fn earmark_holders(&self, class: &Name) -> impl Iterator<Item = &Claim> + use<'_> {
-        let holders = self.facts.linked::<Claim>(Link::Earmarks(class.clone()));
+        let holders = self.store.linked::<Claim>(Link::Earmarks(class.clone()));
         holders.filter(|claim| self.write_failure(&claim.meta.key).is_none())
     }
 

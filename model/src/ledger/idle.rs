@@ -7,21 +7,21 @@ use crate::objects::{Claim, Key, Name, Node, Pod, Resources, Vm};
 
 impl Ledger {
     /// The VirtualMachines that name the claim, or the one that it is `for`.
-    pub(crate) fn keepers(&self, claim: &Claim) -> impl Iterator<Item = &Vm> + use<'_> {
+    pub(crate) fn owning_vms(&self, claim: &Claim) -> impl Iterator<Item = &Vm> + use<'_> {
         let key = &claim.meta.key;
         let own = claim.for_vm.as_ref().and_then(|vm| self.get::<Vm>(&key.sibling(vm.clone())));
-        let naming = claim.for_vm.is_none().then(|| self.facts.linked(Link::Names(key.clone())));
+        let naming = claim.for_vm.is_none().then(|| self.store.linked(Link::Names(key.clone())));
         own.into_iter().chain(naming.into_iter().flatten())
     }
 
     /// The VirtualMachine that an idle claim is kept for.
-    pub fn keeper(&self, claim: &Claim) -> Option<&Vm> {
-        self.keepers(claim).next()
+    pub fn owning_vm(&self, claim: &Claim) -> Option<&Vm> {
+        self.owning_vms(claim).next()
     }
 
     /// The names of all claims that the VM starts on. Some may not exist.
     pub(crate) fn claims_of_vm<'a>(&'a self, vm: &'a Vm) -> impl Iterator<Item = Key> {
-        let tied = self.facts.linked::<Claim>(Link::For(vm.meta.key.clone()));
+        let tied = self.store.linked::<Claim>(Link::For(vm.meta.key.clone()));
         vm.named_claims()
             .map(|name| vm.meta.key.sibling(name))
             .chain(tied.map(|it| it.meta.key.clone()))
@@ -31,7 +31,7 @@ impl Ledger {
     pub(crate) fn used_with<'a>(&'a self, claim: &'a Claim) -> impl Iterator<Item = &'a Claim> {
         let node = claim.status.node.iter().filter(|_| claim.last_user().is_some());
         let links = node.flat_map(|node| [Link::HeldOn(node.clone()), Link::LostOn(node.clone())]);
-        links.flat_map(|link| self.facts.linked::<Claim>(link)).filter(|other| {
+        links.flat_map(|link| self.store.linked::<Claim>(link)).filter(|other| {
             other.meta.namespace() == claim.meta.namespace()
                 && other.last_user() == claim.last_user()
         })
@@ -39,14 +39,14 @@ impl Ledger {
 
     /// The claims that an owner of this one needs on the same node.
     pub(crate) fn companions<'a>(&'a self, claim: &'a Claim) -> impl Iterator<Item = &'a Claim> {
-        let of_vms = self.keepers(claim).flat_map(|vm| self.claims_of_vm(vm));
+        let of_vms = self.owning_vms(claim).flat_map(|vm| self.claims_of_vm(vm));
         of_vms.filter_map(|key| self.get(&key)).chain(self.used_with(claim))
     }
 
     /// The claims that are held on the node, or are being booked there.
     pub(crate) fn claims_on<'a>(&'a self, node: &'a Name) -> impl Iterator<Item = &'a Claim> {
         let coming = self.intents.claims_on(node).filter_map(|key| self.get(key));
-        self.facts.linked(Link::HeldOn(node.clone())).chain(coming)
+        self.store.linked(Link::HeldOn(node.clone())).chain(coming)
     }
 
     /// The CPU, memory and the like that the owners of a node's idle claims will ask for when they start.
@@ -70,11 +70,11 @@ impl Ledger {
     /// owner. Those of its own node are left out, since a move makes those no worse.
     pub(crate) fn repelling_labels(&self, claim: &Claim) -> Vec<(&Name, &Name)> {
         let value =
-            |node: Option<&Name>, key: &Name| self.facts.named::<Node>(node?)?.labels.get(key);
+            |node: Option<&Name>, key: &Name| self.store.named::<Node>(node?)?.labels.get(key);
         let scopes = [claim.meta.namespace().clone(), Name::default()];
         let mut labels = BTreeSet::new();
         for pod in
-            scopes.into_iter().flat_map(|scope| self.facts.linked::<Pod>(Link::Repels(scope)))
+            scopes.into_iter().flat_map(|scope| self.store.linked::<Pod>(Link::Repels(scope)))
         {
             for key in pod.anti_affinity.iter().flat_map(|rules| &rules.topology_keys) {
                 let there = value(pod.node.as_ref(), key)
@@ -90,17 +90,17 @@ impl Ledger {
         let could_return = |claim: &&Claim| {
             self.resource_of(&claim.class) == Some(resource)
                 && self
-                    .standing(&claim.class, node)
+                    .availability(&claim.class, node)
                     .is_some_and(|it| claim.status.held <= it.served)
                 && !self.intents.is_booked_on(&claim.meta.key, node)
         };
         let kept = |claim: &Claim| {
             // What its pod still uses there is not free to begin with.
-            let account = Account::Loose(node.clone(), resource.clone());
+            let account = Account::Unclaimed(node.clone(), resource.clone());
             let in_use =
                 claim.status.attached.as_ref().map_or(0, |it| self.share(&it.id(), &account));
             claim.status.held.saturating_sub(in_use)
         };
-        self.facts.linked(Link::LostOn(node.clone())).filter(could_return).map(kept).sum()
+        self.store.linked(Link::LostOn(node.clone())).filter(could_return).map(kept).sum()
     }
 }

@@ -1,16 +1,16 @@
-//! Who holds and uses what. Totals change only by taking off a payer's old charge and adding its new
+//! Who holds and uses what. Totals change only by taking off a holder's old charge and adding its new
 //! one; only a change to a class or a budget rebuilds them.
 
+mod availability;
 mod budgets;
 mod census;
 mod charges;
 mod consumer;
 mod earmarks;
-mod facts;
 mod idle;
 mod observe;
 mod rejections;
-mod standing;
+mod store;
 mod takeover;
 mod touched;
 mod unwritable;
@@ -19,6 +19,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
+use self::availability::NodeHistory;
+pub use self::availability::{ClassNodes, NodeAvailability};
 pub use self::budgets::{BudgetId, Limit, Terms};
 pub(crate) use self::budgets::{Purchase, Shortfall};
 pub use self::census::{Census, ClassCensus};
@@ -27,13 +29,11 @@ use self::charges::{Charge, Intents};
 pub(crate) use self::consumer::Consumer;
 use self::earmarks::StarvingQueues;
 pub(crate) use self::earmarks::{Starving, Turn};
-pub(crate) use self::facts::{Facts, Link};
 pub use self::observe::Change;
 pub(crate) use self::rejections::{REJECTION_SPAN, Rejection};
-use self::standing::NodeHistory;
-pub use self::standing::{Standing, Standings};
+pub(crate) use self::store::{Link, Store};
 pub(crate) use self::takeover::Takeover;
-pub(crate) use self::touched::{Line, Signal, Subject, Touched};
+pub(crate) use self::touched::{Signal, Subject, Supply, Touched};
 use crate::Rules;
 use crate::objects::{Class, Key, Kind, KubeVirt, Name, Permitted, Typed};
 
@@ -52,7 +52,7 @@ pub enum Source {
 #[derive(Debug, Default)]
 pub struct Ledger {
     pub(crate) rules: Rules,
-    pub(crate) facts: Facts,
+    pub(crate) store: Store,
     sources: BTreeMap<Kind, Source>,
     intents: Intents,
     totals: Charge,
@@ -60,7 +60,7 @@ pub struct Ledger {
     /// How many GPUNodes report each resource name.
     reported_names: BTreeMap<Name, usize>,
     budgets: BTreeMap<BudgetId, Terms>,
-    standings: BTreeMap<Name, Standings>,
+    class_nodes: BTreeMap<Name, ClassNodes>,
     histories: BTreeMap<Name, NodeHistory>,
     /// By the pod's key.
     unschedulable_since: BTreeMap<Key, Timestamp>,
@@ -92,15 +92,15 @@ impl Ledger {
     }
 
     pub fn get<T: Typed>(&self, key: &Key) -> Option<&T> {
-        self.facts.get(key)
+        self.store.get(key)
     }
 
     pub fn all<T: Typed>(&self) -> impl Iterator<Item = &T> {
-        self.facts.all()
+        self.store.all()
     }
 
     pub fn class(&self, name: &Name) -> Option<&Class> {
-        self.facts.named(name)
+        self.store.named(name)
     }
 
     pub(crate) fn resource_of(&self, class: &Name) -> Option<&Name> {
@@ -128,7 +128,7 @@ impl Ledger {
     /// KubeVirt's table of devices. With none, it permits all.
     pub(crate) fn permitted(&self) -> Option<&Permitted> {
         let is_ours = |it: &&KubeVirt| *it.meta.namespace() == self.rules.kubevirt_namespace;
-        self.facts.all::<KubeVirt>().find(is_ours)?.permitted.as_ref()
+        self.store.all::<KubeVirt>().find(is_ours)?.permitted.as_ref()
     }
 
     /// Whether anything says that this resource name is a GPU's.
@@ -144,19 +144,22 @@ impl Ledger {
         self.unschedulable_since.get(pod).copied()
     }
 
-    /// How much of it a single waiter could have.
-    pub(crate) fn room(&self, line: &Line) -> u64 {
-        match line {
-            Line::Units(class) => self.standings(class).map_or(0, Standings::most_free),
-            Line::OpenUnits(class) => {
-                let nodes = self.standings(class).into_iter().flat_map(Standings::emptiest);
+    /// The largest request that this supply can serve now.
+    pub(crate) fn room(&self, supply: &Supply) -> u64 {
+        match supply {
+            Supply::Units(class) => self.class_nodes(class).map_or(0, ClassNodes::most_free),
+            Supply::OpenUnits(class) => {
+                let nodes = self.class_nodes(class).into_iter().flat_map(ClassNodes::emptiest);
                 let mut open = nodes.filter(|(node, _)| !self.is_earmarked(class, node));
                 open.next().map_or(0, |(_, free)| free)
             }
-            Line::Scattered(class) => self.standings(class).map_or(0, |standings| {
-                standings.least_used().next().map_or(0, |(_, unused)| unused.min(standings.free()))
+            Supply::Scattered(class) => self.class_nodes(class).map_or(0, |class_nodes| {
+                class_nodes
+                    .least_used()
+                    .next()
+                    .map_or(0, |(_, unused)| unused.min(class_nodes.free()))
             }),
-            Line::Budget(budget, limit) => self.left(budget, limit),
+            Supply::Budget(budget, limit) => self.left(budget, limit),
         }
     }
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use super::charges::Payer;
-use super::{Booking, Intent, Ledger, Line, Link, Signal, Source, Subject, Touched};
+use super::charges::Holder;
+use super::{Booking, Intent, Ledger, Link, Signal, Source, Subject, Supply, Touched};
 use crate::objects::{
     Annotation, Claim, Class, Key, Kind, Name, Node, Object, Pod, Typed, Vmi, named_claims,
 };
@@ -59,16 +59,16 @@ impl Ledger {
 
     /// Books what is about to be written.
     pub(crate) fn intend(&mut self, intent: &Intent, now: Timestamp) -> Touched {
-        self.recharge(&intent.payers(), |ledger| ledger.intents.insert(intent));
+        self.recharge(&intent.holders(), |ledger| ledger.intents.insert(intent));
         self.catch_up(now)
     }
 
     pub(crate) fn forget(&mut self, intent: &Intent, now: Timestamp) -> Touched {
-        self.recharge(&intent.payers(), |ledger| ledger.intents.remove(intent));
+        self.recharge(&intent.holders(), |ledger| ledger.intents.remove(intent));
         // A booking that is stored now may be one too many for a node that has lost a card meanwhile.
         for Booking { class, node, .. } in intent.claims.iter().map(|(_, booking)| booking) {
             let (Some(name), Some(resource)) = (node, self.resource_of(class)) else { continue };
-            let served = self.facts.named(name).map_or(0, |node| self.served(node, resource));
+            let served = self.store.named(name).map_or(0, |node| self.served(node, resource));
             if served < self.held(name, resource) {
                 self.stale_nodes.insert(name.clone());
             }
@@ -78,7 +78,7 @@ impl Ledger {
 
     /// Everything that can be planned.
     pub(crate) fn subjects(&self) -> BTreeSet<Subject> {
-        let objects = Kind::ALL.iter().flat_map(|kind| self.facts.of_kind(*kind));
+        let objects = Kind::ALL.iter().flat_map(|kind| self.store.of_kind(*kind));
         let resizes = self.all::<Claim>().filter_map(resize_of);
         objects.flat_map(|it| [subject_of(it), retry_of(it)]).flatten().chain(resizes).collect()
     }
@@ -90,7 +90,7 @@ impl Ledger {
     fn replace_all(&mut self, kind: Kind, objects: Vec<Object>, kept: Vec<Key>, now: Timestamp) {
         let listed: BTreeSet<_> =
             objects.iter().map(|object| &object.meta().key).chain(&kept).collect();
-        let known = self.facts.of_kind(kind).map(|object| &object.meta().key);
+        let known = self.store.of_kind(kind).map(|object| &object.meta().key);
         let gone: Vec<_> = known.filter(|key| !listed.contains(key)).cloned().collect();
         gone.iter().for_each(|key| self.put(kind, key, None, now));
         for object in objects {
@@ -99,18 +99,18 @@ impl Ledger {
     }
 
     fn put(&mut self, kind: Kind, key: &Key, new: Option<Object>, now: Timestamp) {
-        let old = self.facts.object(kind, key);
+        let old = self.store.object(kind, key);
         if old == new.as_ref() {
             return;
         }
-        let payers = old.into_iter().chain(&new).flat_map(payers_of).collect();
+        let holders = old.into_iter().chain(&new).flat_map(holders_of).collect();
         self.needs_rebuild |= alters_the_rules(old, new.as_ref());
-        let old = self.recharge(&payers, |ledger| ledger.facts.replace(kind, key, new));
+        let old = self.recharge(&holders, |ledger| ledger.store.replace(kind, key, new));
         self.note(kind, key, old.as_ref(), now);
 
         let mut touched = std::mem::take(&mut self.touched);
         touched.signals.insert(Signal::Object(kind, key.clone()));
-        for object in old.iter().chain(self.facts.object(kind, key)) {
+        for object in old.iter().chain(self.store.object(kind, key)) {
             self.touch(object, &mut touched);
         }
         self.touched = touched;
@@ -121,9 +121,9 @@ impl Ledger {
         if old.and_then(Pod::within).is_some_and(|pod| pod.anti_affinity.is_some()) {
             // It may have kept idle claims from any node of its zone.
             self.touched.signals.insert(Signal::AntiAffinity);
-            self.touched.lines.extend(self.standings.keys().cloned().map(Line::Scattered));
+            self.touched.supplies.extend(self.class_nodes.keys().cloned().map(Supply::Scattered));
         }
-        let new = self.facts.object(kind, key);
+        let new = self.store.object(kind, key);
         match (old, new) {
             _ if kind == Kind::Node => self.note_node(&key.name, old.and_then(Node::within), now),
             _ if kind == Kind::Inventory => {
@@ -151,11 +151,11 @@ impl Ledger {
                     self.touched.offer_units(&old.class);
                     self.touched.signals.insert(Signal::Node(node.clone()));
                 }
-                let has_owner = old.last_user().is_some() || self.keeper(old).is_some();
+                let has_owner = old.last_user().is_some() || self.owning_vm(old).is_some();
                 if old.status.attached.is_none() && old.is_charged() && has_owner {
-                    // The rest of its family may be free to move without it.
-                    let classes = self.standings.keys().cloned();
-                    self.touched.lines.extend(classes.map(Line::Scattered));
+                    // The rest of its group may be free to move without it.
+                    let classes = self.class_nodes.keys().cloned();
+                    self.touched.supplies.extend(classes.map(Supply::Scattered));
                     // Its owner's CPU and memory may have kept other idle claims from its node.
                     old.home().into_iter().for_each(|node| self.note_room(node));
                 }
@@ -173,7 +173,9 @@ impl Ledger {
             }
             _ if matches!(kind, Kind::Volume | Kind::VolumeClaim) => {
                 // It may have kept an idle claim on its node.
-                self.touched.lines.extend(self.standings.keys().cloned().map(Line::Scattered));
+                self.touched
+                    .supplies
+                    .extend(self.class_nodes.keys().cloned().map(Supply::Scattered));
             }
             (Some(Object::Pod(_)), None) => _ = self.unschedulable_since.remove(key),
             _ => {}
@@ -192,7 +194,9 @@ impl Ledger {
                 touched.subjects.extend(claim.consumer().map(|it| Subject::Consumer(it.id())));
                 // Those that name it wait for it by name. This one cannot know its name.
                 if claim.for_vm.is_some() {
-                    touched.subjects.extend(self.suitors(claim).into_iter().map(Subject::Consumer));
+                    touched
+                        .subjects
+                        .extend(self.possible_users(claim).into_iter().map(Subject::Consumer));
                 }
                 // Which claims are a short node's excess depends on all that are there.
                 let is_troubled =
@@ -202,7 +206,7 @@ impl Ledger {
                     .extend(claim.home().filter(is_troubled).cloned().map(Signal::Health));
                 touched.signals.extend(claim.home().cloned().map(Signal::Node));
             }
-            // A starting consumer speaks for the idle claims of its set, which must learn of that.
+            // A starting consumer gives the reason on the idle claims of its set, which must learn of that.
             Object::Pod(pod) if pod.is_plain() => {
                 touch_named(pod.annotation.as_ref(), &pod.meta.key, touched)
             }
@@ -210,7 +214,7 @@ impl Ledger {
                 let vmis = pod
                     .consumer()
                     .into_iter()
-                    .flat_map(|id| self.facts.linked::<Vmi>(Link::Consumer(id)));
+                    .flat_map(|id| self.store.linked::<Vmi>(Link::Consumer(id)));
                 vmis.for_each(|vmi| {
                     self.touch_set(vmi.annotation.as_ref(), &vmi.meta.key, touched)
                 });
@@ -218,7 +222,7 @@ impl Ledger {
             Object::Vmi(vmi) => self.touch_set(vmi.annotation.as_ref(), &vmi.meta.key, touched),
             Object::Vm(vm) => {
                 self.touch_set(vm.annotation.as_ref(), &vm.meta.key, touched);
-                // It may take a claim out of another VM's family, whose other members wait for that claim.
+                // It may take a claim out of another VM's group, whose other members wait for that claim.
                 touched.signals.extend(
                     vm.named_claims()
                         .map(|name| Signal::Object(Kind::Claim, vm.meta.key.sibling(name))),
@@ -232,7 +236,7 @@ impl Ledger {
     /// The claims that a VM or its VMI names, and those that are `for` it.
     fn touch_set(&self, annotation: Option<&Annotation>, vm: &Key, touched: &mut Touched) {
         touch_named(annotation, vm, touched);
-        let tied = self.facts.linked::<Claim>(Link::For(vm.clone()));
+        let tied = self.store.linked::<Claim>(Link::For(vm.clone()));
         touched.subjects.extend(tied.map(|claim| Subject::Claim(claim.meta.key.clone())));
     }
 
@@ -252,7 +256,7 @@ impl Ledger {
         for claim in claims.collect::<Vec<_>>() {
             touched.subjects.extend(resize_of(claim));
             if claim.home().is_some() && claim.status.attached.is_none() {
-                touched.lines.insert(Line::Scattered(claim.class.clone()));
+                touched.supplies.insert(Supply::Scattered(claim.class.clone()));
             }
         }
         touched
@@ -260,21 +264,23 @@ impl Ledger {
 
     fn rebuild(&mut self) {
         self.classes_by_resource.clear();
-        for class in self.facts.all::<Class>() {
+        for class in self.store.all::<Class>() {
             let names = self.classes_by_resource.entry(class.spec.resource.clone()).or_default();
             names.push(class.name().clone());
         }
         self.budgets = self.read_budgets();
         self.totals.clear();
-        self.standings.clear();
+        self.class_nodes.clear();
         let objects =
-            [Kind::Claim, Kind::Pod].into_iter().flat_map(|kind| self.facts.of_kind(kind));
-        let payers: BTreeSet<_> =
-            objects.flat_map(payers_of).chain(self.intents.payers()).collect();
-        for payer in &payers {
-            self.charge(payer).into_iter().for_each(|(account, amount)| self.post(account, amount));
+            [Kind::Claim, Kind::Pod].into_iter().flat_map(|kind| self.store.of_kind(kind));
+        let holders: BTreeSet<_> =
+            objects.flat_map(holders_of).chain(self.intents.holders()).collect();
+        for holder in &holders {
+            self.charge(holder)
+                .into_iter()
+                .for_each(|(account, amount)| self.post(account, amount));
         }
-        self.stale_nodes.extend(self.facts.all::<Node>().map(|node| node.meta.name().clone()));
+        self.stale_nodes.extend(self.store.all::<Node>().map(|node| node.meta.name().clone()));
         self.touched.everything = true;
     }
 }
@@ -298,16 +304,16 @@ fn alters_the_rules(old: Option<&Object>, new: Option<&Object>) -> bool {
     }
 }
 
-fn payers_of(object: &Object) -> Vec<Payer> {
+fn holders_of(object: &Object) -> Vec<Holder> {
     let key = object.meta().key.clone();
     match object {
         Object::Claim(claim) => {
-            let consumer = claim.status.attached.as_ref().map(|it| Payer::Consumer(it.id()));
-            consumer.into_iter().chain([Payer::Claim(key)]).collect()
+            let consumer = claim.status.attached.as_ref().map(|it| Holder::Consumer(it.id()));
+            consumer.into_iter().chain([Holder::Claim(key)]).collect()
         }
-        Object::Pod(pod) => vec![pod.consumer().map_or(Payer::Pod(key), Payer::Consumer)],
-        Object::Vmi(vmi) => vec![Payer::Consumer(vmi.id())],
-        Object::Namespace(_) => vec![Payer::Namespace(key.name)],
+        Object::Pod(pod) => vec![pod.consumer().map_or(Holder::Pod(key), Holder::Consumer)],
+        Object::Vmi(vmi) => vec![Holder::Consumer(vmi.id())],
+        Object::Namespace(_) => vec![Holder::Namespace(key.name)],
         _ => Vec::new(),
     }
 }

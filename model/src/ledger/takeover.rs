@@ -20,9 +20,10 @@ impl Ledger {
         claim: &Claim,
     ) -> Option<Takeover<'a>> {
         let (id, units) = (consumer.id(), claim.units());
-        let node = consumer.released.iter().find_map(|pod| pod.node.as_ref())?;
+        let node = consumer.ungated.iter().find_map(|pod| pod.node.as_ref())?;
         let resource = self.resource_of(&claim.class)?;
-        let uncovered = units.min(self.share(&id, &Account::Loose(node.clone(), resource.clone())));
+        let uncovered =
+            units.min(self.share(&id, &Account::Unclaimed(node.clone(), resource.clone())));
         let stands_in = |other: &&Claim| {
             other.is_template
                 && other.home() == Some(node)

@@ -50,7 +50,7 @@ pub(crate) enum Signal {
 
 /// Something countable. When more of it comes free, only waiters whose need it meets are woken.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Line {
+pub(crate) enum Supply {
     /// Free units on one node of a class.
     Units(Name),
     /// The same, on a node that is not earmarked.
@@ -64,14 +64,14 @@ pub(crate) enum Line {
 pub(crate) struct Touched {
     pub subjects: BTreeSet<Subject>,
     pub signals: BTreeSet<Signal>,
-    pub lines: BTreeSet<Line>,
+    pub supplies: BTreeSet<Supply>,
     pub everything: bool,
 }
 
 impl Touched {
     /// The class may have room for a waiter that it had none for.
     pub(super) fn offer_units(&mut self, class: &Name) {
-        let lines = [Line::Units, Line::OpenUnits, Line::Scattered];
-        self.lines.extend(lines.map(|line| line(class.clone())));
+        let supplies = [Supply::Units, Supply::OpenUnits, Supply::Scattered];
+        self.supplies.extend(supplies.map(|supply| supply(class.clone())));
     }
 }

@@ -1,6 +1,6 @@
 //! Claims to which writes fail. Nobody else's order is made to depend on a write to one of them.
 
-use super::{Ledger, Line, Signal, Touched};
+use super::{Ledger, Signal, Supply, Touched};
 use crate::objects::{Claim, Key, Kind, Name};
 
 impl Ledger {
@@ -22,7 +22,7 @@ impl Ledger {
         self.unwritable.remove(key);
         self.unwritable.extend(why.map(|why| (key.clone(), why)));
         touched.signals.insert(Signal::Object(Kind::Claim, key.clone()));
-        touched.lines.extend(self.standings.keys().cloned().map(Line::Scattered));
+        touched.supplies.extend(self.class_nodes.keys().cloned().map(Supply::Scattered));
         if let Some(claim) = self.get::<Claim>(key) {
             touched.signals.insert(Signal::Earmarks(claim.class.clone()));
             touched.signals.extend(claim.earmark().cloned().map(Signal::Node));

@@ -14,10 +14,10 @@ impl<'a> Planner<'a> {
         let Some(claim) = self.ledger.get::<Claim>(key) else { return };
         match claim.consumer() {
             Some(consumer) if self.ledger.is_over(consumer) => {
-                self.let_go(claim, consumer, Some(Guard::Ended(consumer.clone())))
+                self.detach(claim, consumer, Some(Guard::Ended(consumer.clone())))
             }
             Some(consumer) if self.is_abandoned(claim, consumer) => {
-                self.let_go(claim, consumer, None)
+                self.detach(claim, consumer, None)
             }
             Some(consumer) => self.claim_in_use(claim, consumer),
             None if claim.lost_on().is_some() && !claim.is_template => self.lost_claim(claim),
@@ -40,7 +40,7 @@ impl<'a> Planner<'a> {
         if claim.status.attached.is_none() {
             return self.write(claim.is_protected().then(|| remove_finalizer(claim)));
         }
-        self.watch_over(claim);
+        self.check_node(claim);
         if !self.has_writes() {
             self.record_use(claim, consumer);
         }
@@ -71,10 +71,10 @@ impl<'a> Planner<'a> {
         let pod = ledger.get::<Pod>(&consumer.key).filter(|_| claim.is_lost()).filter(is_replaced);
         let Some(node) = pod.and_then(|pod| pod.node.as_ref()) else { return false };
         self.wake_on(Signal::Health(node.clone()));
-        ledger.facts.named::<Node>(node).is_none_or(|node| node.down_since.is_some())
+        ledger.store.named::<Node>(node).is_none_or(|node| node.down_since.is_some())
     }
 
-    fn let_go(&mut self, claim: &Claim, consumer: &ConsumerRef, guard: Option<Guard>) {
+    fn detach(&mut self, claim: &Claim, consumer: &ConsumerRef, guard: Option<Guard>) {
         let write = if !claim.is_template {
             self.set_status(claim, self.detached(claim), Waiting::Set(None))
         } else if claim.meta.is_deleting && claim.is_protected() {
@@ -96,8 +96,8 @@ impl<'a> Planner<'a> {
         status: ClaimStatus,
         wait: Option<&Wait>,
     ) -> Option<Write> {
-        if let Some(speaker) = self.ledger.speaker(claim) {
-            self.wake_on(Signal::Consumer(speaker));
+        if let Some(reporting_consumer) = self.ledger.reporting_consumer(claim) {
+            self.wake_on(Signal::Consumer(reporting_consumer));
             return self.set_status(claim, status, Waiting::AsItIs);
         }
         let mut write = self.set_status(claim, status, Waiting::Set(wait))?;

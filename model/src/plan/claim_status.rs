@@ -12,7 +12,7 @@ use crate::{Event, Purpose, Regarding, Waited, Write};
 /// What is to become of a claim's `Waiting` condition.
 #[derive(Clone, Copy)]
 pub(super) enum Waiting<'a> {
-    /// Another subject speaks for the claim.
+    /// Another subject gives the reason on the claim.
     AsItIs,
     Set(Option<&'a Wait>),
     /// Why a new count waits. It is shown as `Waiting` too, while nothing else is.

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::{Planner, Warning};
-use crate::ledger::{Account, BudgetId, Limit, Standings};
+use crate::ledger::{Account, BudgetId, ClassNodes, Limit};
 use crate::objects::{
     Budget, Class, Condition, Conditions, Inventory, Key, Kind, Meta, Name, Node, Object, Quotas,
 };
@@ -48,12 +48,13 @@ impl Planner<'_> {
         if self.has_writes() {
             return;
         }
-        let standings = self.ledger.standings(name);
+        let class_nodes = self.ledger.class_nodes(name);
         // The schema's integers have 32 bits.
-        let count =
-            |of: fn(&Standings) -> u64| standings.map_or(0, of).min(i32::MAX.unsigned_abs().into());
-        let (free, most) = (count(Standings::free), count(Standings::most_free));
-        let alarms = self.class_alarms(class, standings);
+        let count = |of: fn(&ClassNodes) -> u64| {
+            class_nodes.map_or(0, of).min(i32::MAX.unsigned_abs().into())
+        };
+        let (free, most) = (count(ClassNodes::free), count(ClassNodes::most_free));
+        let alarms = self.class_alarms(class, class_nodes);
         let conditions = self.updated(&class.conditions, &class.meta, alarms);
         self.plan.is_bookkeeping = conditions == class.conditions;
         if !self.plan.is_bookkeeping
@@ -68,13 +69,13 @@ impl Planner<'_> {
     pub(super) fn class_alarms(
         &mut self,
         class: &Class,
-        standings: Option<&Standings>,
+        class_nodes: Option<&ClassNodes>,
     ) -> [Condition; 4] {
         let (ledger, resource) = (self.ledger, &class.spec.resource);
-        let lost = self.is_lost(&class.conditions, standings.and_then(Standings::troubled_since)).then(|| {
+        let lost = self.is_lost(&class.conditions, class_nodes.and_then(ClassNodes::troubled_since)).then(|| {
             ("NodeFailed", "A node of this class is down, or serves fewer units than are held there. Its GPUNode and the Lost claims say which".into())
         });
-        let conflict = standings.is_some_and(Standings::has_conflict).then(|| {
+        let conflict = class_nodes.is_some_and(ClassNodes::has_conflict).then(|| {
             ("SharedNode", format!("Another class with {resource} selects some of the same nodes, which take no new booking. Make the nodeSelectors distinct"))
         });
         let forbidden = ledger.permitted().is_some_and(|table| !table.names.contains(resource)).then(|| {
@@ -114,7 +115,7 @@ impl Planner<'_> {
     pub(super) fn inventory(&mut self, name: &Name) {
         let ledger = self.ledger;
         let (Some(inventory), Some(node)) =
-            (ledger.facts.named::<Inventory>(name), ledger.facts.named::<Node>(name))
+            (ledger.store.named::<Inventory>(name), ledger.store.named::<Node>(name))
         else {
             return;
         };
@@ -131,8 +132,9 @@ impl Planner<'_> {
         } else {
             (!short.is_empty()).then(|| ("FewerUnitsThanHeld", format!("The node serves fewer units of {} than claims hold here. The devices in this status say which have a problem", listed(short))))
         };
-        let is_conflicted =
-            |class: &&Class| ledger.standing(class.name(), name).is_some_and(|it| it.is_conflicted);
+        let is_conflicted = |class: &&Class| {
+            ledger.availability(class.name(), name).is_some_and(|it| it.is_conflicted)
+        };
         let classes: Vec<_> =
             ledger.all::<Class>().filter(is_conflicted).map(Class::name).collect();
         let conflict = (!classes.is_empty()).then(|| {
@@ -153,7 +155,7 @@ impl Planner<'_> {
     pub(super) fn budget(&mut self, kind: Kind, key: &Key) {
         let ledger = self.ledger;
         self.plan.warnings = Some(Vec::new());
-        match ledger.facts.object(kind, key) {
+        match ledger.store.object(kind, key) {
             Some(Object::Budget(budget)) => {
                 let id = BudgetId::Selector(key.name.clone());
                 self.warn_of_typos(

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use gpuclaim_api::conditions::WaitReason;
 use jiff::Timestamp;
 
+use super::assign::asked;
 use super::claim_status::Waiting;
-use super::seat::asked;
 use super::{Planner, Wait, Wake};
 use crate::ledger::{Signal, Starving, Subject, Turn};
 use crate::objects::{Claim, ClaimStatus, ConsumerRef, Kind, Name};
@@ -38,7 +38,7 @@ impl<'a> Planner<'a> {
         if demand.claims().any(|claim| ledger.write_failure(&claim.meta.key).is_some()) {
             return;
         }
-        // An idle claim writes only its own status, so each of a family has the earmark of its own class.
+        // An idle claim writes only its own status, so each of a group has the earmark of its own class.
         let own = if demand.consumer.is_some() { &demand.parts[..] } else { &demand.parts[..1] };
         let classes = own.iter().map(|part| part.class.name().clone()).collect();
         let starving = Starving { turn, classes };
@@ -84,14 +84,14 @@ impl<'a> Planner<'a> {
     fn node_to_earmark(&self, demand: &Demand<'a>) -> Option<&'a Name> {
         let (ledger, units) = (self.ledger, demand.units(|_| true));
         let could_hold = |name: &&Name| {
-            ledger.welcome(demand, name).is_ok_and(|node| {
+            ledger.filter_node(demand, name).is_ok_and(|node| {
                 units.iter().all(|(resource, units)| units <= ledger.served(node, resource))
                     && demand.load.fits_in(&node.allocatable)
             }) && !demand.rejected.contains(name)
                 && !demand.starts_in_place(name)
         };
-        let emptiest = ledger.standings(demand.parts.first()?.class.name())?.emptiest();
-        // By name, so that the claims of a family come to agree.
+        let emptiest = ledger.class_nodes(demand.parts.first()?.class.name())?.emptiest();
+        // By name, so that the claims of a group come to agree.
         let kept: BTreeSet<_> = demand.claims().filter_map(Claim::earmark).collect();
         let kept = kept
             .into_iter()

@@ -12,7 +12,7 @@ impl Ledger {
         Planner { ledger: self, now, plan: Plan::default() }
     }
 
-    /// What an idle or growing claim and its family need of a node. `None` if a class is missing.
+    /// What an idle or growing claim and its group need of a node. `None` if a class is missing.
     pub(crate) fn demand_of_claim<'a>(
         &'a self,
         claim: &'a Claim,
@@ -44,7 +44,7 @@ impl Ledger {
 
     /// The conditions that the controller would raise on a class now, even if it is down.
     pub fn alarms(&self, class: &Class, now: Timestamp) -> Vec<Condition> {
-        let alarms = self.planner(now).class_alarms(class, self.standings(class.name()));
+        let alarms = self.planner(now).class_alarms(class, self.class_nodes(class.name()));
         alarms.into_iter().filter(Condition::holds).collect()
     }
 }

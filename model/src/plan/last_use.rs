@@ -27,7 +27,7 @@ impl Planner<'_> {
             return old.clone().or_else(|| (!claim.is_charged()).then(Arc::default));
         };
         let template = self.template_of(&consumer);
-        let pod = consumer.gated.or(consumer.released.first().copied());
+        let pod = consumer.gated.or(consumer.ungated.first().copied());
         if let Some(new) = pod.and_then(|pod| self.last_use(&consumer, pod, template.clone())) {
             return Some(new.into());
         }
@@ -50,7 +50,7 @@ impl Planner<'_> {
     pub(super) fn record_use(&mut self, claim: &Claim, consumer: &ConsumerRef) {
         let consumer = self.ledger.consumer(&consumer.id()).filter(|_| !claim.is_template);
         let Some((consumer, pod)) =
-            consumer.and_then(|it| it.released.first().copied().map(|pod| (it, pod)))
+            consumer.and_then(|it| it.ungated.first().copied().map(|pod| (it, pod)))
         else {
             return;
         };

@@ -1,6 +1,7 @@
 //! Planners. Each looks at one subject and the ledger, keeps no state, and says what to write and what
 //! would make it decide otherwise.
 
+mod assign;
 mod booking;
 mod claim;
 mod claim_status;
@@ -22,7 +23,6 @@ mod repair;
 mod resize;
 mod retry;
 mod running;
-mod seat;
 mod set;
 mod start;
 
@@ -30,7 +30,7 @@ use gpuclaim_api::conditions::WaitReason;
 use jiff::Timestamp;
 
 pub(crate) use self::failure::report_failure;
-use crate::ledger::{Intent, Ledger, Line, Rejection, Signal, Starving, Subject};
+use crate::ledger::{Intent, Ledger, Rejection, Signal, Starving, Subject, Supply};
 use crate::objects::{Key, Kind, Name};
 use crate::placement::Fault;
 use crate::{Event, Write};
@@ -39,7 +39,7 @@ use crate::{Event, Write};
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Wake {
     /// Room for so many units.
-    Line(Line, u64),
+    Supply(Supply, u64),
     Signal(Signal),
     At(Timestamp),
 }

@@ -12,9 +12,9 @@ use crate::placement::Demand;
 const CONSULTED: [Kind; 5] = [Kind::Node, Kind::Pod, Kind::Vm, Kind::VolumeClaim, Kind::Volume];
 
 impl<'a> Planner<'a> {
-    /// What the claim and its family need of another node, or why they stay where they are.
+    /// What the claim and its group need of another node, or why they stay where they are.
     pub(super) fn move_demand(&mut self, claim: &'a Claim) -> Result<Demand<'a>, Wait> {
-        let demand = self.family_demand(claim)?;
+        let demand = self.group_demand(claim)?;
         self.wake_on_volumes(&demand);
         if let Some(why) = demand.claims().find_map(|member| self.why_it_stays(member, &demand)) {
             let node = claim.home().map_or("", |node| node);
@@ -42,15 +42,15 @@ impl<'a> Planner<'a> {
 
     /// The demand, with the CPU and memory that its owner's next start will ask for.
     pub(super) fn with_owners_load(&self, mut demand: Demand<'a>) -> Demand<'a> {
-        let keeper = demand.claims().next().and_then(|claim| self.ledger.keeper(claim));
-        demand.load = keeper.map(|vm| vm.generous_load()).unwrap_or_default();
+        let owning_vm = demand.claims().next().and_then(|claim| self.ledger.owning_vm(claim));
+        demand.load = owning_vm.map(|vm| vm.generous_load()).unwrap_or_default();
         for last_use in &demand.remembered {
             demand.load.merge(&last_use.requests, u64::max);
         }
         demand
     }
 
-    fn why_it_stays(&self, claim: &Claim, family: &Demand<'a>) -> Option<String> {
+    fn why_it_stays(&self, claim: &Claim, group: &Demand<'a>) -> Option<String> {
         let (ledger, name) = (self.ledger, claim.name());
         if CONSULTED
             .iter()
@@ -61,7 +61,7 @@ impl<'a> Planner<'a> {
         let Some(last_use) = claim.status.last_use.as_deref() else {
             return Some(format!("{name} has no record of what its last pod needed"));
         };
-        for vm in ledger.keepers(claim) {
+        for vm in ledger.owning_vms(claim) {
             let has_run = last_use.user == Some((Kind::Vmi, vm.meta.name().clone()));
             if !has_run || last_use.template.as_ref() != Some(&vm.digest) {
                 let vm = vm.meta.name();
@@ -81,7 +81,7 @@ impl<'a> Planner<'a> {
             ));
         }
         let is_left_behind = |other: &&Claim| {
-            other.home() == claim.home() && !other.meta.is_deleting && !family.has(other)
+            other.home() == claim.home() && !other.meta.is_deleting && !group.has(other)
         };
         let other = ledger.companions(claim).find(is_left_behind)?;
         Some(format!("{}, which is used together with {name}, cannot move now", other.name()))
@@ -90,7 +90,7 @@ impl<'a> Planner<'a> {
     /// One that is gone ties its pod to no node.
     fn unknown_volume<'b>(&self, claim: &Claim, last_use: &'b LastUse) -> Option<&'b Name> {
         let is_unknown = |it: &VolumeClaim| {
-            it.volume.as_ref().is_none_or(|name| self.ledger.facts.named::<Volume>(name).is_none())
+            it.volume.as_ref().is_none_or(|name| self.ledger.store.named::<Volume>(name).is_none())
         };
         let volume_claim = |name: &Name| self.ledger.get(&claim.meta.key.sibling(name.clone()));
         last_use.needs.volumes.iter().find(|name| volume_claim(name).is_some_and(is_unknown))

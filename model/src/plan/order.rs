@@ -11,12 +11,16 @@ impl<'a> Planner<'a> {
     /// For a claim that is Pending or Lost.
     pub(super) fn order(&mut self, claim: &'a Claim) {
         // Else a workload that cannot start would get the units back each time that they are released.
-        if let Some(speaker) = claim.status.requeued_at.and_then(|_| self.ledger.speaker(claim)) {
-            return self.wake_on(Signal::Consumer(speaker));
+        if let Some(reporting_consumer) =
+            claim.status.requeued_at.and_then(|_| self.ledger.reporting_consumer(claim))
+        {
+            return self.wake_on(Signal::Consumer(reporting_consumer));
         }
-        if let Err(mut wait) = self.rehouse(claim, None) {
+        if let Err(mut wait) = self.book_group(claim, None) {
             // A starting consumer knows better which node will do, and makes way itself.
-            if let (None, Ok(demand)) = (self.ledger.speaker(claim), self.idle_demand(claim)) {
+            if let (None, Ok(demand)) =
+                (self.ledger.reporting_consumer(claim), self.idle_demand(claim))
+            {
                 let subject = Subject::Claim(claim.meta.key.clone());
                 self.repack(&demand, &members(&demand), &wait);
                 self.earmark(&subject, claim.ordered_at(), &demand, &mut wait);
@@ -27,10 +31,14 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// Finds one node for the claim and its family, and books them there.
-    pub(super) fn rehouse(&mut self, claim: &'a Claim, guard: Option<Guard>) -> Result<(), Wait> {
+    /// Finds one node for the claim and its group, and books them there.
+    pub(super) fn book_group(
+        &mut self,
+        claim: &'a Claim,
+        guard: Option<Guard>,
+    ) -> Result<(), Wait> {
         let demand = self.idle_demand(claim)?;
-        let mut node = self.seat(&demand)?;
+        let mut node = self.assign(&demand)?;
         if demand.has_owner() {
             node = self.ledger.place(&self.with_owners_load(demand.clone())).unwrap_or(node);
         }
@@ -57,7 +65,7 @@ impl<'a> Planner<'a> {
 
     /// What a claim that must get a node asks of it.
     pub(super) fn idle_demand(&mut self, claim: &'a Claim) -> Result<Demand<'a>, Wait> {
-        let mut demand = self.family_demand(claim)?;
+        let mut demand = self.group_demand(claim)?;
         self.forget_what_cannot_be_met(&mut demand);
         Ok(demand)
     }
@@ -70,10 +78,10 @@ impl<'a> Planner<'a> {
         };
         self.wake_on(Signal::Nodes(claim.class.clone()));
         self.wake_on_volumes(demand);
-        let Some(standings) = ledger.standings(&claim.class) else { return };
+        let Some(class_nodes) = ledger.class_nodes(&claim.class) else { return };
         // Its own node is the likeliest to do.
-        let own = claim.status.node.iter().filter(|node| standings.has(node));
-        let nodes = own.chain(standings.nodes()).filter_map(|it| ledger.facts.named(it));
+        let own = claim.status.node.iter().filter(|node| class_nodes.has(node));
+        let nodes = own.chain(class_nodes.nodes()).filter_map(|it| ledger.store.named(it));
         let is_met =
             |demand: &Demand<'_>| nodes.clone().any(|node| ledger.suits_owner(demand, node));
         if !is_met(demand) {
@@ -82,9 +90,9 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// All that the claim and its family are known to need of a node.
-    pub(super) fn family_demand(&mut self, claim: &'a Claim) -> Result<Demand<'a>, Wait> {
-        let family = self.family(claim);
+    /// All that the claim and its group are known to need of a node.
+    pub(super) fn group_demand(&mut self, claim: &'a Claim) -> Result<Demand<'a>, Wait> {
+        let group = self.group(claim);
         let part = |claim: &&'a Claim| {
             Ok(Part {
                 class: self.class_of(&claim.class)?,
@@ -92,13 +100,13 @@ impl<'a> Planner<'a> {
                 claim: Some(*claim),
             })
         };
-        let uses = family.iter().filter_map(|claim| claim.status.last_use.as_deref());
+        let uses = group.iter().filter_map(|claim| claim.status.last_use.as_deref());
         Ok(Demand {
             namespace: claim.meta.namespace().clone(),
-            parts: family.iter().map(part).collect::<Result<_, Wait>>()?,
-            needs: self.ledger.keeper(claim).map(|vm| &vm.needs),
+            parts: group.iter().map(part).collect::<Result<_, Wait>>()?,
+            needs: self.ledger.owning_vm(claim).map(|vm| &vm.needs),
             remembered: uses.filter(|it| it.user.is_some()).collect(),
-            expected: self.ledger.keeper(claim),
+            expected: self.ledger.owning_vm(claim),
             avoided: claim.home().cloned().into_iter().collect(),
             is_repair: claim.is_charged(),
             ..Demand::default()
@@ -107,17 +115,17 @@ impl<'a> Planner<'a> {
 
     /// The claim, and the idle claims that must share its node: those of its VM, or else of its last pod.
     /// A claim that is already charged to a budget is placed without its Pending siblings.
-    fn family(&mut self, claim: &'a Claim) -> Vec<&'a Claim> {
+    fn group(&mut self, claim: &'a Claim) -> Vec<&'a Claim> {
         let (ledger, now) = (self.ledger, self.now);
-        let mut family = vec![claim];
-        let keeper = |claim| ledger.keeper(claim).map(|vm| &vm.meta.key);
-        let siblings: Vec<_> = match ledger.keeper(claim) {
+        let mut group = vec![claim];
+        let owning_vm = |claim| ledger.owning_vm(claim).map(|vm| &vm.meta.key);
+        let siblings: Vec<_> = match ledger.owning_vm(claim) {
             Some(vm) => ledger.claims_of_vm(vm).collect(),
             None => ledger.used_with(claim).map(|it| it.meta.key.clone()).collect(),
         };
         for key in siblings {
             self.wake_on_object(Kind::Claim, &key);
-            let is_kin = |other: &&'a Claim| {
+            let is_member = |other: &&'a Claim| {
                 other.consumer().is_none()
                     && !other.is_template
                     && !other.meta.is_deleting
@@ -125,13 +133,13 @@ impl<'a> Planner<'a> {
                     && (other.is_charged() || !other.is_past_expiry(now))
                     && (other.is_charged() || !claim.is_charged())
                     && ledger.class(&other.class).is_some()
-                    && keeper(other) == keeper(claim)
-                    && !family.iter().any(|known| known.name() == other.name())
+                    && owning_vm(other) == owning_vm(claim)
+                    && !group.iter().any(|known| known.name() == other.name())
             };
-            let kin = ledger.get::<Claim>(&key).filter(is_kin);
-            family.extend(kin);
+            let member = ledger.get::<Claim>(&key).filter(is_member);
+            group.extend(member);
         }
-        family
+        group
     }
 }
 

@@ -12,7 +12,7 @@ use crate::{Purpose, Regarding, Waited, Write};
 
 impl Planner<'_> {
     /// Pins and ungates in one write, so that the scheduler never sees the pod without its pin.
-    pub(super) fn release_pod(
+    pub(super) fn ungate_pod(
         &self,
         pod: &Pod,
         node: Option<&Name>,

@@ -29,7 +29,7 @@ impl<'a> Planner<'a> {
         if members.is_empty() {
             let names = pod.requests.iter().map(|(name, _)| name.clone()).collect();
             self.write(
-                self.release_pod(pod, None, Vec::new())
+                self.ungate_pod(pod, None, Vec::new())
                     .map(|write| write.guarded(Guard::Unclassed(names))),
             );
             self.warn(consumer, None);
@@ -40,13 +40,13 @@ impl<'a> Planner<'a> {
         if nodes.is_empty() {
             return false;
         }
-        match self.seat_outside_classes(pod, needs, &gpus, nodes) {
+        match self.assign_outside_classes(pod, needs, &gpus, nodes) {
             Ok(node) => {
                 self.plan.intent.load = Some((consumer.id(), node.clone(), pod.requests.clone()));
-                self.write(self.release_pod(pod, Some(node), Vec::new()));
+                self.write(self.ungate_pod(pod, Some(node), Vec::new()));
                 self.warn(consumer, None);
             }
-            Err(wait) => self.hold_back(consumer, &[], false, &wait),
+            Err(wait) => self.keep_waiting(consumer, &[], false, &wait),
         }
         true
     }
@@ -65,9 +65,9 @@ impl<'a> Planner<'a> {
         };
         let classes = || gpus.iter().flat_map(|(name, _)| ledger.classes_with(name));
         let selected =
-            classes().filter_map(|class| ledger.standings(class.name())).flat_map(|it| it.iter());
+            classes().filter_map(|class| ledger.class_nodes(class.name())).flat_map(|it| it.iter());
         if selected
-            .filter_map(|(name, _)| ledger.facts.named::<Node>(name))
+            .filter_map(|(name, _)| ledger.store.named::<Node>(name))
             .any(|node| suits(&node))
         {
             return Vec::new();
@@ -77,7 +77,7 @@ impl<'a> Planner<'a> {
         ledger.all::<Node>().filter(suits).collect()
     }
 
-    fn seat_outside_classes(
+    fn assign_outside_classes(
         &mut self,
         pod: &Pod,
         needs: &Needs,

@@ -22,7 +22,7 @@ impl<'a> Planner<'a> {
         let pods = ledger.live_pods(id).filter(|pod| !pod.is_gated() && !pod.meta.is_deleting);
         for (pod, name) in pods.filter_map(|pod| Some((pod, pod.our_pin()?))) {
             self.wake_on(Signal::Node(name.clone()));
-            let node = ledger.facts.named::<Node>(name);
+            let node = ledger.store.named::<Node>(name);
             let claims: Vec<_> =
                 ledger.attached_claims(id).filter(|claim| claim.home() == Some(name)).collect();
             let is_unbacked = |(resource, asked): (&Name, u64)| {
@@ -56,7 +56,7 @@ impl<'a> Planner<'a> {
     /// Why the pod is not on its node yet. It may be deleted instead, for its successor to go elsewhere.
     pub(super) fn unscheduled(&mut self, consumer: &Consumer<'a>, pod: &'a Pod) -> Option<Wait> {
         let (ledger, id) = (self.ledger, consumer.id());
-        let node = ledger.facts.named::<Node>(pod.our_pin().filter(|_| !pod.meta.is_deleting)?)?;
+        let node = ledger.store.named::<Node>(pod.our_pin().filter(|_| !pod.meta.is_deleting)?)?;
         let name = node.meta.name();
         let load = pod.requests.only(|resource| !ledger.is_class_resource(resource));
         let is_overdue = ledger

@@ -11,7 +11,7 @@ use super::booking::Member;
 use super::claim_status::Waiting;
 use super::order::members;
 use super::{Planner, Wait, Wake};
-use crate::ledger::{Line, Link};
+use crate::ledger::{Link, Supply};
 use crate::objects::{Claim, ClaimStatus, Name, Node, Resources};
 use crate::placement::{Demand, Fault};
 
@@ -29,18 +29,19 @@ impl<'a> Planner<'a> {
         let (all, held) = (demand.units(|_| true), demand.held(|_| true));
         let mut is_scattered = false;
         for class in demand.parts.iter().map(|part| part.class) {
-            let (line, resource) = (Line::Scattered(class.name().clone()), &class.spec.resource);
+            let (supply, resource) =
+                (Supply::Scattered(class.name().clone()), &class.spec.resource);
             let need = all.get(resource).saturating_sub(held.get(resource)).max(1);
-            is_scattered |= need <= self.ledger.room(&line);
-            self.plan.wakes.push(Wake::Line(line, need));
+            is_scattered |= need <= self.ledger.room(&supply);
+            self.plan.wakes.push(Wake::Supply(supply, need));
         }
         let Some((node, moves)) = is_scattered.then(|| self.fewest_moves(demand)).flatten() else {
             return;
         };
         waiter.iter().for_each(|member| self.book(member, node, false));
-        for Move { family, to } in moves {
-            members(&family).iter().for_each(|member| self.book(member, to, false));
-            for claim in family.claims().filter(|claim| claim.home() != Some(to)) {
+        for Move { group, to } in moves {
+            members(&group).iter().for_each(|member| self.book(member, to, false));
+            for claim in group.claims().filter(|claim| claim.home() != Some(to)) {
                 let moved = self.held(claim, to, claim.status.held, None);
                 let status = ClaimStatus { repacked_at: Some(self.stamp()), ..moved };
                 self.write(self.set_status(claim, status, Waiting::AsItIs));
@@ -54,9 +55,8 @@ impl<'a> Planner<'a> {
         let mut search = Search::new(ledger);
         for node in self.nodes_to_clear(demand) {
             let missing = ledger.missing_units(demand, node);
-            let families = self.movable_on(node, &missing, demand);
-            best =
-                search.improve(&families, missing).map(|moves| (node.meta.name(), moves)).or(best);
+            let groups = self.movable_on(node, &missing, demand);
+            best = search.improve(&groups, missing).map(|moves| (node.meta.name(), moves)).or(best);
         }
         best
     }
@@ -67,8 +67,10 @@ impl<'a> Planner<'a> {
         let own = demand.claims().flat_map(|claim| claim.home().into_iter().chain(claim.earmark()));
         let others =
             demand.parts.iter().filter(|_| demand.confined_to.is_none()).flat_map(|part| {
-                let nodes =
-                    ledger.standings(part.class.name()).into_iter().flat_map(|it| it.least_used());
+                let nodes = ledger
+                    .class_nodes(part.class.name())
+                    .into_iter()
+                    .flat_map(|it| it.least_used());
                 let units = all.get(&part.class.spec.resource);
                 nodes.take_while(move |(_, unused)| *unused >= units).map(|(node, _)| node)
             });
@@ -78,13 +80,13 @@ impl<'a> Planner<'a> {
                 break;
             }
             let is_new = nodes.iter().all(|known| known.meta.name() != name);
-            let node = ledger.welcome(demand, name).ok().filter(|_| is_new);
+            let node = ledger.filter_node(demand, name).ok().filter(|_| is_new);
             nodes.extend(node.filter(|node| ledger.fit_beside_units(demand, node).is_ok()));
         }
         nodes
     }
 
-    /// The idle claims there that hold some of what is missing, each with the family that moves with it.
+    /// The idle claims there that hold some of what is missing, each with the group that moves with it.
     fn movable_on(
         &mut self,
         node: &Node,
@@ -92,24 +94,24 @@ impl<'a> Planner<'a> {
         waiter: &Demand<'a>,
     ) -> Vec<Demand<'a>> {
         let ledger = self.ledger;
-        let mut families = Vec::<Demand<'_>>::new();
-        for claim in ledger.facts.linked::<Claim>(Link::HeldOn(node.meta.name().clone())) {
+        let mut groups = Vec::<Demand<'_>>::new();
+        for claim in ledger.store.linked::<Claim>(Link::HeldOn(node.meta.name().clone())) {
             let is_same = |other: &Claim| other.meta.key == claim.meta.key;
             let could_help = claim.consumer().is_none()
                 && ledger.resource_of(&claim.class).is_some_and(|it| missing.get(it) > 0)
-                && claim.status.held <= ledger.room(&Line::OpenUnits(claim.class.clone()))
-                && !families.iter().flat_map(Demand::claims).any(is_same);
-            // The claims of strangers are watched through the line, not one by one.
+                && claim.status.held <= ledger.room(&Supply::OpenUnits(claim.class.clone()))
+                && !groups.iter().flat_map(Demand::claims).any(is_same);
+            // The claims of strangers are watched through the supply, not one by one.
             let wakes = self.plan.wakes.len();
-            let family = could_help.then(|| self.move_demand(claim).ok()).flatten();
+            let group = could_help.then(|| self.move_demand(claim).ok()).flatten();
             let added = self.plan.wakes.split_off(wakes);
             self.plan.wakes.extend(added.into_iter().filter(|wake| matches!(wake, Wake::At(_))));
-            let Some(family) = family else { continue };
-            if family.claims().all(|claim| self.may_move(claim, waiter)) {
-                families.push(Demand { is_repair: false, ..family });
+            let Some(group) = group else { continue };
+            if group.claims().all(|claim| self.may_move(claim, waiter)) {
+                groups.push(Demand { is_repair: false, ..group });
             }
         }
-        families
+        groups
     }
 
     fn may_move(&mut self, claim: &Claim, waiter: &Demand<'_>) -> bool {

@@ -13,7 +13,7 @@ use crate::objects::{Claim, Kind, Name, Node};
 
 impl<'a> Planner<'a> {
     /// An attached claim is never moved from here: it can only be Lost with its node.
-    pub(super) fn watch_over(&mut self, claim: &Claim) {
+    pub(super) fn check_node(&mut self, claim: &Claim) {
         let Some(home) = claim.home() else { return };
         let (has_failed, guard) = self.has_failed(claim, home);
         if has_failed {
@@ -26,13 +26,13 @@ impl<'a> Planner<'a> {
     pub(super) fn repair(&mut self, claim: &'a Claim) {
         let Some(home) = claim.home() else { return };
         let (has_failed, guard) = self.has_failed(claim, home);
-        let node = self.ledger.facts.named::<Node>(home);
+        let node = self.ledger.store.named::<Node>(home);
         if has_failed || node.is_some_and(|node| self.is_displaced(claim, node)) {
             if claim.meta.is_deleting {
                 // Nobody can use it again, so it takes no units from others.
                 let write = self.set_status(claim, self.lost(claim), Waiting::Set(None));
                 self.write(write.map(|write| write.guarded(guard)));
-            } else if let Err(wait) = self.rehouse(claim, guard.clone()) {
+            } else if let Err(wait) = self.book_group(claim, guard.clone()) {
                 let write = self.set_idle(claim, self.lost(claim), Some(&wait));
                 self.write(write.map(|write| write.guarded(guard)));
             }
@@ -54,7 +54,7 @@ impl<'a> Planner<'a> {
     fn leave_cordoned_node(&mut self, claim: &'a Claim) -> Result<(), Wait> {
         self.ledger.companions(claim).for_each(|it| self.wake_on_object(Kind::Claim, &it.meta.key));
         let demand = self.move_demand(claim)?;
-        let node = self.seat(&demand)?;
+        let node = self.assign(&demand)?;
         self.book_idle(&demand, &node, None);
         Ok(())
     }
@@ -62,7 +62,7 @@ impl<'a> Planner<'a> {
     /// Whether its node is gone or has been down for the grace, and if so, what must confirm that.
     fn has_failed(&mut self, claim: &Claim, home: &Name) -> (bool, Option<Guard>) {
         self.wake_on(Signal::Health(home.clone()));
-        let node = self.ledger.facts.named::<Node>(home);
+        let node = self.ledger.store.named::<Node>(home);
         let has_failed = node.is_none_or(|node| self.is_past_grace(claim, node, node.down_since));
         (has_failed, has_failed.then(|| Guard::NodeFailed(home.clone())))
     }
@@ -99,7 +99,7 @@ impl<'a> Planner<'a> {
     /// The idle claims that must leave for the rest to be served: the newest, and no more than it takes.
     fn excess(&self, node: &Node, resource: &Name) -> Vec<&'a Claim> {
         let ledger = self.ledger;
-        let held = ledger.facts.linked::<Claim>(Link::HeldOn(node.meta.name().clone()));
+        let held = ledger.store.linked::<Claim>(Link::HeldOn(node.meta.name().clone()));
         let mut held: Vec<_> =
             held.filter(|claim| ledger.resource_of(&claim.class) == Some(resource)).collect();
         held.sort_by_key(|claim| {

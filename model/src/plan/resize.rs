@@ -75,7 +75,7 @@ impl<'a> Planner<'a> {
         self.wake_on(Signal::Node(home.clone()));
         let (demand, in_place) = (self.grown_demand(claim)?, self.grown_in_place(claim)?);
         let is_room_here = self.ledger.fit(&in_place, home).is_ok();
-        let mut wait = match self.seat(if is_room_here { &in_place } else { &demand }) {
+        let mut wait = match self.assign(if is_room_here { &in_place } else { &demand }) {
             Ok(node) if is_room_here || demand.confined_to.is_some() => {
                 self.grow_in_place(claim, &node);
                 return Ok(());
@@ -116,7 +116,7 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// The claim at its new count: where it is while in use, and else anywhere, with its family.
+    /// The claim at its new count: where it is while in use, and else anywhere, with its group.
     pub(super) fn grown_demand(&mut self, claim: &'a Claim) -> Result<Demand<'a>, Wait> {
         if claim.consumer().is_some() {
             return self.grown_in_place(claim);

@@ -13,7 +13,7 @@ use crate::{Guard, Purpose, Write};
 
 impl<'a> Planner<'a> {
     pub(super) fn retry(&mut self, kind: Kind, key: &Key) {
-        let Some(object) = self.ledger.facts.object(kind, key) else { return };
+        let Some(object) = self.ledger.store.object(kind, key) else { return };
         let Some(retry) = object.retry().filter(|_| !object.meta().is_deleting) else { return };
         let mark = retry.refused_since.as_ref().map(|since| self.circumstances(object, since));
         if mark == retry.mark {
@@ -47,7 +47,7 @@ impl<'a> Planner<'a> {
         }
         let class = |it: &'a Class| (&it.meta.uid, &it.spec, it.meta.is_deleting);
         let classes: Vec<_> = ledger.all().map(class).collect();
-        let is_entitled = ledger.facts.named(namespace).map(Namespace::is_entitled_to_vgpu);
+        let is_entitled = ledger.store.named(namespace).map(Namespace::is_entitled_to_vgpu);
         digest(&format!("{:?}", (refused_since, claims, classes, is_entitled, ledger.permitted())))
     }
 
@@ -61,7 +61,7 @@ impl<'a> Planner<'a> {
         let own = vmi.iter().flat_map(|id| ledger.claims_of(id));
         if annotation.is_none() {
             // Its instancetype may name claims, and any may be `for` it or need its quota.
-            let all = ledger.facts.in_namespace::<Claim>(&key.namespace);
+            let all = ledger.store.in_namespace::<Claim>(&key.namespace);
             return all.filter(|claim| !claim.is_template).chain(own).collect();
         }
         let named =

@@ -20,16 +20,16 @@ impl<'a> Planner<'a> {
         if ledger.claims_of(&id).any(|claim| self.restore_template(consumer, claim)) {
             return;
         }
-        let note = consumer.released.iter().find_map(|pod| self.unscheduled(consumer, pod));
+        let note = consumer.ungated.iter().find_map(|pod| self.unscheduled(consumer, pod));
         if self.has_writes() {
             return;
         }
         self.explain_attached(&id, note.as_ref());
         let owed = ledger.claims_of(&id).filter(|claim| self.owed_to(consumer, claim).is_some());
-        self.delete_strays(consumer, &owed.map(Member::of).collect::<Vec<_>>());
-        consumer.released.iter().for_each(|pod| self.write(self.tell_pod(pod, None)));
+        self.delete_unused_templates(consumer, &owed.map(Member::of).collect::<Vec<_>>());
+        consumer.ungated.iter().for_each(|pod| self.write(self.tell_pod(pod, None)));
 
-        let behind = consumer.released.first().map(|pod| {
+        let behind = consumer.ungated.first().map(|pod| {
             Wait::new(
                 WaitReason::InUse,
                 format!(
@@ -39,7 +39,7 @@ impl<'a> Planner<'a> {
                 ),
             )
         });
-        self.write(consumer.pod_to_release().and_then(|pod| self.tell_pod(pod, behind.as_ref())));
+        self.write(consumer.pod_to_ungate().and_then(|pod| self.tell_pod(pod, behind.as_ref())));
         self.warn(consumer, note.as_ref());
     }
 
@@ -131,8 +131,9 @@ impl<'a> Planner<'a> {
 
     /// The node, and the units there that a template claim gave up for a takeover that has not come.
     fn owed_to(&self, consumer: &Consumer<'a>, claim: &Claim) -> Option<(&'a Node, u64)> {
-        let node = consumer.released.iter().find_map(|pod| pod.node.as_ref())?;
-        let account = Account::Loose(node.clone(), self.ledger.resource_of(&claim.class)?.clone());
+        let node = consumer.ungated.iter().find_map(|pod| pod.node.as_ref())?;
+        let account =
+            Account::Unclaimed(node.clone(), self.ledger.resource_of(&claim.class)?.clone());
         let owed = self
             .ledger
             .share(&consumer.id(), &account)
@@ -140,7 +141,7 @@ impl<'a> Planner<'a> {
         let is_its_place = claim
             .home()
             .map_or(!claim.is_charged() && !claim.meta.is_deleting, |home| home == node);
-        Some((self.ledger.facts.named(node)?, owed))
+        Some((self.ledger.store.named(node)?, owed))
             .filter(|_| claim.is_template && is_its_place && owed > 0)
     }
 
@@ -194,14 +195,14 @@ impl<'a> Planner<'a> {
     fn has_room_to_take_over(&self, claim: &Claim, takeover: &Takeover<'_>) -> bool {
         let (ledger, name) = (self.ledger, takeover.node);
         let (Some(node), Some(resource)) =
-            (ledger.facts.named::<Node>(name), ledger.resource_of(&claim.class))
+            (ledger.store.named::<Node>(name), ledger.resource_of(&claim.class))
         else {
             return false;
         };
         if claim.home() == Some(name) {
             return node.down_since.is_none();
         }
-        let standing = ledger.standing(&claim.class, name);
+        let availability = ledger.availability(&claim.class, name);
         let is_returning =
             claim.status.attached.is_some() && claim.status.node.as_ref() == Some(name);
         let extra = claim.units() - takeover.in_use;
@@ -219,7 +220,7 @@ impl<'a> Planner<'a> {
             && (extra == 0 || !is_saved_for_another)
             && (is_returning
                 || (ledger.rules.enabled
-                    && standing
+                    && availability
                         .is_some_and(|it| it.is_eligible || (extra == 0 && !it.is_conflicted))))
     }
 }

@@ -19,7 +19,7 @@ impl<'a> Planner<'a> {
         match ledger.consumer(id) {
             _ if self.has_writes() => {}
             Some(consumer) if ledger.is_starting(&consumer) => self.start(&consumer),
-            Some(consumer) if !consumer.released.is_empty() => self.running(&consumer),
+            Some(consumer) if !consumer.ungated.is_empty() => self.running(&consumer),
             _ => {
                 self.plan.warnings = Some(Vec::new());
                 // A pod on a dead node outlives its VMI.
@@ -39,13 +39,13 @@ impl<'a> Planner<'a> {
             Some(Obstacle::Lasting(mut wait)) => {
                 self.restart_if_corrected(consumer, None, &mut wait);
                 if !self.has_writes() {
-                    self.hold_back(consumer, preferred, false, &wait);
+                    self.keep_waiting(consumer, preferred, false, &wait);
                 }
                 return;
             }
             None => {}
         }
-        self.release_misfits(consumer, preferred);
+        self.unbook_mismatched_templates(consumer, preferred);
         // The webhook pins the pod of a complete set, and may be doing so now.
         let is_done = consumer.gated.is_none() && self.is_complete(consumer, preferred);
         if is_done || self.has_writes() || self.start_unclaimed(consumer, preferred) {
@@ -68,8 +68,8 @@ impl<'a> Planner<'a> {
             if self.has_writes() {
                 return;
             }
-            demand.iter().for_each(|demand| self.make_way(consumer, demand, members, &mut wait));
-            self.hold_back(consumer, members, self.is_complete(consumer, members), &wait);
+            demand.iter().for_each(|demand| self.make_room(consumer, demand, members, &mut wait));
+            self.keep_waiting(consumer, members, self.is_complete(consumer, members), &wait);
         }
     }
 
@@ -88,7 +88,7 @@ impl<'a> Planner<'a> {
             && named.any(|claim| claim.home().is_some() && claim.home() != to)
     }
 
-    fn make_way(
+    fn make_room(
         &mut self,
         consumer: &Consumer<'a>,
         demand: &Demand<'a>,
@@ -99,8 +99,12 @@ impl<'a> Planner<'a> {
         if !self.must_see_pod(consumer, members, None) {
             self.repack(demand, members, wait);
         }
-        // An earmark is kept on the claims, so only the one that speaks for all of them can have one.
-        if demand.claims().all(|claim| ledger.speaker(claim).is_none_or(|speaker| speaker == id)) {
+        // An earmark is kept on the claims, so only the one that gives the reason on all of them can have one.
+        if demand.claims().all(|claim| {
+            ledger
+                .reporting_consumer(claim)
+                .is_none_or(|reporting_consumer| reporting_consumer == id)
+        }) {
             let unheld = demand.claims().filter(|claim| claim.home().is_none());
             let since = unheld.filter_map(Claim::ordered_at).chain([consumer.created]).min();
             self.earmark(&Subject::Consumer(id), since, demand, wait);
@@ -149,16 +153,16 @@ impl<'a> Planner<'a> {
             (Some(requests), _) => requests.only(|name| !self.ledger.is_class_resource(name)),
             (None, vmi) => vmi.map(|vmi| vmi.generous_load()).unwrap_or_default(),
         };
-        let mut seated = self.seat(&demand);
-        if let Some(vmi) = consumer.vmi.filter(|_| requests.is_none() && seated.is_err()) {
+        let mut assigned = self.assign(&demand);
+        if let Some(vmi) = consumer.vmi.filter(|_| requests.is_none() && assigned.is_err()) {
             // The margin is a guess, and must not keep a VM from a node that would do.
             demand.load = vmi.load.clone();
-            seated = self.seat(&demand);
+            assigned = self.assign(&demand);
         }
         // On a node that is only busy, the scheduler may preempt other pods for it.
         let is_large_enough = |home: &&Name| {
             self.ledger
-                .facts
+                .store
                 .named::<Node>(home)
                 .is_some_and(|node| demand.load.fits_in(&node.allocatable))
         };
@@ -166,7 +170,7 @@ impl<'a> Planner<'a> {
             .common_home()
             .filter(is_large_enough)
             .map(|home| (home, self.ledger.fit(&demand, home)));
-        match (seated, home) {
+        match (assigned, home) {
             (Ok(node), _) => Ok((node, None)),
             (Err(_), Some((home, Err(Fault::Resource(name))))) => {
                 Ok((home.clone(), Some(short_of(home, &name))))
@@ -216,7 +220,7 @@ impl<'a> Planner<'a> {
             consumer: Some(id),
             ..Demand::default()
         };
-        let has_no_pod = consumer.gated.is_none() && consumer.released.is_empty();
+        let has_no_pod = consumer.gated.is_none() && consumer.ungated.is_empty();
         if has_no_pod && ledger.rules.when_not_ready == WhenNotReady::Deny {
             // The node must be chosen before the launcher comes, so the last one stands in for it.
             let uses = demand.claims().filter_map(|claim| claim.status.last_use.as_deref());
@@ -267,13 +271,13 @@ impl<'a> Planner<'a> {
         if let Some(pod) = consumer.gated.filter(|_| !self.has_writes()) {
             let classes = members.iter().filter_map(|member| self.ledger.class(&member.class));
             let tolerations: Vec<_> = classes.flat_map(|class| &class.spec.tolerations).collect();
-            self.write(self.release_pod(pod, Some(node), tolerations));
+            self.write(self.ungate_pod(pod, Some(node), tolerations));
         }
-        self.delete_strays(consumer, members);
+        self.delete_unused_templates(consumer, members);
     }
 
     /// Gives back what a set that cannot start has no use for, and says why it waits.
-    pub(super) fn hold_back(
+    pub(super) fn keep_waiting(
         &mut self,
         consumer: &Consumer<'a>,
         members: &[Member<'a>],
@@ -302,8 +306,12 @@ impl<'a> Planner<'a> {
             };
             let gives_back = claim.is_attached_to(&id) && (claim.is_template || !is_whole);
             let status = if gives_back { self.unattached(claim) } else { claim.status.clone() };
-            match self.ledger.speaker(claim).filter(|speaker| *speaker != id) {
-                Some(speaker) => self.wake_on(Signal::Consumer(speaker)),
+            match self
+                .ledger
+                .reporting_consumer(claim)
+                .filter(|reporting_consumer| *reporting_consumer != id)
+            {
+                Some(reporting_consumer) => self.wake_on(Signal::Consumer(reporting_consumer)),
                 None => {
                     let write = self.set_status(claim, status, Waiting::Set(Some(wait)));
                     self.write(write.map(|write| {
@@ -312,7 +320,7 @@ impl<'a> Planner<'a> {
                 }
             }
         }
-        self.delete_strays(consumer, members);
+        self.delete_unused_templates(consumer, members);
         self.warn(consumer, Some(wait));
         self.write(consumer.gated.and_then(|pod| self.tell_pod(pod, Some(wait))));
     }
@@ -322,7 +330,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Booked template claims that no longer match the set, since a `for` claim came or the pod surprised us.
-    fn release_misfits(&mut self, consumer: &Consumer<'a>, members: &[Member<'a>]) {
+    fn unbook_mismatched_templates(&mut self, consumer: &Consumer<'a>, members: &[Member<'a>]) {
         for claim in self
             .ledger
             .claims_of(&consumer.id())
@@ -341,7 +349,11 @@ impl<'a> Planner<'a> {
     }
 
     /// Its template claims that hold nothing and are no part of its set.
-    pub(super) fn delete_strays(&mut self, consumer: &Consumer<'a>, members: &[Member<'a>]) {
+    pub(super) fn delete_unused_templates(
+        &mut self,
+        consumer: &Consumer<'a>,
+        members: &[Member<'a>],
+    ) {
         for claim in self
             .ledger
             .claims_of(&consumer.id())

@@ -88,8 +88,8 @@ fn misplaced_kubevirt(ledger: &Ledger, rules: &Rules) -> Vec<(Level, String)> {
 }
 
 fn agents(ledger: &Ledger, reports: &[GPUNode]) -> Vec<(Level, String)> {
-    let standings = ledger.all::<Class>().filter_map(|class| ledger.standings(class.name()));
-    let mut silent: Vec<_> = standings.flat_map(|it| it.iter()).map(|(node, _)| node).collect();
+    let class_nodes = ledger.all::<Class>().filter_map(|class| ledger.class_nodes(class.name()));
+    let mut silent: Vec<_> = class_nodes.flat_map(|it| it.iter()).map(|(node, _)| node).collect();
     silent.retain(|node| ledger.get::<Inventory>(&Key::cluster((*node).clone())).is_none());
     silent.sort();
     silent.dedup();

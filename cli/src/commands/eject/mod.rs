@@ -9,7 +9,7 @@ use gpuclaim_model::objects::{Claim, Class, Key, Kind, Name, Pod};
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, Write, object_path};
-use crate::flags::Rehearsal;
+use crate::flags::DryRunFlag;
 use crate::install::{self, ADMISSION, HOOK_CONFIGURATIONS};
 use crate::text::{counted, some_of};
 use crate::{load, output};
@@ -20,7 +20,7 @@ pub struct Args {
     #[arg(short, long)]
     yes: bool,
     #[command(flatten)]
-    rehearsal: Rehearsal,
+    dry_run_flag: DryRunFlag,
 }
 
 struct Step {
@@ -31,7 +31,7 @@ struct Step {
 }
 
 pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
-    let is_dry = args.rehearsal.is_dry();
+    let is_dry = args.dry_run_flag.is_dry();
     if let Some(home) = install::home(cluster).await?.filter(|_| !is_dry)
         && let Some(leader) = install::leader(cluster, &home).await?
     {
@@ -55,7 +55,7 @@ pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
     let mut failures = 0;
     for step in &steps {
         let write = step.patch.as_ref().map_or(Write::Delete(&Value::Null), Write::JsonPatch);
-        match cluster.write(&step.path, write, args.rehearsal.dry_run).await {
+        match cluster.write(&step.path, write, args.dry_run_flag.dry_run).await {
             Err(failure) if !failure.is_missing() => {
                 output::aside(format!("error: cannot {}: {failure}", step.title));
                 failures += 1;

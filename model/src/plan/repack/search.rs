@@ -1,4 +1,4 @@
-//! Which families to move off one node, and where to: a branch-and-bound search with a limit on its steps.
+//! Which groups of claims to move off one node, and where to: a branch-and-bound search with a limit on its steps.
 
 use std::cmp::Reverse;
 
@@ -6,14 +6,14 @@ use crate::ledger::Ledger;
 use crate::objects::{Name, Node, Resources};
 use crate::placement::Demand;
 
-/// For each node. A step is one look at a family or at a destination.
+/// For each node. A step is one look at a group or at a destination.
 const MOST_STEPS: usize = 1000;
-/// For each family, the fullest first.
+/// For each group, the fullest first.
 const MOST_DESTINATIONS: usize = 3;
 
 #[derive(Clone)]
 pub(super) struct Move<'a> {
-    pub family: Demand<'a>,
+    pub group: Demand<'a>,
     pub to: &'a Name,
 }
 
@@ -21,7 +21,7 @@ pub(super) struct Move<'a> {
 type Cost = (u64, u64);
 
 struct Candidate<'a, 'b> {
-    family: &'b Demand<'a>,
+    group: &'b Demand<'a>,
     /// What it holds on the node to clear.
     frees: Resources,
     takes: Resources,
@@ -46,21 +46,16 @@ impl<'a> Search<'a> {
     }
 
     /// Moves that free what is missing, if there are any that cost less than all found before.
-    pub fn improve(
-        &mut self,
-        families: &[Demand<'a>],
-        missing: Resources,
-    ) -> Option<Vec<Move<'a>>> {
-        let mut candidates = Vec::from_iter(families.iter().map(|family| Candidate {
-            family,
-            frees: family.held(|claim| claim.home() == family.avoided.first()),
-            takes: family.units(|_| true),
+    pub fn improve(&mut self, groups: &[Demand<'a>], missing: Resources) -> Option<Vec<Move<'a>>> {
+        let mut candidates = Vec::from_iter(groups.iter().map(|group| Candidate {
+            group,
+            frees: group.held(|claim| claim.home() == group.avoided.first()),
+            takes: group.units(|_| true),
         }));
         candidates.sort_by_key(|candidate| Reverse(sum(&candidate.frees)));
         self.steps_left = MOST_STEPS;
         self.descend(&candidates, 0, &missing, (0, 0));
-        let to_move =
-            |(index, to): (usize, _)| Move { family: candidates[index].family.clone(), to };
+        let to_move = |(index, to): (usize, _)| Move { group: candidates[index].group.clone(), to };
         self.best
             .take()
             .filter(|best| !best.is_empty())
@@ -89,7 +84,7 @@ impl<'a> Search<'a> {
                 .map(|(it, units)| (it.clone(), units.saturating_sub(candidate.frees.get(it))));
             let rest: Resources = rest.collect();
             let cost =
-                (cost.0 + candidate.family.parts.len() as u64, cost.1 + sum(&candidate.takes));
+                (cost.0 + candidate.group.parts.len() as u64, cost.1 + sum(&candidate.takes));
             for node in self.destinations(all, candidate) {
                 self.chosen.push((index, node));
                 self.descend(all, index + 1, &rest, cost);
@@ -103,29 +98,32 @@ impl<'a> Search<'a> {
         all: &[Candidate<'a, '_>],
         candidate: &Candidate<'a, '_>,
     ) -> Vec<&'a Name> {
-        let (ledger, family) = (self.ledger, candidate.family);
-        let roomy = family.parts.iter().take(1).flat_map(|part| {
+        let (ledger, group) = (self.ledger, candidate.group);
+        let roomy = group.parts.iter().take(1).flat_map(|part| {
             let units = candidate.takes.get(&part.class.spec.resource);
-            ledger.standings(part.class.name()).into_iter().flat_map(move |it| it.with_room(units))
+            ledger
+                .class_nodes(part.class.name())
+                .into_iter()
+                .flat_map(move |it| it.with_room(units))
         });
         let mut found = Vec::new();
         for name in roomy {
             if found.len() == MOST_DESTINATIONS || !self.step() {
                 break;
             }
-            let (mut units, mut load) = (candidate.takes.clone(), family.load.clone());
+            let (mut units, mut load) = (candidate.takes.clone(), group.load.clone());
             for (index, _) in self.chosen.iter().filter(|(_, to)| *to == name) {
                 units.merge(&all[*index].takes, u64::saturating_add);
-                load.merge(&all[*index].family.load, u64::saturating_add);
+                load.merge(&all[*index].group.load, u64::saturating_add);
             }
             let has_room = |node: &Node| {
                 let is_free = |(resource, units): (&Name, u64)| {
                     units + ledger.kept_for_lost(name, resource) <= ledger.free(node, resource)
                 };
-                units.iter().all(is_free) && ledger.lacking_for(family, node, &load).is_none()
+                units.iter().all(is_free) && ledger.lacking_for(group, node, &load).is_none()
             };
             let fits =
-                ledger.facts.named(name).is_some_and(has_room) && ledger.fit(family, name).is_ok();
+                ledger.store.named(name).is_some_and(has_room) && ledger.fit(group, name).is_ok();
             found.extend(fits.then_some(name));
         }
         found

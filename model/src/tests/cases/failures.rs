@@ -226,14 +226,14 @@ fn case_40_an_unserved_kubevirt_is_a_gap_in_knowledge() {
 
 #[test]
 fn case_41_a_unit_is_not_given_away_until_its_move_is_confirmed() {
-    let keeper = vm("w", "order").spec(halted()).guest(json!({"nodeSelector": zone("a")}));
+    let owning_vm = vm("w", "order").spec(halted()).guest(json!({"nodeSelector": zone("a")}));
     let mut world = World::under(
         without_repacking(),
         [
             node("n1", 1).labelled(zone("a")),
             node("n2", 1).labelled(zone("b")),
             held("a", "n1", 1),
-            keeper,
+            owning_vm,
             claim("order", 1),
         ],
     );

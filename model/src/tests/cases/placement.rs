@@ -13,13 +13,13 @@ fn case_22_the_fullest_node_that_fits_is_chosen() {
 fn case_23_free_is_served_less_held_and_uncovered() {
     let lost = in_phase("Lost", "lost", "n1", 4);
     let uncovered = raw_pod("p", 1).spec(json!({"nodeName": "n1"}));
-    let keeper = vm("w", "lost").spec(halted()).guest(json!({"nodeSelector": zone("nowhere")}));
+    let owning_vm = vm("w", "lost").spec(halted()).guest(json!({"nodeSelector": zone("nowhere")}));
     let world = World::new([
         node("n1", 8),
         held("a", "n1", 2),
         held("b", "n1", 1),
         vm("v", "b"),
-        keeper,
+        owning_vm,
         lost,
         uncovered,
     ]);

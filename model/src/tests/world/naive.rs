@@ -55,12 +55,12 @@ fn uncovered<'a>(objects: &'a Ledger, resource: &Name) -> Vec<(&'a Pod, u64, u64
 
 fn free(objects: &Ledger, node: &Node, resource: &Name) -> u64 {
     let name = node.meta.name();
-    let loose: u64 = uncovered(objects, resource)
+    let unclaimed: u64 = uncovered(objects, resource)
         .iter()
         .filter(|(pod, ..)| pod.place() == Some(name))
         .map(|it| it.1)
         .sum();
-    served(objects, node, resource).saturating_sub(held(objects, name, resource) + loose)
+    served(objects, node, resource).saturating_sub(held(objects, name, resource) + unclaimed)
 }
 
 fn is_eligible(objects: &Ledger, class: &Class, node: &Node) -> bool {
@@ -134,7 +134,8 @@ pub fn compare(ledger: &Ledger) -> Result<(), String> {
             same(format_args!("{resource} free on {name}"), ledger.free(node, resource), free)?;
             frees.extend(is_eligible(ledger, class, node).then_some(free));
         }
-        let kept = ledger.standings(class.name()).map_or((0, 0), |it| (it.free(), it.most_free()));
+        let kept =
+            ledger.class_nodes(class.name()).map_or((0, 0), |it| (it.free(), it.most_free()));
         same(format_args!("free units of {}", class.name()), kept.0, frees.iter().sum())?;
         same(
             format_args!("most free of {}", class.name()),

@@ -1,4 +1,4 @@
-//! After the storm: the cluster must come to rest, and then be emptied without a remainder.
+//! After the faults: the cluster must come to rest, and then be emptied without a remainder.
 
 use std::collections::BTreeSet;
 
@@ -14,7 +14,7 @@ use crate::kinds::{BUDGET, CLAIM, CLASS, EVENT, GPU_NODE, Kind, NODE, POD, VM, V
 use crate::object::Object;
 
 /// Comes to rest twice: without the card, and with it.
-pub async fn calm(rig: &Rig) -> Result<()> {
+pub async fn come_to_rest(rig: &Rig) -> Result<()> {
     rig.until("the nodes to be mended", async || Ok(site::mend_nodes(&rig.admin).await?)).await?;
     card::set_present(rig, false)?;
     at_rest(rig, &card::site_without_it(), Some(site::FAILING))

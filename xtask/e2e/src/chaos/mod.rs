@@ -1,15 +1,16 @@
 //! `cargo xtask chaos`: tenants at work on the real binaries, while everything around those fails.
 //!
-//! A run has three parts. In the storm, the [`proxy`] mistreats our services' calls, processes are killed,
-//! nodes go down and a card is lost. In the calm, all that fits must come to run. The controller's writes to
+//! A run has three parts. In the first, the [`proxy`] mistreats our services' calls, processes are killed,
+//! nodes go down and a card is lost. In the second, all that fits must come to run. The controller's writes to
 //! one namespace fail throughout both. Then everything is deleted, and nothing may be left. The [`checker`]
 //! judges the whole history at the end.
 //!
 //! The seed decides what is tried, and in which order. It cannot decide how processes interleave.
 
-mod blows;
+mod api_faults;
 mod card;
 mod checker;
+mod disruptions;
 mod ending;
 pub mod failover;
 pub mod proxy;
@@ -17,7 +18,6 @@ mod residents;
 pub mod rig;
 mod site;
 mod tenant;
-mod weather;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -28,11 +28,11 @@ use fastrand::Rng;
 use futures::future::join_all;
 use serde_json::json;
 
+use self::api_faults::ApiFaults;
 use self::checker::{Recorder, Testimony, Verdict};
 use self::proxy::{Fault, Proxy, writes_in};
 use self::rig::Rig;
 use self::tenant::Tenant;
-use self::weather::Weather;
 use crate::harness::{Place, Setup};
 
 const SETUP: Setup = Setup {
@@ -41,8 +41,8 @@ const SETUP: Setup = Setup {
     kubevirt: true,
 };
 
-/// A shorter storm may miss the rarer changes by chance.
-const LONG_STORM: Duration = Duration::from_mins(10);
+/// A shorter run may miss the rarer changes by chance.
+const LONG_RUN: Duration = Duration::from_mins(10);
 
 const FAILED_WRITES: [(u16, &str); 2] = [
     (500, "writes in the unwritable namespace answered 500"),
@@ -57,7 +57,7 @@ pub struct Options {
     place: Place,
     #[arg(long)]
     seed: u64,
-    /// How long the storm lasts at least: it goes on until every kind of blow has been struck
+    /// How long the faults last at least: they go on until every kind of disruption has happened
     #[arg(long, value_parser = minutes)]
     minutes: Duration,
 }
@@ -70,7 +70,7 @@ fn minutes(text: &str) -> Result<Duration, &'static str> {
 }
 
 pub async fn run(options: &Options) -> Result<()> {
-    println!("chaos: seed {}, a storm of at least {:.0?}", options.seed, options.minutes);
+    println!("chaos: seed {}, faults for at least {:.0?}", options.seed, options.minutes);
     let mut dice = Rng::with_seed(options.seed);
     let local = options.place.local(SETUP.name);
     let proxy = Proxy::start(&local.path("kubeconfig"), dice.u64(..)).await?;
@@ -83,8 +83,8 @@ pub async fn run(options: &Options) -> Result<()> {
             residents::settle(&rig).await?;
             fail_writes_in_one_namespace(&proxy, dice.fork());
             residents::cordon_the_owners_node(&rig).await?;
-            storm(&rig, &proxy, dice, options.minutes).await?;
-            ending::calm(&rig).await?;
+            run_with_faults(&rig, &proxy, dice, options.minutes).await?;
+            ending::come_to_rest(&rig).await?;
             proxy.set_rule(|_| None);
             ending::empty(&rig).await
         };
@@ -109,7 +109,7 @@ pub async fn run(options: &Options) -> Result<()> {
         verdict
             .counts
             .extend(FAILED_WRITES.map(|(code, what)| (what, proxy.ruled(Fault::Refuse(code)))));
-        conclude(&rig, verdict, played, options.minutes >= LONG_STORM)
+        conclude(&rig, verdict, played, options.minutes >= LONG_RUN)
     };
     local.ended_after(work).await.with_context(|| format!("chaos with seed {}", options.seed))
 }
@@ -122,27 +122,27 @@ fn fail_writes_in_one_namespace(proxy: &Proxy, mut dice: Rng) {
     });
 }
 
-async fn storm(rig: &Rig, proxy: &Proxy, mut dice: Rng, length: Duration) -> Result<()> {
+async fn run_with_faults(rig: &Rig, proxy: &Proxy, mut dice: Rng, length: Duration) -> Result<()> {
     let mut tenants =
         site::NAMESPACES.map(|namespace| Tenant::new(&rig.admin, namespace, dice.fork()));
-    let (mut weather_dice, node_dice, card_dice) = (dice.fork(), dice.fork(), dice.fork());
-    let weather = async {
+    let (mut fault_dice, node_dice, card_dice) = (dice.fork(), dice.fork(), dice.fork());
+    let api_faults = async {
         loop {
-            // The first spell is calm, so that the first blow finds work to disturb.
-            tokio::time::sleep(Duration::from_millis(weather_dice.u64(2_000..6_000))).await;
-            proxy.set_weather(Weather::random(&mut weather_dice));
+            // No call fails at first, so that the first disruption finds work to disturb.
+            tokio::time::sleep(Duration::from_millis(fault_dice.u64(2_000..6_000))).await;
+            proxy.set_api_faults(ApiFaults::random(&mut fault_dice));
         }
     };
-    // Only the blows come to an end.
-    let blows = tokio::select! {
-        blows = blows::strike_until(rig, dice, Instant::now() + length) => blows,
+    // Only the disruptions come to an end.
+    let disruptions = tokio::select! {
+        disruptions = disruptions::disrupt_until(rig, dice, Instant::now() + length) => disruptions,
         _ = join_all(tenants.iter_mut().map(Tenant::work)) => bail!("the tenants have stopped"),
         () = site::trouble_nodes(&rig.admin, node_dice) => bail!("the nodes' troubles have stopped"),
         ended = card::lose_again_and_again(rig, card_dice) => bail!("the card's troubles have stopped: {ended:?}"),
-        () = weather => bail!("the weather has stopped"),
+        () = api_faults => bail!("the random faults have stopped"),
     };
-    proxy.set_weather(Weather::default());
-    report("blows", &blows?);
+    proxy.set_api_faults(ApiFaults::default());
+    report("disruptions", &disruptions?);
     let (done, tried) = tenants
         .iter()
         .fold((0, 0), |(done, tried), tenant| (done + tenant.done, tried + tenant.tried));

@@ -21,8 +21,8 @@ use tokio::net::TcpListener;
 use tokio::sync::{OnceCell, oneshot, watch};
 use tokio::task::JoinSet;
 
-pub use super::weather::Fault;
-use super::weather::Weather;
+use super::api_faults::ApiFaults;
+pub use super::api_faults::Fault;
 
 /// A request, with its whole body.
 pub type Call = Request<Bytes>;
@@ -40,7 +40,7 @@ struct Shared {
     /// Read at the first call: the proxy has to listen before its cluster is up.
     kubeconfig: PathBuf,
     upstream: OnceCell<kube::Client>,
-    weather: watch::Sender<Weather>,
+    api_faults: watch::Sender<ApiFaults>,
     /// A change ends the watches that are open.
     cuts: watch::Sender<()>,
     notes: Mutex<Notes>,
@@ -63,7 +63,7 @@ struct Trap {
 }
 
 impl Proxy {
-    /// Starts in calm weather. `kubeconfig` will say where the API server is.
+    /// Starts with no faults. `kubeconfig` will say where the API server is.
     pub async fn start(kubeconfig: &Path, seed: u64) -> io::Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let address = listener.local_addr()?;
@@ -78,7 +78,7 @@ impl Proxy {
         let shared = Arc::new(Shared {
             kubeconfig: kubeconfig.into(),
             upstream: OnceCell::new(),
-            weather: watch::Sender::default(),
+            api_faults: watch::Sender::default(),
             cuts: watch::Sender::default(),
             notes: Mutex::new(notes),
         });
@@ -91,11 +91,11 @@ impl Proxy {
         format!("http://{}", self.address)
     }
 
-    pub fn set_weather(&self, weather: Weather) {
-        self.shared.weather.send_replace(weather);
+    pub fn set_api_faults(&self, api_faults: ApiFaults) {
+        self.shared.api_faults.send_replace(api_faults);
     }
 
-    /// From now on, `rule` chooses each call's fault. Where it chooses none, the weather does.
+    /// From now on, `rule` chooses each call's fault. Where it chooses none, the random faults apply.
     pub fn set_rule(&self, rule: impl FnMut(&Call) -> Option<Fault> + Send + 'static) {
         self.shared.notes().rule = Box::new(rule);
     }
@@ -112,7 +112,7 @@ impl Proxy {
         receiver
     }
 
-    /// How many calls met each fault of the weather.
+    /// How many calls met each random fault.
     pub fn calls(&self) -> BTreeMap<&'static str, u64> {
         self.shared.notes().calls.clone()
     }
@@ -161,7 +161,7 @@ impl Shared {
             let mut notes = self.notes();
             let ruled = (notes.rule)(&request);
             let fault =
-                ruled.unwrap_or_else(|| self.weather.borrow().roll(&mut notes.dice, is_watch));
+                ruled.unwrap_or_else(|| self.api_faults.borrow().roll(&mut notes.dice, is_watch));
             let counts = if ruled.is_some() { &mut notes.ruled } else { &mut notes.calls };
             *counts.entry(fault.name()).or_default() += 1;
             (fault, notes.trap.take_if(|trap| trap.catches(&request)))
@@ -214,7 +214,7 @@ impl Shared {
         Ok(reply.map(|body| body.map_err(io::Error::other).boxed_unsync()))
     }
 
-    /// Holds a watch's events back for as long as the weather stalls its resource.
+    /// Holds a watch's events back for as long as its resource is stalled.
     fn stallable(
         &self,
         events: UnsyncBoxBody<Bytes, io::Error>,
@@ -224,12 +224,13 @@ impl Shared {
         if fault == Fault::Silence {
             return StreamBody::new(stream::pending()).boxed_unsync();
         }
-        let weather = self.weather.subscribe();
+        let api_faults = self.api_faults.subscribe();
         let held_back = BodyStream::new(events).then(move |frame| {
-            let (mut weather, resource) = (weather.clone(), resource.clone());
+            let (mut api_faults, resource) = (api_faults.clone(), resource.clone());
             async move {
-                let _ =
-                    weather.wait_for(|weather| !weather.stalled.contains(&resource.as_str())).await;
+                let _ = api_faults
+                    .wait_for(|api_faults| !api_faults.stalled.contains(&resource.as_str()))
+                    .await;
                 frame
             }
         });

@@ -1,4 +1,4 @@
-//! Claims that are booked before the storm, and that no tenant touches in it.
+//! Claims that are booked before the faults begin, and that no tenant touches.
 
 use anyhow::{Result, ensure};
 use serde_json::json;

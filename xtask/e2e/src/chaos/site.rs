@@ -20,7 +20,7 @@ const ACME: &str = "tenant-acme";
 const DEV: &str = "tenant-acme-dev";
 const BETA: &str = "tenant-beta";
 pub const LAB: &str = "lab";
-/// Every write of the controller there fails, from the start of the storm until the clean-up.
+/// Every write of the controller there fails, from the first fault until the clean-up.
 pub const FAILING: &str = "unwritable";
 pub const NAMESPACES: [&str; 5] = [ACME, DEV, BETA, LAB, FAILING];
 pub const CLASSES: [&str; 2] = ["a100", "l40"];

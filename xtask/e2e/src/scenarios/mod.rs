@@ -8,6 +8,7 @@ mod examples;
 mod failover;
 mod helm;
 mod holding;
+mod idle_claims;
 mod isolation;
 mod monitoring;
 mod mutators;
@@ -25,7 +26,6 @@ mod roles;
 mod simulator;
 mod sticky;
 mod sticky_chart;
-mod thrift;
 mod upgrade;
 mod usage;
 mod workloads;
@@ -41,7 +41,7 @@ pub fn all() -> Vec<Scenario> {
         recovery::scenarios(),
         owners::scenarios(),
         isolation::scenarios(),
-        thrift::scenarios(),
+        idle_claims::scenarios(),
         holding::scenarios(),
         examples::scenarios(),
         budgets::scenarios(),

@@ -1,11 +1,11 @@
 //! `kubectl gpu`, typed into a shell. Each scenario's transcript is kept in `xtask/e2e/snapshots`.
 
 mod admin;
+mod idle_claims;
 mod machines;
 mod notices;
 mod shell;
 mod tenant;
-mod thrift;
 
 use crate::harness::Scenario;
 
@@ -14,7 +14,7 @@ pub fn scenarios() -> Vec<Scenario> {
         tenant::scenarios(),
         notices::scenarios(),
         admin::scenarios(),
-        thrift::scenarios(),
+        idle_claims::scenarios(),
         machines::scenarios(),
     ]
     .into_iter()

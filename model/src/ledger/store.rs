@@ -55,7 +55,7 @@ fn links(object: &Object) -> Vec<Link> {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Facts {
+pub(crate) struct Store {
     objects: BTreeMap<Kind, BTreeMap<Key, Object>>,
     /// Flat, since most groups have one member, and a set for each would be mostly empty.
     linked: BTreeSet<(Kind, Link, Key)>,
@@ -64,11 +64,11 @@ pub(crate) struct Facts {
 impl Ledger {
     /// Whether observing the object would change nothing.
     pub fn has(&self, object: &Object) -> bool {
-        self.facts.object(object.kind(), &object.meta().key) == Some(object)
+        self.store.object(object.kind(), &object.meta().key) == Some(object)
     }
 }
 
-impl Facts {
+impl Store {
     pub fn object(&self, kind: Kind, key: &Key) -> Option<&Object> {
         self.objects.get(&kind)?.get(key)
     }
@@ -110,8 +110,8 @@ impl Facts {
 
     /// Stores or removes an object, and returns the one that was there.
     pub fn replace(&mut self, kind: Kind, key: &Key, new: Option<Object>) -> Option<Object> {
-        let store = self.objects.entry(kind).or_default();
-        let old = store.remove(key);
+        let objects = self.objects.entry(kind).or_default();
+        let old = objects.remove(key);
         for link in old.iter().flat_map(links) {
             self.linked.remove(&(kind, link, key.clone()));
         }
@@ -119,7 +119,7 @@ impl Facts {
             for link in links(&new) {
                 self.linked.insert((kind, link, key.clone()));
             }
-            store.insert(key.clone(), new);
+            objects.insert(key.clone(), new);
         }
         old
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use gpuclaim_api::conditions::WaitReason;
 
 use super::{Planner, Wait, Wake};
-use crate::ledger::{Line, Purchase, Shortfall, Signal};
+use crate::ledger::{Purchase, Shortfall, Signal, Supply};
 use crate::objects::{Class, Key, Kind, Name, Namespace, Node, VolumeClaim};
 use crate::placement::{Demand, Fault};
 use crate::words::{above_max_count, capital, listed, not_entitled, units};
@@ -21,7 +21,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Checks what is not charged yet, and then places all of it.
-    pub(super) fn seat(&mut self, demand: &Demand<'a>) -> Result<Name, Wait> {
+    pub(super) fn assign(&mut self, demand: &Demand<'a>) -> Result<Name, Wait> {
         let mut purchase = Purchase::default();
         for part in demand.parts.iter().filter(|part| part.unpaid() > 0) {
             let together =
@@ -50,7 +50,7 @@ impl<'a> Planner<'a> {
         self.wake_on_object(Kind::Namespace, &Key::cluster(namespace.clone()));
         let is_unentitled = self
             .ledger
-            .facts
+            .store
             .named::<Namespace>(namespace)
             .is_some_and(|it| !it.is_entitled_to_vgpu());
         if class.meta.is_deleting {
@@ -82,7 +82,7 @@ impl<'a> Planner<'a> {
                     capital(&budget)
                 );
                 let need = asked.saturating_sub(purchase.returned(&limit));
-                self.plan.wakes.push(Wake::Line(Line::Budget(budget, limit), need));
+                self.plan.wakes.push(Wake::Supply(Supply::Budget(budget, limit), need));
                 Err(Wait::new(WaitReason::Budget, message))
             }
         }
@@ -94,7 +94,7 @@ impl<'a> Planner<'a> {
             demand
                 .parts
                 .iter()
-                .filter_map(|part| Some((part.class, ledger.facts.named::<Node>(part.home()?)?)))
+                .filter_map(|part| Some((part.class, ledger.store.named::<Node>(part.home()?)?)))
         };
         demand
             .parts
@@ -136,9 +136,11 @@ impl<'a> Planner<'a> {
         let all = demand.units(|_| true);
         for class in demand.parts.iter().map(|part| part.class) {
             let name = class.name();
-            let line = if demand.is_repair { Line::Units } else { Line::OpenUnits };
+            let supply = if demand.is_repair { Supply::Units } else { Supply::OpenUnits };
             if demand.confined_to.is_none() {
-                self.plan.wakes.push(Wake::Line(line(name.clone()), all.get(&class.spec.resource)));
+                self.plan
+                    .wakes
+                    .push(Wake::Supply(supply(name.clone()), all.get(&class.spec.resource)));
             }
             match fault {
                 Fault::Units | Fault::Earmarked => {}

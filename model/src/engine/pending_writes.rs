@@ -26,7 +26,7 @@ const REREAD_PAUSE: Duration = Duration::from_secs(3);
 const CREATION_PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Debug)]
-struct Flight {
+struct PendingWrite {
     write: Write,
     stage: Stage,
     /// When it is next sent or looked at.
@@ -58,8 +58,8 @@ pub(super) struct Ended {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Flights {
-    flights: BTreeMap<Target, Flight>,
+pub(super) struct PendingWrites {
+    by_target: BTreeMap<Target, PendingWrite>,
     targets: BTreeMap<u64, Target>,
     alarms: BTreeSet<(Timestamp, u64)>,
     /// Those that are to be sent, as soon as there is room.
@@ -71,9 +71,9 @@ pub(super) struct Flights {
     pub ended: Vec<Ended>,
 }
 
-impl Flights {
-    pub fn is_flying(&self, target: &Target) -> bool {
-        self.flights.contains_key(target)
+impl PendingWrites {
+    pub fn is_pending(&self, target: &Target) -> bool {
+        self.by_target.contains_key(target)
     }
 
     pub fn doubted_in(&self, namespace: &Name) -> usize {
@@ -84,23 +84,25 @@ impl Flights {
         self.alarms.first().map(|(time, _)| *time)
     }
 
-    pub fn launch(&mut self, mut write: Write) {
+    pub fn add(&mut self, mut write: Write) {
         self.last_id += 1;
         write.id = self.last_id;
         self.targets.insert(write.id, write.target());
         self.ready.push_back(write.id);
-        self.flights.insert(
+        self.by_target.insert(
             write.target(),
-            Flight { write, stage: Stage::Sending, alarm: None, doubt: None },
+            PendingWrite { write, stage: Stage::Sending, alarm: None, doubt: None },
         );
     }
 
     /// The next write to send.
     pub fn next(&mut self) -> Option<Write> {
         while let Some(id) = self.ready.pop_front() {
-            match self.targets.get(&id).and_then(|target| self.flights.get(target)) {
-                Some(Flight { stage: Stage::Sending, write, .. }) => return Some(write.clone()),
-                Some(Flight { stage: Stage::Confirming, write, .. }) => {
+            match self.targets.get(&id).and_then(|target| self.by_target.get(target)) {
+                Some(PendingWrite { stage: Stage::Sending, write, .. }) => {
+                    return Some(write.clone());
+                }
+                Some(PendingWrite { stage: Stage::Confirming, write, .. }) => {
                     return Some(write.confirmation());
                 }
                 None => {}
@@ -109,31 +111,31 @@ impl Flights {
         None
     }
 
-    /// Ends the flights to this object, or to all of the kind, whose object has another version now. The
+    /// Ends the writes to this object, or to all of the kind, whose object has another version now. The
     /// ledger then has the truth, whoever wrote it.
-    pub fn seal(&mut self, kind: Kind, key: Option<&Key>, ledger: &Ledger) {
+    pub fn end_overtaken(&mut self, kind: Kind, key: Option<&Key>, ledger: &Ledger) {
         let first = (kind, key.cloned().unwrap_or_default());
-        let is_meant = |(target, _): &(&Target, &Flight)| {
+        let is_meant = |(target, _): &(&Target, &PendingWrite)| {
             target.0 == kind && key.is_none_or(|key| *key == target.1)
         };
-        let is_overtaken = |(target, flight): &(&Target, &Flight)| {
-            ledger.facts.object(kind, &target.1).map(|object| &object.meta().version)
-                != flight.write.base.as_ref()
+        let is_overtaken = |(target, pending): &(&Target, &PendingWrite)| {
+            ledger.store.object(kind, &target.1).map(|object| &object.meta().version)
+                != pending.write.base.as_ref()
         };
-        let sealed = self.flights.range(first..).take_while(is_meant).filter(is_overtaken);
-        for id in sealed.map(|(_, flight)| flight.write.id).collect::<Vec<_>>() {
+        let overtaken = self.by_target.range(first..).take_while(is_meant).filter(is_overtaken);
+        for id in overtaken.map(|(_, pending)| pending.write.id).collect::<Vec<_>>() {
             self.end(id, None);
         }
     }
 
     pub fn finish(&mut self, id: u64, outcome: Outcome, now: Timestamp) {
-        let Some(flight) = self.flight(id) else { return };
-        let is_creation = flight.write.base.is_none();
+        let Some(pending) = self.pending(id) else { return };
+        let is_creation = pending.write.base.is_none();
         // A creation books nothing, so one that is stored late does no harm.
-        let is_doubted = flight.doubt.is_some() && !is_creation;
-        match (flight.stage, outcome) {
+        let is_doubted = pending.doubt.is_some() && !is_creation;
+        match (pending.stage, outcome) {
             (Stage::Confirming, Outcome::Unchanged) => {
-                let refusal = flight.doubt.as_ref().and_then(|doubt| doubt.refusal.clone());
+                let refusal = pending.doubt.as_ref().and_then(|doubt| doubt.refusal.clone());
                 self.end(id, Some(Cause::Unanswered(refusal)));
             }
             // The object has changed, which a watch will show, or it could not be read.
@@ -158,9 +160,9 @@ impl Flights {
     pub fn wake_due(&mut self, now: Timestamp) {
         while let Some((_, id)) = self.alarms.first().copied().filter(|(time, _)| *time <= now) {
             self.alarms.pop_first();
-            match self.flight(id) {
-                Some(flight)
-                    if flight.stage == Stage::Confirming && flight.write.base.is_none() =>
+            match self.pending(id) {
+                Some(pending)
+                    if pending.stage == Stage::Confirming && pending.write.base.is_none() =>
                 {
                     self.end(id, None)
                 }
@@ -170,9 +172,13 @@ impl Flights {
     }
 
     fn doubt(&mut self, id: u64, outcome: Outcome, now: Timestamp) {
-        let Some(flight) = self.flight(id) else { return };
-        let doubt =
-            flight.doubt.get_or_insert(Doubt { first: now, last: now, attempts: 0, refusal: None });
+        let Some(pending) = self.pending(id) else { return };
+        let doubt = pending.doubt.get_or_insert(Doubt {
+            first: now,
+            last: now,
+            attempts: 0,
+            refusal: None,
+        });
         let mut pause = pause(doubt.attempts, id + u64::from(doubt.attempts));
         doubt.attempts += 1;
         match outcome {
@@ -186,7 +192,7 @@ impl Flights {
         let (resend_until, stored_by) =
             (later(doubt.first, RESEND_SPAN), later(doubt.last, LATEST_STORAGE));
         let (namespace, is_creation) =
-            (flight.write.key.namespace.clone(), flight.write.base.is_none());
+            (pending.write.key.namespace.clone(), pending.write.base.is_none());
         self.doubted.insert((namespace, id));
         if now < resend_until {
             self.set_alarm(id, Stage::Sending, later(now, pause));
@@ -197,19 +203,19 @@ impl Flights {
         }
     }
 
-    fn flight(&mut self, id: u64) -> Option<&mut Flight> {
-        self.flights.get_mut(self.targets.get(&id)?)
+    fn pending(&mut self, id: u64) -> Option<&mut PendingWrite> {
+        self.by_target.get_mut(self.targets.get(&id)?)
     }
 
     fn set_alarm(&mut self, id: u64, stage: Stage, time: Timestamp) {
-        let Some(flight) = self.flight(id) else { return };
-        (flight.stage, flight.alarm) = (stage, Some(time));
+        let Some(pending) = self.pending(id) else { return };
+        (pending.stage, pending.alarm) = (stage, Some(time));
         self.alarms.insert((time, id));
     }
 
     fn end(&mut self, id: u64, cause: Option<Cause>) {
-        let flight = self.targets.remove(&id).and_then(|target| self.flights.remove(&target));
-        let Some(Flight { write, alarm, .. }) = flight else { return };
+        let pending = self.targets.remove(&id).and_then(|target| self.by_target.remove(&target));
+        let Some(PendingWrite { write, alarm, .. }) = pending else { return };
         alarm.map(|time| self.alarms.remove(&(time, id)));
         self.doubted.remove(&(write.key.namespace.clone(), id));
         self.ended.push(Ended { write, cause });

@@ -1,15 +1,15 @@
-//! Where each node stands with each class, and since when it has been in trouble.
+//! What each node has available for each class, and since when it has been in trouble.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-use super::{Account, Ledger, Line, Link, Signal, Subject};
+use super::{Account, Ledger, Link, Signal, Subject, Supply};
 use crate::objects::{Claim, Class, Inventory, Name, Node};
 
 /// A node that a class selects and that offers its resource name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Standing {
+pub struct NodeAvailability {
     pub served: u64,
     pub free: u64,
     /// What would be free if all idle claims left.
@@ -23,8 +23,8 @@ pub struct Standing {
 
 /// All nodes of one class.
 #[derive(Debug, Default)]
-pub struct Standings {
-    nodes: BTreeMap<Name, Standing>,
+pub struct ClassNodes {
+    nodes: BTreeMap<Name, NodeAvailability>,
     eligible: BTreeSet<(u64, Name)>,
     /// The eligible nodes that have idle claims, by unused and then by free units.
     with_idle: BTreeSet<(u64, u64, Name)>,
@@ -33,8 +33,8 @@ pub struct Standings {
     free: u128,
 }
 
-impl Standings {
-    pub fn get(&self, node: &Name) -> Option<&Standing> {
+impl ClassNodes {
+    pub fn get(&self, node: &Name) -> Option<&NodeAvailability> {
         self.nodes.get(node)
     }
 
@@ -46,7 +46,7 @@ impl Standings {
         self.nodes.keys()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (&Name, &Standing)> {
+    pub fn iter(&self) -> impl Iterator<Item = (&Name, &NodeAvailability)> {
         self.nodes.iter()
     }
 
@@ -83,7 +83,7 @@ impl Standings {
         self.troubled.first().map(|(since, _)| *since)
     }
 
-    fn replace(&mut self, node: &Name, new: Option<Standing>) -> Option<Standing> {
+    fn replace(&mut self, node: &Name, new: Option<NodeAvailability>) -> Option<NodeAvailability> {
         let old = self.nodes.remove(node);
         if let Some(old) = old {
             if self.eligible.remove(&(old.free, node.clone())) {
@@ -138,12 +138,12 @@ fn continued(
 }
 
 impl Ledger {
-    pub fn standings(&self, class: &Name) -> Option<&Standings> {
-        self.standings.get(class)
+    pub fn class_nodes(&self, class: &Name) -> Option<&ClassNodes> {
+        self.class_nodes.get(class)
     }
 
-    pub(crate) fn standing(&self, class: &Name, node: &Name) -> Option<&Standing> {
-        self.standings.get(class)?.get(node)
+    pub(crate) fn availability(&self, class: &Name, node: &Name) -> Option<&NodeAvailability> {
+        self.class_nodes.get(class)?.get(node)
     }
 
     pub(crate) fn history(&self, node: &Name) -> Option<&NodeHistory> {
@@ -152,7 +152,7 @@ impl Ledger {
 
     pub fn served(&self, node: &Node, resource: &Name) -> u64 {
         let allocatable = node.allocatable.get(resource);
-        let inventory = self.facts.named::<Inventory>(node.meta.name());
+        let inventory = self.store.named::<Inventory>(node.meta.name());
         inventory
             .and_then(|it| it.units.listed(resource))
             .map_or(allocatable, |units| units.min(allocatable))
@@ -163,13 +163,13 @@ impl Ledger {
     }
 
     /// What pods use there that no claim covers.
-    pub fn loose(&self, node: &Name, resource: &Name) -> u64 {
-        self.total(&Account::Loose(node.clone(), resource.clone()))
+    pub fn unclaimed(&self, node: &Name, resource: &Name) -> u64 {
+        self.total(&Account::Unclaimed(node.clone(), resource.clone()))
     }
 
     pub fn free(&self, node: &Node, resource: &Name) -> u64 {
         let name = node.meta.name();
-        let used = self.held(name, resource).saturating_add(self.loose(name, resource));
+        let used = self.held(name, resource).saturating_add(self.unclaimed(name, resource));
         self.served(node, resource).saturating_sub(used)
     }
 
@@ -180,11 +180,13 @@ impl Ledger {
 
     /// CPU, memory or the like has come free on the node.
     pub(super) fn note_room(&mut self, node: &Name) {
-        for (class, standings) in &self.standings {
-            let Some(standing) = standings.get(node) else { continue };
+        for (class, class_nodes) in &self.class_nodes {
+            let Some(availability) = class_nodes.get(node) else { continue };
             self.touched.signals.insert(Signal::Room(class.clone()));
             // An idle claim may now be able to move there.
-            self.touched.lines.extend((standing.free > 0).then(|| Line::Scattered(class.clone())));
+            self.touched
+                .supplies
+                .extend((availability.free > 0).then(|| Supply::Scattered(class.clone())));
         }
         self.touched.signals.insert(Signal::AnyNode);
     }
@@ -192,13 +194,13 @@ impl Ledger {
     pub(super) fn note_node(&mut self, name: &Name, old: Option<&Node>, now: Timestamp) {
         self.stale_nodes.insert(name.clone());
         self.touched.signals.insert(Signal::Health(name.clone()));
-        let classes = self.standings.iter().filter(|(_, standings)| standings.has(name));
+        let classes = self.class_nodes.iter().filter(|(_, class_nodes)| class_nodes.has(name));
         for (class, _) in classes {
             // New labels can let in a waiter that the same free units did not suit before.
             self.touched.signals.insert(Signal::Nodes(class.clone()));
             self.touched.offer_units(class);
         }
-        if self.facts.named::<Node>(name).is_none() {
+        if self.store.named::<Node>(name).is_none() {
             self.histories.remove(name);
             return;
         }
@@ -211,21 +213,24 @@ impl Ledger {
 
     pub(super) fn refresh_node(&mut self, name: &Name, now: Timestamp) {
         self.refresh_history(name, now);
-        let node = self.facts.named::<Node>(name);
-        let standings: Vec<_> = (self.facts.all::<Class>())
-            .map(|class| (class.name().clone(), node.and_then(|node| self.stand(class, node))))
+        let node = self.store.named::<Node>(name);
+        let class_nodes: Vec<_> = (self.store.all::<Class>())
+            .map(|class| {
+                (class.name().clone(), node.and_then(|node| self.availability_of(class, node)))
+            })
             .collect();
-        for (class, new) in standings {
-            let old = self.standings.entry(class.clone()).or_default().replace(name, new);
-            let has_risen = |of: fn(Standing) -> u64| {
+        for (class, new) in class_nodes {
+            let old = self.class_nodes.entry(class.clone()).or_default().replace(name, new);
+            let has_risen = |of: fn(NodeAvailability) -> u64| {
                 new.filter(|it| it.is_eligible).map(of) > old.filter(|it| it.is_eligible).map(of)
             };
             if has_risen(|it| it.free) {
                 self.touched.offer_units(&class);
             } else if has_risen(|it| it.unused) {
-                self.touched.lines.insert(Line::Scattered(class.clone()));
+                self.touched.supplies.insert(Supply::Scattered(class.clone()));
             }
-            let offer = |standing: Standing| (standing.is_eligible, standing.served);
+            let offer =
+                |availability: NodeAvailability| (availability.is_eligible, availability.served);
             if new.map(offer) != old.map(offer) {
                 self.touched.signals.insert(Signal::Nodes(class.clone()));
             }
@@ -234,19 +239,19 @@ impl Ledger {
             }
         }
         self.touched.signals.extend([Signal::Node(name.clone()), Signal::AnyNode]);
-        if self.facts.named::<Inventory>(name).is_some() {
+        if self.store.named::<Inventory>(name).is_some() {
             self.touched.subjects.insert(Subject::Node(name.clone()));
         }
     }
 
     fn refresh_history(&mut self, name: &Name, now: Timestamp) {
-        let (Some(node), Some(old)) = (self.facts.named::<Node>(name), self.histories.get(name))
+        let (Some(node), Some(old)) = (self.store.named::<Node>(name), self.histories.get(name))
         else {
             return;
         };
         // Only stored bookings count: while claims make way for a waiter, the node is charged for both.
         let stored = |resource: &Name| -> u64 {
-            let claims = self.facts.linked::<Claim>(Link::HeldOn(name.clone()));
+            let claims = self.store.linked::<Claim>(Link::HeldOn(name.clone()));
             let claims = claims.filter(|claim| self.resource_of(&claim.class) == Some(resource));
             claims.map(|claim| claim.status.held).sum()
         };
@@ -256,11 +261,11 @@ impl Ledger {
         };
         let short = self.classes_by_resource.keys().filter(is_short).cloned();
         let is_held_here = |class: &&Class| {
-            let mut claims = self.facts.linked::<Claim>(Link::HeldOn(name.clone()));
+            let mut claims = self.store.linked::<Claim>(Link::HeldOn(name.clone()));
             self.held(name, &class.spec.resource) > 0
                 && claims.any(|claim| claim.class == *class.name())
         };
-        let unselected = (self.facts.all::<Class>())
+        let unselected = (self.store.all::<Class>())
             .filter(|class| !class.spec.selector.selects(&node.labels))
             .filter(is_held_here)
             .map(|class| class.name().clone());
@@ -275,7 +280,7 @@ impl Ledger {
         self.histories.insert(name.clone(), new);
     }
 
-    fn stand(&self, class: &Class, node: &Node) -> Option<Standing> {
+    fn availability_of(&self, class: &Class, node: &Node) -> Option<NodeAvailability> {
         let (name, resource) = (node.meta.name(), &class.spec.resource);
         let offers = node.allocatable.listed(resource).is_some() || self.held(name, resource) > 0;
         if !offers || !class.spec.selector.selects(&node.labels) {
@@ -285,9 +290,9 @@ impl Ledger {
         let short_since = self.history(name).and_then(|history| history.short_since.get(resource));
         let served = self.served(node, resource);
         let attached = self.total(&Account::Attached(name.clone(), resource.clone()));
-        Some(Standing {
+        Some(NodeAvailability {
             served,
-            unused: served.saturating_sub(attached.saturating_add(self.loose(name, resource))),
+            unused: served.saturating_sub(attached.saturating_add(self.unclaimed(name, resource))),
             free: self.free(node, resource),
             is_eligible: !is_conflicted && node.admits(class.spec.tolerations.iter()),
             is_conflicted,

@@ -14,7 +14,7 @@ const MOST_ROUNDS: usize = 100;
 impl Engine {
     /// Stands in for the API server. Only writes to claims decide who gets which units, and
     /// those are returned.
-    pub(super) fn play(
+    pub(super) fn simulate(
         &mut self,
         changes: impl IntoIterator<Item = Change>,
         now: Timestamp,

@@ -1,4 +1,4 @@
-//! What happens to processes in the storm, one blow after another.
+//! What is done to processes, one disruption after another.
 
 use std::time::{Duration, Instant};
 
@@ -15,7 +15,7 @@ use crate::object::Object;
 const SERVICES: [&str; 4] = ["controller-0", "controller-1", "webhook-0", "webhook-1"];
 
 #[derive(Clone, Copy)]
-enum Blow {
+enum Disruption {
     PauseLeader,
     RestartApiServer,
     KillAll,
@@ -24,31 +24,31 @@ enum Blow {
     KillLeader,
 }
 
-/// The first round is always finished, so that a short run on a slow machine has every kind of blow too.
+/// The first round is always finished, so that a short run on a slow machine has every kind of disruption too.
 /// Later rounds leave longer pauses, since races between bookings need a leader at work.
-pub async fn strike_until(rig: &Rig, mut dice: Rng, end: Instant) -> Result<Counts> {
-    use Blow::*;
+pub async fn disrupt_until(rig: &Rig, mut dice: Rng, end: Instant) -> Result<Counts> {
+    use Disruption::*;
     let mut round = [PauseLeader, RestartApiServer, KillAll, KillWebhook, StopLeader, KillLeader];
     let (started, mut counts) = (Instant::now(), Counts::new());
     let mut longest_pause_ms = 14_000;
     loop {
-        for blow in round {
+        for disruption in round {
             sleep(Duration::from_millis(dice.u64(4_000..longest_pause_ms))).await;
             // None of them may end by itself.
             SERVICES.iter().try_for_each(|process| rig.pid(process).map(drop))?;
             if Instant::now() >= end && counts.len() == round.len() {
                 return Ok(counts);
             }
-            println!("{:5}s {}", started.elapsed().as_secs(), blow.name());
-            blow.strike(rig, &mut dice).await.context(blow.name())?;
-            *counts.entry(blow.name()).or_default() += 1;
+            println!("{:5}s {}", started.elapsed().as_secs(), disruption.name());
+            disruption.cause(rig, &mut dice).await.context(disruption.name())?;
+            *counts.entry(disruption.name()).or_default() += 1;
         }
         dice.shuffle(&mut round);
         longest_pause_ms = 40_000;
     }
 }
 
-impl Blow {
+impl Disruption {
     fn name(self) -> &'static str {
         match self {
             Self::PauseLeader => "leader paused past its lease",
@@ -61,7 +61,7 @@ impl Blow {
     }
 
     /// Returns when every process runs again.
-    async fn strike(self, rig: &Rig, dice: &mut Rng) -> Result<()> {
+    async fn cause(self, rig: &Rig, dice: &mut Rng) -> Result<()> {
         let pause = Duration::from_millis(dice.u64(..3_000));
         match self {
             Self::PauseLeader => {

@@ -1,4 +1,4 @@
-//! How badly the proxy treats calls, for one spell of a few seconds.
+//! How badly the proxy treats calls, for a few seconds.
 
 use std::time::Duration;
 
@@ -10,9 +10,9 @@ const LONGEST_REPLY_DELAY_MS: u64 = 4_000;
 const WATCHED: [&str; 5] =
     ["gpuclaims", "pods", "virtualmachineinstances", "virtualmachines", "nodes"];
 
-/// The default is calm.
+/// By default, no call fails.
 #[derive(Clone, Debug, Default)]
-pub struct Weather {
+pub struct ApiFaults {
     /// The share of calls that meet a fault.
     pub faulty_percent: u8,
     /// The resources whose watches deliver nothing for now, and catch up afterwards.
@@ -36,7 +36,7 @@ pub enum Fault {
     Silence,
 }
 
-impl Weather {
+impl ApiFaults {
     pub fn random(dice: &mut Rng) -> Self {
         let faulty_percent = [0, 5, 15, 40][dice.usize(..4)];
         Self {

@@ -7,7 +7,7 @@ use crate::harness::{Scenario, World};
 use crate::kinds::CLAIM;
 use crate::object::Object;
 use crate::scenario;
-use crate::scenarios::thrift::{IMPATIENT, scatter};
+use crate::scenarios::idle_claims::{IMPATIENT, scatter};
 
 pub fn scenarios() -> Vec<Scenario> {
     vec![
