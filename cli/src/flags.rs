@@ -10,7 +10,6 @@ pub use gpuclaim_service::flags::object_name;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::cluster::Cluster;
 use crate::output;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -53,9 +52,9 @@ pub struct Scope {
 }
 
 impl Scope {
-    /// Empty for all.
-    pub fn namespace(self, cluster: &Cluster) -> &str {
-        if self.all_namespaces { "" } else { &cluster.namespace }
+    /// The user's `own`, or empty for all.
+    pub fn namespace(self, own: &str) -> &str {
+        if self.all_namespaces { "" } else { own }
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::fmt::Display;
 
+pub(crate) const NODE_NAME: &str = "A pod that uses GPUs cannot set nodeName, which would take it past their booking. Use a nodeSelector on kubernetes.io/hostname";
+
 pub(crate) fn units(count: u64, class: &str) -> String {
     format!("{count} {} of {class}", if count == 1 { "unit" } else { "units" })
 }

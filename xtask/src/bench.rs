@@ -12,7 +12,7 @@ use comfy_table::{Table, presets};
 use serde::{Deserialize, Serialize};
 
 use crate::command::Run;
-use crate::{cargo, scenarios, tools};
+use crate::{cargo, harness, tools};
 
 #[derive(Args)]
 pub struct Options {
@@ -104,11 +104,11 @@ fn of_services(name: &str, args: &[String]) -> Result<String> {
     let programs = programs.map(|program| format!("--bin=gpuclaim-{program}"));
     cargo::command().args(["build", "--workspace", "--release"]).args(programs).run()?;
 
-    let (binaries, work_dir) = (cargo::target_dir()?.join("release"), scenarios::new_work_dir()?);
+    let (binaries, work_dir) = (cargo::target_dir()?.join("release"), harness::new_work_dir()?);
     let mut bench = Command::new(binaries.join("gpuclaim-bench"));
     bench.args(["run", name]).args(args).arg("--binaries").arg(&binaries);
     bench.arg("--xtask").arg(cargo::built("xtask")?).arg("--work-dir").arg(&work_dir);
-    scenarios::close_work_dir(&work_dir, printed(&mut bench))
+    harness::close_work_dir(&work_dir, printed(&mut bench))
 }
 
 /// Its stderr stays on our terminal.

@@ -9,9 +9,8 @@ use serde::Deserialize;
 
 use crate::cluster::{NAMESPACE, RELEASE};
 use crate::command::{Run, find};
-use crate::scenarios::{self, E2eOptions};
 use crate::tools::{self, HELM, KIND, KUBECTL, KUBERNETES_VERSION, Tool, Tools};
-use crate::{VERSION, cargo, images, signals};
+use crate::{VERSION, cargo, harness, images, signals};
 
 /// What the harness wants a cluster to be installed with.
 #[derive(Deserialize)]
@@ -28,24 +27,24 @@ struct Cluster<'a> {
     work_dir: &'a Path,
 }
 
-pub fn run(options: &E2eOptions) -> Result<()> {
+pub fn run(names: &[String], images: Option<&Path>, keep: bool) -> Result<()> {
     let engine = engine()?;
     let tools = tools::fetch(&[&KIND, &KUBECTL, &HELM])?;
     cargo::build_programs()?;
-    let archives = archives(engine, options.images.as_deref())?;
-    let work_dir = &scenarios::new_work_dir()?;
+    let archives = archives(engine, images)?;
+    let work_dir = &harness::new_work_dir()?;
     let name = format!("gpuclaim-{:04x}", fastrand::u16(..));
     let cluster = Cluster { name, engine, tools, work_dir };
 
     let _deferral = signals::defer();
-    let outcome = cluster.create(&archives).and_then(|()| cluster.run_scenarios(&options.names));
+    let outcome = cluster.create(&archives).and_then(|()| cluster.run_scenarios(names));
     if outcome.is_err()
         && !signals::interrupted()
         && let Err(error) = cluster.kind(&["export", "logs"]).arg(work_dir.join("logs")).read()
     {
         eprintln!("{error:#}");
     }
-    if options.keep {
+    if keep {
         println!("The cluster is kept. To use it, and then to delete it:");
         println!("  export KUBECONFIG=\"{}\"", cluster.kubeconfig().display());
         let kind = cluster.tools.path(&KIND).display();
@@ -56,7 +55,7 @@ pub fn run(options: &E2eOptions) -> Result<()> {
     if let (Err(_), Err(error)) = (&outcome, &deleted) {
         eprintln!("{error:#}");
     }
-    scenarios::close_work_dir(work_dir, outcome.and(deleted))
+    harness::close_work_dir(work_dir, outcome.and(deleted))
 }
 
 /// The first container engine that answers.
@@ -129,7 +128,7 @@ impl Cluster<'_> {
                 .arg(format!("--values={}", file("values.yaml").display()))
                 .args(setup.values.iter().map(|value| format!("--set={value}")))
                 .run()?;
-            scenarios::harness("run", self.work_dir)?
+            harness::command("run", self.work_dir)?
                 .arg(format!("--kubeconfig={}", self.kubeconfig().display()))
                 .arg(format!("--setup={}", setup.name))
                 .args(names)

@@ -7,6 +7,7 @@ mod checks;
 mod cluster;
 mod command;
 mod generate;
+mod harness;
 mod images;
 mod kind;
 mod packages;

@@ -1,14 +1,12 @@
 //! Builds and runs `gpuclaim-e2e`, which holds the scenarios and starts clusters through us.
 
-use std::fs;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 
 use crate::command::Run;
-use crate::{cargo, kind, tools};
+use crate::{cargo, harness, kind, tools};
 
 const DEFAULT_CLUSTER: Cluster =
     if cfg!(target_os = "linux") { Cluster::Local } else { Cluster::Kind };
@@ -20,12 +18,12 @@ pub struct E2eOptions {
     cluster: Cluster,
     /// kind: keep the cluster afterwards
     #[arg(long)]
-    pub keep: bool,
+    keep: bool,
     /// kind: take the images from this folder, and build none
     #[arg(long, value_name = "FOLDER")]
-    pub images: Option<PathBuf>,
+    images: Option<PathBuf>,
     /// The scenarios to run [default: all]
-    pub names: Vec<String>,
+    names: Vec<String>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -53,7 +51,7 @@ pub fn demo() -> Result<()> {
 
 pub fn e2e(options: &E2eOptions) -> Result<()> {
     if let Cluster::Kind = options.cluster {
-        return kind::run(options);
+        return kind::run(&options.names, options.images.as_deref(), options.keep);
     }
     ensure!(
         !options.keep && options.images.is_none(),
@@ -88,29 +86,6 @@ pub fn run_chaos(seed: u64, minutes: f64) -> Result<()> {
 
 fn run_harness(subcommand: &str, args: &[String]) -> Result<()> {
     tools::fetch(&tools::LOCAL_CLUSTER)?;
-    let work_dir = new_work_dir()?;
-    close_work_dir(&work_dir, harness(subcommand, &work_dir)?.args(args).run())
-}
-
-pub fn harness(subcommand: &str, work_dir: &Path) -> Result<Command> {
-    let mut harness = Command::new(cargo::built("gpuclaim-e2e")?);
-    harness.current_dir(crate::root()).arg(subcommand);
-    harness.arg("--xtask").arg(cargo::built("xtask")?).arg("--work-dir").arg(work_dir);
-    Ok(harness)
-}
-
-/// Each run has a folder of its own.
-pub fn new_work_dir() -> Result<PathBuf> {
-    let runs = cargo::target_dir()?.join("e2e");
-    fs::create_dir_all(&runs)?;
-    Ok(tempfile::Builder::new().prefix("").rand_bytes(4).tempdir_in(runs)?.keep())
-}
-
-/// The folder stays only if the run has failed.
-pub fn close_work_dir<T>(work_dir: &Path, outcome: Result<T>) -> Result<T> {
-    let value = outcome
-        .with_context(|| format!("the run failed, and its logs are in {}", work_dir.display()))?;
-    fs::remove_dir_all(work_dir)
-        .with_context(|| format!("cannot remove {}", work_dir.display()))?;
-    Ok(value)
+    let work_dir = harness::new_work_dir()?;
+    harness::close_work_dir(&work_dir, harness::command(subcommand, &work_dir)?.args(args).run())
 }

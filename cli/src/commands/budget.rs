@@ -29,7 +29,7 @@ pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
         return args.output.print(&budgets);
     }
     if budgets.is_empty() {
-        output::aside(match args.scope.namespace(cluster) {
+        output::aside(match args.scope.namespace(&cluster.namespace) {
             "" => "No budget limits GPUs.".into(),
             namespace => format!("gpuclaim has published no budget for namespace {namespace}."),
         });

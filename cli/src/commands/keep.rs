@@ -45,7 +45,7 @@ pub struct Args {
 /// One VM that fails does not stop the others.
 pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
     let (namespace, kinds) =
-        (args.scope.namespace(cluster), [Kind::Claim, Kind::Vm, Kind::Vmi, Kind::Pod]);
+        (args.scope.namespace(&cluster.namespace), [Kind::Claim, Kind::Vm, Kind::Vmi, Kind::Pod]);
     let ledger = load::namespace(cluster, namespace, &kinds, &[]).await?;
     let (orders, mut failures) = orders(&ledger, namespace, &args)?;
     let mut fail = |message: String| {

@@ -20,7 +20,7 @@ pub struct Args {
 }
 
 pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
-    let namespace = args.scope.namespace(cluster);
+    let namespace = args.scope.namespace(&cluster.namespace);
     if args.output.is_structured() {
         let claims =
             cluster.list(Kind::Claim, namespace, |json| serde_json::from_str(json)).await?;

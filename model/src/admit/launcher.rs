@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::set::{Item, Set};
 use super::view::View;
-use super::{Halt, Verdict, edit, pod};
+use super::{Halt, Verdict, edit};
 use crate::WhenNotReady;
 use crate::ledger::Source;
 use crate::objects::{ConsumerRef, Kind, Name, Node, Pod};
@@ -56,7 +56,7 @@ pub(super) fn admit(
             "The claims of {vmi} are not all attached to it on one node: {states}. KubeVirt tries again by itself; `kubectl get gpuclaims` says what they wait for"
         )));
     }
-    pod::dress(pod, &set, object);
+    set.mark_and_tolerate(pod, object);
     match node.filter(|node| is_known && !pod.is_gated() && may_pin(view, pod, &set, vmi, node)) {
         Some(node) => edit::pin(object, node),
         None => edit::gate(object),

@@ -8,7 +8,7 @@ use super::set::Set;
 use super::view::View;
 use super::{Decision, Halt, Request, Verdict, edit, launcher, parse, quota, raw};
 use crate::objects::{Pod, Resources};
-use crate::words::capital;
+use crate::words::{NODE_NAME, capital};
 
 pub(super) fn mutate(view: &View<'_>, request: &Request<'_>) -> Result<Verdict, Halt> {
     let mut object = request.object.clone();
@@ -42,8 +42,6 @@ pub(super) fn mutate(view: &View<'_>, request: &Request<'_>) -> Result<Verdict, 
     Ok(Verdict { warnings: verdict.warnings, ..Verdict::change(request.object, object) })
 }
 
-pub(super) const NODE_NAME: &str = "A pod that uses GPUs cannot set nodeName, which would take it past their booking. Use a nodeSelector on kubernetes.io/hostname";
-
 /// `given` gets the units that are added to the pod's requests.
 fn plain(
     view: &View<'_>,
@@ -66,21 +64,9 @@ fn plain(
     }
     *given = set.units(|item| item.units).only(|resource| pod.requests.get(resource) == 0);
     given.iter().for_each(|(resource, units)| edit::give(object, resource, units));
-    dress(pod, &set, object);
+    set.mark_and_tolerate(pod, object);
     edit::gate(object);
     Ok(Verdict::default())
-}
-
-/// What a pod with the annotation gets whether it is pinned or gated.
-pub(super) fn dress(pod: &Pod, set: &Set<'_>, object: &mut Value) {
-    edit::mark(object);
-    if let Some(pending) = &pod.pending {
-        edit::tolerate(
-            object,
-            &pending.needs,
-            set.classes().flat_map(|class| &class.spec.tolerations),
-        );
-    }
 }
 
 /// The final pod must be at the gate, or be where the pin webhook would put it now.

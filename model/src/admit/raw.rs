@@ -4,13 +4,12 @@ use gpuclaim_api::annotation::{Claims, Entry};
 use gpuclaim_api::names::{CLAIMS_ANNOTATION, MAX_UNITS};
 use serde_json::Value;
 
-use super::pod::NODE_NAME;
 use super::set::stays_expired;
 use super::view::View;
 use super::{Halt, Verdict, edit};
 use crate::RawResourceNames;
 use crate::objects::{ConsumerRef, Name, Pod, Resources};
-use crate::words::listed;
+use crate::words::{NODE_NAME, listed};
 
 /// The GPUs among the requests.
 pub(super) fn gpus(view: &View<'_>, requests: &Resources) -> Result<Resources, Halt> {

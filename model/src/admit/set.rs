@@ -2,10 +2,11 @@
 
 use gpuclaim_api::annotation::{Claims, Entry};
 use gpuclaim_api::conditions::READY;
+use serde_json::Value;
 
-use super::Halt;
 use super::view::View;
-use crate::objects::{Claim, Class, ConsumerRef, Key, Name, Resources};
+use super::{Halt, edit};
+use crate::objects::{Claim, Class, ConsumerRef, Key, Name, Pod, Resources};
 use crate::words::{above_max_count, expired, listed};
 
 /// One entry of the annotation.
@@ -64,6 +65,15 @@ impl<'a> Set<'a> {
 
     pub fn classes(&self) -> impl Iterator<Item = &'a Class> {
         self.0.iter().filter_map(|item| item.class)
+    }
+
+    /// What a pod with the annotation gets whether it is pinned or gated.
+    pub fn mark_and_tolerate(&self, pod: &Pod, object: &mut Value) {
+        edit::mark(object);
+        if let Some(pending) = &pod.pending {
+            let tolerations = self.classes().flat_map(|class| &class.spec.tolerations);
+            edit::tolerate(object, &pending.needs, tolerations);
+        }
     }
 
     /// By resource name, as far as the classes are known.

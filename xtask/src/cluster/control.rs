@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::member::Member;
 use super::process::{self, Process};
-use super::{Folder, folder, keeper, wait};
+use super::{Folder, KEEPER, folder, wait};
 use crate::command::Run;
 
 /// There only if the chart has the agent and the simulator runs.
@@ -33,7 +33,7 @@ pub fn down(folder: &Folder) -> Result<()> {
 
 pub fn end_all(folder: &Folder) {
     let all = Process::all(folder);
-    process::end(Process::named(folder, keeper::NAME).as_slice(), GRACE);
+    process::end(Process::named(folder, KEEPER).as_slice(), GRACE);
     // Any that a killed keeper could not end.
     process::end(&all, Duration::ZERO);
     folder.stems("", ".pid").iter().for_each(|name| folder.remove(&format!("{name}.pid")));
@@ -93,7 +93,7 @@ fn agents(folder: &Folder) -> Vec<String> {
 /// The processes that a service's or a process's name stands for. The agents are the simulator's.
 fn resolve(folder: &Folder, name: &str) -> Result<Vec<String>> {
     ensure!(
-        Process::named(folder, keeper::NAME).is_some(),
+        Process::named(folder, KEEPER).is_some(),
         "no cluster is up in {}: start one with `cargo xtask up`",
         folder.root().display()
     );

@@ -17,10 +17,9 @@ use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
 use super::member::Member;
 use super::ports::Ports;
 use super::process::{self, Process};
-use super::{Folder, balancer, folder, wait};
+use super::{Folder, KEEPER, balancer, folder, wait};
 use crate::signals;
 
-pub const NAME: &str = "keeper";
 /// Written by `up` as its last act.
 pub const COMPLETE: &str = "run/complete";
 
@@ -34,10 +33,10 @@ pub struct Options {
 
 /// Starts the keeper, which holds `lock` from then on, and waits for the ports it has reserved.
 pub fn spawn(folder: &Folder, lock: File, owner: Option<i32>) -> Result<Ports> {
-    let mut keeper = this_program(folder, NAME)?;
+    let mut keeper = this_program(folder, KEEPER)?;
     keeper.arg("keeper").arg(format!("--starter={}", std::process::id())).stdin(lock);
     let keeper = keeper.args(owner.map(|owner| format!("--owner={owner}"))).spawn()?;
-    folder.write(&format!("{NAME}.pid"), &format!("{}\n", keeper.id()))?;
+    folder.write(&format!("{KEEPER}.pid"), &format!("{}\n", keeper.id()))?;
     wait::until(folder, "free ports", || Ok(Ports::load(folder).is_ok()))?;
     Ports::load(folder)
 }

@@ -24,3 +24,5 @@ pub use self::up::{BINARIES_VARIABLE, UpOptions, up};
 pub const NAMESPACE: &str = "gpuclaim-system";
 pub const RELEASE: &str = "gpuclaim";
 const REPLICAS: [u16; 2] = [0, 1];
+/// The name of the process that starts and ends all others.
+const KEEPER: &str = "keeper";

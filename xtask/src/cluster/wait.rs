@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Error, Result, anyhow, ensure};
 
 use super::process::Process;
-use super::{Folder, keeper};
+use super::{Folder, KEEPER};
 use crate::signals::interrupted;
 
 const DEADLINE: Duration = Duration::from_mins(3);
@@ -15,9 +15,9 @@ pub fn until(folder: &Folder, what: &str, mut done: impl FnMut() -> Result<bool>
     let started = Instant::now();
     loop {
         ensure!(!interrupted(), "interrupted");
-        if Process::named(folder, keeper::NAME).is_none() {
+        if Process::named(folder, KEEPER).is_none() {
             let error = anyhow!("the cluster ended during the wait for {what}");
-            return Err(with_log(error, folder, keeper::NAME));
+            return Err(with_log(error, folder, KEEPER));
         }
         if done()? {
             return Ok(());
