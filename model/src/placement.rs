@@ -55,6 +55,8 @@ pub(crate) struct Demand<'a> {
     pub confined_to: Option<&'a Name>,
     /// Whether it only gets back what it had, which comes before every order and earmark.
     pub is_repair: bool,
+    /// The node on which it is halfway booked. An earmark that came there meanwhile came too late.
+    pub begun_on: Option<Name>,
 }
 
 /// Why a set does not fit a node. A later one is a nearer miss.
@@ -213,13 +215,14 @@ impl Ledger {
     /// What would still keep the set from a node that passes [`Self::filter_node`] and has the units.
     pub(crate) fn fit_beside_units(&self, demand: &Demand<'_>, node: &Node) -> Result<(), Fault> {
         let name = node.meta.name();
-        if self.is_saved_for_another(demand, node) {
-            return Err(Fault::Earmarked);
-        }
         if demand.rejected.contains(name) {
             return Err(Fault::Rejected);
         }
-        self.lacking_for(demand, node, &demand.load).map_or(Ok(()), |it| Err(Fault::Resource(it)))
+        if let Some(resource) = self.lacking_for(demand, node, &demand.load) {
+            return Err(Fault::Resource(resource));
+        }
+        // Last, or a set that cannot use the node would queue for its earmark only while another has it.
+        if self.is_saved_for_another(demand, node) { Err(Fault::Earmarked) } else { Ok(()) }
     }
 
     /// Idle claims also leave room for the owners of the idle claims that are there already.
@@ -242,8 +245,9 @@ impl Ledger {
         let name = node.meta.name();
         let takes_more = |part: &&Part<'_>| part.home() != Some(name) || part.unpaid() > 0;
         let mut taking = demand.parts.iter().filter(takes_more);
-        let may_pass_earmark =
-            demand.is_repair || demand.claims().any(|it| it.earmark() == Some(name));
+        let may_pass_earmark = demand.is_repair
+            || demand.begun_on.as_ref() == Some(name)
+            || demand.claims().any(|it| it.earmark() == Some(name));
         let is_returning = demand.is_repair && demand.claims().any(|it| it.lost_on() == Some(name));
         let takes_kept_units = |resource: &Name| {
             let kept = self.kept_for_lost(name, resource);

@@ -3,6 +3,7 @@
 //! A plan is booked in the ledger before its writes leave, and stays booked until all of them are over.
 //! Its subject is then planned again at once, so nobody slips in between two stages.
 
+mod delay;
 mod failures;
 mod pending_writes;
 mod queue;
@@ -13,18 +14,17 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use self::delay::{Delay, writable_namespace};
 use self::failures::Failures;
 use self::pending_writes::{Ended, PendingWrites, Target};
 use self::queue::Queue;
 use self::warnings::Warnings;
 use crate::ledger::{Change, Intent, Ledger, Signal, Subject, Touched};
-use crate::objects::{Key, Kind, Name};
+use crate::objects::{Key, Kind};
 use crate::plan::{Plan, Wake, plan, report_failure};
 use crate::{Event, Outcome, Rules, Write};
 
 const BOOKKEEPING_PERIOD: Duration = Duration::from_secs(1);
-/// So that a namespace whose writes time out does not take all the room for writes.
-const MOST_DOUBTED_IN_A_NAMESPACE: usize = 8;
 
 /// What the controller is to send.
 #[derive(Debug, Default)]
@@ -38,16 +38,6 @@ pub struct Step {
 struct Work {
     intent: Intent,
     awaited: usize,
-}
-
-/// Why a plan's writes cannot leave now.
-enum Delay {
-    /// Earlier writes are under way: to these of its objects, or for the same subject.
-    Writes(Vec<Target>),
-    /// Another plan has booked one of its objects, or its namespace has too many writes in doubt.
-    Busy(Signal),
-    /// A write has failed. Users are told `why`, if that is known.
-    Failure { until: Wake, why: Option<Name> },
 }
 
 #[derive(Debug, Default)]
@@ -128,8 +118,8 @@ impl Engine {
         while writes.len() < room {
             if let Some(write) = self.pending_writes.next() {
                 writes.push(write);
-            } else if let Some(subject) = self.next_subject(now) {
-                self.attend_to(subject, now);
+            } else if let Some((subject, previous)) = self.next_subject(now) {
+                self.attend_to(subject, &previous, now);
             } else {
                 break;
             }
@@ -148,22 +138,25 @@ impl Engine {
         self.queue.absorb(touched);
     }
 
-    fn next_subject(&mut self, now: Timestamp) -> Option<Subject> {
+    /// With what it had booked until now, if it is between two stages of a booking.
+    fn next_subject(&mut self, now: Timestamp) -> Option<(Subject, Intent)> {
         if !self.is_ready() {
             return None;
         }
-        let Some(subject) = self.resumed.pop_front() else { return self.queue.pop(&self.ledger) };
-        self.unbook(&subject, now);
-        Some(subject)
+        let Some(subject) = self.resumed.pop_front() else {
+            return Some((self.queue.pop(&self.ledger)?, Intent::default()));
+        };
+        let previous = self.unbook(&subject, now);
+        Some((subject, previous))
     }
 
-    fn attend_to(&mut self, subject: Subject, now: Timestamp) {
+    fn attend_to(&mut self, subject: Subject, previous: &Intent, now: Timestamp) {
         if self.work.get(&subject).is_some_and(|work| work.intent != Intent::default()) {
             // It is planned again when its writes are over.
         } else if let Some(until) = self.quiet_until.get(&subject).filter(|until| **until > now) {
             self.queue.wait(subject, vec![Wake::At(*until)], &self.ledger);
         } else {
-            let mut plan = plan(&self.ledger, &subject, now);
+            let mut plan = plan(&self.ledger, &subject, previous, now);
             // One that is being booked keeps its turn, or the next earmark could come between two of its stages.
             if plan.starving.is_some() || plan.intent.claims.is_empty() || plan.writes.is_empty() {
                 let affected = self.ledger.note_starving(&subject, plan.starving.take());
@@ -300,8 +293,8 @@ impl Engine {
         }
     }
 
-    fn unbook(&mut self, subject: &Subject, now: Timestamp) {
-        let Some(Work { intent, .. }) = self.work.remove(subject) else { return };
+    fn unbook(&mut self, subject: &Subject, now: Timestamp) -> Intent {
+        let Some(Work { intent, .. }) = self.work.remove(subject) else { return Intent::default() };
         for (kind, key) in booked(&intent) {
             self.reserved.remove(&(kind, key.clone()));
             self.queue.signal(&writable_namespace(&key.namespace));
@@ -309,69 +302,12 @@ impl Engine {
         }
         let touched = self.ledger.forget(&intent, now);
         self.absorb(touched);
-    }
-
-    fn delay(&mut self, subject: &Subject, plan: &Plan, now: Timestamp) -> Option<Delay> {
-        let targets: BTreeSet<_> =
-            plan.writes.iter().map(Write::target).chain(booked(&plan.intent)).collect();
-        if let Some((kind, key)) = targets.iter().find(|target| self.reserved.contains(target)) {
-            return Some(Delay::Busy(Signal::Writable(*kind, key.clone())));
-        }
-        if let Some(last) = self.failures.pausing(subject, plan, now) {
-            if last.is_lasting {
-                self.queue.demote(subject.clone());
-            }
-            return Some(Delay::Failure {
-                until: Wake::At(last.paused_until),
-                why: last.message.clone(),
-            });
-        }
-        let namespaces =
-            || targets.iter().map(|(_, key)| &key.namespace).filter(|it| !it.is_empty());
-        if plan.intent.books()
-            && let Some(delay) =
-                namespaces().find_map(|namespace| self.booking_delay(namespace, now))
-        {
-            return Some(delay);
-        }
-        let pending: Vec<_> =
-            targets.iter().filter(|it| self.pending_writes.is_pending(it)).cloned().collect();
-        if !pending.is_empty() || self.work.contains_key(subject) {
-            return Some(Delay::Writes(pending));
-        }
-        let is_full = |namespace: &&Name| {
-            let is_failing = self.failures.namespace_pause(namespace).is_some();
-            self.pending_writes.doubted_in(namespace)
-                >= if is_failing { 1 } else { MOST_DOUBTED_IN_A_NAMESPACE }
-        };
-        namespaces().find(is_full).map(|namespace| Delay::Busy(writable_namespace(namespace)))
-    }
-
-    /// A write with no answer keeps its units for a while. So after one, its namespace books for one
-    /// subject at a time and with pauses, until a write passes there. Else it could keep all free units.
-    fn booking_delay(&self, namespace: &Name, now: Timestamp) -> Option<Delay> {
-        let paused_until = self.failures.namespace_pause(namespace)?;
-        let first = self.reserved.range((Kind::Claim, Key::new(namespace.clone(), ""))..).next();
-        let until = if first
-            .is_some_and(|(kind, key)| *kind == Kind::Claim && key.namespace == *namespace)
-        {
-            Wake::Signal(writable_namespace(namespace))
-        } else if paused_until > now {
-            Wake::At(paused_until)
-        } else {
-            return None;
-        };
-        let why = "The API server does not take gpuclaim's writes in this namespace. They are tried again until they pass, and the controller's log has the errors";
-        Some(Delay::Failure { until, why: Some(why.into()) })
+        intent
     }
 }
 
 fn later(now: Timestamp, span: Duration) -> Timestamp {
     now.checked_add(span).unwrap_or(Timestamp::MAX)
-}
-
-fn writable_namespace(namespace: &Name) -> Signal {
-    Signal::Writable(Kind::Namespace, Key::cluster(namespace.clone()))
 }
 
 fn booked(intent: &Intent) -> impl Iterator<Item = Target> {

@@ -9,7 +9,7 @@ use crate::placement::Demand;
 
 impl Ledger {
     fn planner(&self, now: Timestamp) -> Planner<'_> {
-        Planner { ledger: self, now, plan: Plan::default() }
+        Planner { ledger: self, now, begun_on: None, plan: Plan::default() }
     }
 
     /// What an idle or growing claim and its group need of a node. `None` if a class is missing.

@@ -87,6 +87,8 @@ impl Wait {
 struct Planner<'a> {
     ledger: &'a Ledger,
     now: Timestamp,
+    /// Where the subject's previous plan, whose writes have just ended, began to attach claims.
+    begun_on: Option<Name>,
     plan: Plan,
 }
 
@@ -130,8 +132,10 @@ impl Planner<'_> {
     }
 }
 
-pub(crate) fn plan(ledger: &Ledger, subject: &Subject, now: Timestamp) -> Plan {
-    let mut planner = Planner { ledger, now, plan: Plan::default() };
+pub(crate) fn plan(ledger: &Ledger, subject: &Subject, previous: &Intent, now: Timestamp) -> Plan {
+    let attaching = previous.claims.iter().find(|(_, booking)| booking.is_attached);
+    let begun_on = attaching.and_then(|(_, booking)| booking.node.clone());
+    let mut planner = Planner { ledger, now, begun_on, plan: Plan::default() };
     match subject {
         Subject::Consumer(id) => planner.consumer(id),
         Subject::Claim(key) => planner.claim(key),

@@ -66,14 +66,13 @@ impl<'a> Planner<'a> {
         let classes = || gpus.iter().flat_map(|(name, _)| ledger.classes_with(name));
         let selected =
             classes().filter_map(|class| ledger.class_nodes(class.name())).flat_map(|it| it.iter());
-        if selected
-            .filter_map(|(name, _)| ledger.store.named::<Node>(name))
-            .any(|node| suits(&node))
-        {
+        self.wake_on_volume_claims(pod.meta.namespace(), &needs.volumes);
+        if let Some(node) = selected.filter_map(|(name, _)| ledger.store.named(name)).find(suits) {
+            // It may be the last such node.
+            self.wake_on(Signal::Health(node.meta.name().clone()));
             return Vec::new();
         }
         self.wake_on(Signal::AnyNode);
-        self.wake_on_volume_claims(pod.meta.namespace(), &needs.volumes);
         ledger.all::<Node>().filter(suits).collect()
     }
 

@@ -218,6 +218,7 @@ impl<'a> Planner<'a> {
             rejected: rejected.into_iter().map(|rejected| rejected.node_name.clone()).collect(),
             avoided: sources.filter_map(|pod| pod.node.clone()).collect(),
             consumer: Some(id),
+            begun_on: self.begun_on.clone(),
             ..Demand::default()
         };
         let has_no_pod = consumer.gated.is_none() && consumer.ungated.is_empty();

@@ -178,3 +178,27 @@ fn a_stopped_vms_claims_have_one_node_earmarked_in_each_of_their_classes() {
     world.delete(Kind::Claim, "y");
     assert_eq!(world.claims("a b"), "Bound@n1 Bound@n1");
 }
+
+#[test]
+fn an_older_order_that_lacks_memory_leaves_the_earmark_alone() {
+    let with_memory = |pod: Value| pod.spec(asking(json!({GPU: 1, "memory": "40Gi"})));
+    let mut world = World::new([node("n1", 2)]);
+    world.create(with_memory(raw_pod("first", 1)));
+    world.create(with_memory(raw_pod("older", 1)));
+    world.wait(10);
+    world.create(claim("large", 2));
+    world.wait(STARVED);
+    assert_eq!(
+        (world.earmarks(), world.pods("older")),
+        ("large@n1".into(), "gated/NodeResources".into())
+    );
+}
+
+#[test]
+fn an_earmark_does_not_undo_a_booking_that_has_begun() {
+    let mut world = crowded();
+    world.delete(Kind::Claim, "c");
+    world.api.now += std::time::Duration::from_secs(STARVED);
+    world.create(raw_pod("p", 1));
+    assert_eq!((world.earmarks(), world.pods("p")), ("large@n2".into(), "runs@n2".into()));
+}

@@ -118,6 +118,18 @@ fn a_pod_for_nodes_outside_every_class_is_pinned_to_one_with_room() {
 }
 
 #[test]
+fn a_waiting_pod_goes_outside_the_classes_when_their_last_node_for_it_is_removed() {
+    let managed = class("gpu", GPU).spec(json!({"nodeSelector": zone("a")}));
+    let limit = budget("all", json!({}), json!({"gpu": 0}));
+    let nodes = [node("n1", 1).labelled(zone("b")), node("n2", 4).labelled(zone("a"))];
+    let mut world = World::new([managed, limit].into_iter().chain(nodes));
+    world.create(raw_pod("p", 1));
+    assert_eq!(world.pods("p"), "gated/Budget");
+    world.delete(Kind::Node, "n2");
+    assert_eq!(world.pods("p"), "runs@n1");
+}
+
+#[test]
 fn a_migration_target_is_a_raw_pod_on_another_node() {
     let mut world = World::new([node("n1", 2), node("n2", 4), held("a", "n1", 1), vm("v", "a")]);
     let target =

@@ -31,6 +31,8 @@ pub struct Judge {
     failed: BTreeMap<String, Timestamp>,
     /// The classes whose idle claims the controller may believe that it can move.
     movable: BTreeSet<String>,
+    /// The classes, each with a node that the controller may believe it not to select.
+    outside: BTreeSet<(String, String)>,
     /// The VMs that a claim has been `for`.
     kept_vms: BTreeSet<Key>,
     /// Admitted pods whose pins have been judged.
@@ -77,6 +79,13 @@ impl Judge {
         }
         self.movable
             .extend(stored.classes.values().filter(|it| !it.stays).map(|it| it.name.clone()));
+        if knows(&[Kind::Class, Kind::Node]) {
+            self.outside.clear();
+        }
+        for class in stored.classes.values() {
+            let nodes = stored.nodes.values().filter(|node| !class.selects(node));
+            self.outside.extend(nodes.map(|node| (class.name.clone(), node.name.clone())));
+        }
         let kept = stored.all_claims().filter_map(|it| Some(it.key.sibling(it.for_vm.as_ref()?)));
         self.kept_vms.extend(kept);
         self.owners.look(stored);
@@ -189,7 +198,7 @@ impl Judge {
                 })?;
             }
             (Kind::Pod, _, Some(old)) if old.is_gated() => {
-                judge_pin(stored, &stored.pods[&write.key])?
+                judge_pin(stored, &self.outside, &stored.pods[&write.key])?
             }
             _ => {}
         }
@@ -253,8 +262,11 @@ impl Judge {
         ensure(is_kept, || format!("promise 2: {key} lost its units"))?;
         let is_user = |pod: &&Pod| pod.is_let_in() && old.attached.as_ref() == Some(&pod.consumer);
         let Some(pod) = stored.live_pods().find(is_user) else { return Ok(()) };
+        // A claim that was rebooked before its pod was seen goes back to that pod.
         let stays = new.is_some_and(|new| {
-            new.is_on(node) && new.attached == old.attached && new.held >= old.held
+            (new.is_on(node) || pod.node.as_ref().is_some_and(|it| new.is_on(it)))
+                && new.attached == old.attached
+                && new.held >= old.held
         });
         // A template claim gives its units to a claim that is `for` the running VM.
         let is_kept_vm =
@@ -273,7 +285,7 @@ impl Judge {
         let pods = world.admitted.iter().filter(|(object, _)| object["kind"] == "Pod");
         for pod in pods.map(|(object, _)| Pod::of(object)) {
             if self.seen.insert(pod.key.clone()) {
-                judge_pin(&world.api.stored, &pod)?;
+                judge_pin(&world.api.stored, &self.outside, &pod)?;
             }
         }
         Ok(())
@@ -301,12 +313,16 @@ impl Judge {
 
 /// A pod is at the gate, or pinned to where its own claims hold all that it asks for. A pod without the
 /// annotation may also be pinned to a node that no class selects.
-fn judge_pin(stored: &Stored, pod: &Pod) -> Result<(), String> {
+fn judge_pin(
+    stored: &Stored,
+    outside: &BTreeSet<(String, String)>,
+    pod: &Pod,
+) -> Result<(), String> {
     for class in stored.classes.values().filter(|_| !pod.is_gated()) {
         let pin = pod.pin.as_deref().unwrap_or_default();
         let missing = stored.uncovered(pod, &class.resource, |claim| claim.is_on(pin));
         let is_outside =
-            pod.entries.is_none() && stored.node(pin).is_some_and(|it| !class.selects(it));
+            pod.entries.is_none() && outside.contains(&(class.name.clone(), pin.into()));
         ensure(missing == 0 || is_outside, || {
             format!("promise 2: {} was let go, and lacks {missing} of {}", pod.key, class.resource)
         })?;

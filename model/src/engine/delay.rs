@@ -1,0 +1,90 @@
+//! When a plan's writes may leave.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+
+use super::pending_writes::Target;
+use super::{Engine, booked};
+use crate::Write;
+use crate::ledger::{Signal, Subject};
+use crate::objects::{Key, Kind, Name};
+use crate::plan::{Plan, Wake};
+
+/// So that a namespace whose writes time out does not take all the room for writes.
+const MOST_DOUBTED_IN_A_NAMESPACE: usize = 8;
+
+/// Why a plan's writes cannot leave now.
+pub(super) enum Delay {
+    /// Earlier writes are under way: to these of its objects, or for the same subject.
+    Writes(Vec<Target>),
+    /// Another plan has booked one of its objects, or its namespace has too many writes in doubt.
+    Busy(Signal),
+    /// A write has failed. Users are told `why`, if that is known.
+    Failure { until: Wake, why: Option<Name> },
+}
+
+impl Engine {
+    pub(super) fn delay(
+        &mut self,
+        subject: &Subject,
+        plan: &Plan,
+        now: Timestamp,
+    ) -> Option<Delay> {
+        let targets: BTreeSet<_> =
+            plan.writes.iter().map(Write::target).chain(booked(&plan.intent)).collect();
+        if let Some((kind, key)) = targets.iter().find(|target| self.reserved.contains(target)) {
+            return Some(Delay::Busy(Signal::Writable(*kind, key.clone())));
+        }
+        if let Some(last) = self.failures.pausing(subject, plan, now) {
+            if last.is_lasting {
+                self.queue.demote(subject.clone());
+            }
+            return Some(Delay::Failure {
+                until: Wake::At(last.paused_until),
+                why: last.message.clone(),
+            });
+        }
+        let namespaces =
+            || targets.iter().map(|(_, key)| &key.namespace).filter(|it| !it.is_empty());
+        if plan.intent.books()
+            && let Some(delay) =
+                namespaces().find_map(|namespace| self.booking_delay(namespace, now))
+        {
+            return Some(delay);
+        }
+        let pending: Vec<_> =
+            targets.iter().filter(|it| self.pending_writes.is_pending(it)).cloned().collect();
+        if !pending.is_empty() || self.work.contains_key(subject) {
+            return Some(Delay::Writes(pending));
+        }
+        let is_full = |namespace: &&Name| {
+            let is_failing = self.failures.namespace_pause(namespace).is_some();
+            let most = if is_failing { 1 } else { MOST_DOUBTED_IN_A_NAMESPACE };
+            self.pending_writes.doubted_in(namespace) >= most
+        };
+        namespaces().find(is_full).map(|namespace| Delay::Busy(writable_namespace(namespace)))
+    }
+
+    /// A write with no answer keeps its units for a while. So after one, its namespace books for one
+    /// subject at a time and with pauses, until a write passes there. Else it could keep all free units.
+    fn booking_delay(&self, namespace: &Name, now: Timestamp) -> Option<Delay> {
+        let paused_until = self.failures.namespace_pause(namespace)?;
+        let first = self.reserved.range((Kind::Claim, Key::new(namespace.clone(), ""))..).next();
+        let is_booking =
+            first.is_some_and(|(kind, key)| *kind == Kind::Claim && key.namespace == *namespace);
+        let until = if is_booking {
+            Wake::Signal(writable_namespace(namespace))
+        } else if paused_until > now {
+            Wake::At(paused_until)
+        } else {
+            return None;
+        };
+        let why = "The API server does not take gpuclaim's writes in this namespace. They are tried again until they pass, and the controller's log has the errors";
+        Some(Delay::Failure { until, why: Some(why.into()) })
+    }
+}
+
+pub(super) fn writable_namespace(namespace: &Name) -> Signal {
+    Signal::Writable(Kind::Namespace, Key::cluster(namespace.clone()))
+}
