@@ -3,7 +3,10 @@
 //! KubeVirt doubles its wait after each refusal, but tries again at once when an annotation changes. Ours
 //! holds a digest of all that admission looks at, so it changes whenever the cause may have ended.
 
+use std::time::Duration;
+
 use gpuclaim_api::names::RETRY_ANNOTATION;
+use jiff::Timestamp;
 use serde_json::json;
 
 use super::Planner;
@@ -11,13 +14,32 @@ use crate::ledger::Signal;
 use crate::objects::{Claim, Class, Key, Kind, Name, Namespace, Object, digest, named_claims};
 use crate::{Guard, Purpose, Write};
 
+/// KubeVirt's one attempt after a wake-up can fail by chance, as when it reaches a webhook replica that is
+/// going away, and its condition does not show that. So a wake-up is repeated after each of these pauses.
+const REPEATS: [Duration; 3] =
+    [Duration::from_secs(5), Duration::from_secs(15), Duration::from_secs(45)];
+
+/// From a mark about these circumstances: how often it has been repeated, and when it was written.
+fn read_mark(mark: &str, circumstances: &str) -> Option<(usize, Timestamp)> {
+    let (repeats, time) = mark.strip_prefix(circumstances)?.trim_start().split_once(' ')?;
+    Some((repeats.parse().ok()?, time.parse().ok()?))
+}
+
 impl<'a> Planner<'a> {
     pub(super) fn retry(&mut self, kind: Kind, key: &Key) {
         let Some(object) = self.ledger.store.object(kind, key) else { return };
         let Some(retry) = object.retry().filter(|_| !object.meta().is_deleting) else { return };
-        let mark = retry.refused_since.as_ref().map(|since| self.circumstances(object, since));
-        if mark == retry.mark {
-            return;
+        let mut mark = None;
+        if let Some(since) = &retry.refused_since {
+            let circumstances = self.circumstances(object, since);
+            let repeats = match retry.mark.as_ref().and_then(|it| read_mark(it, &circumstances)) {
+                None => 0,
+                Some((done, time)) => match REPEATS.get(done) {
+                    Some(pause) if self.has_passed(time, *pause) => done + 1,
+                    _ => return,
+                },
+            };
+            mark = Some(format!("{circumstances} {repeats} {}", self.stamp()));
         }
         let patch = json!({"metadata": {"annotations": {RETRY_ANNOTATION: mark}}});
         let guard = mark.map(|_| Guard::WebhookAnswers(key.namespace.clone()));

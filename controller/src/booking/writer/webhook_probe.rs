@@ -27,11 +27,31 @@ pub(super) async fn answers(client: &kube::Client, namespace: &str) -> bool {
     let dry_run = PostParams { dry_run: true, ..PostParams::default() };
     let answer = match within(DEADLINE, api.create(&dry_run, &order)).await {
         Ok(_) => true,
-        // A refusal is an answer too, and another party's broken hook says nothing about ours.
-        Err(error) => {
-            error.code().is_some_and(|code| code < 500 || !error.to_string().contains(HOOK))
-        }
+        Err(error) => error.code().is_some_and(|code| is_an_answer(code, &error.to_string())),
     };
     *last = Some((Instant::now(), answer));
     answer
+}
+
+/// A refusal is an answer too, and another party's broken hook says nothing against ours.
+fn is_an_answer(code: u16, message: &str) -> bool {
+    match code {
+        401 | 408 | 429 => false,
+        ..500 => true,
+        _ => message.contains("failed calling webhook") && !message.contains(HOOK),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_overloaded_api_server_is_not_taken_for_a_working_webhook() {
+        assert!(!is_an_answer(429, "Too many requests, please try again later"));
+        assert!(!is_an_answer(504, "Timeout: request did not complete"));
+        assert!(!is_an_answer(500, r#"failed calling webhook "claim.gpu.cozystack.io": EOF"#));
+        assert!(is_an_answer(500, r#"failed calling webhook "policy.example.com": EOF"#));
+        assert!(is_an_answer(403, "exceeded quota"));
+    }
 }

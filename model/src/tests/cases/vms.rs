@@ -18,6 +18,7 @@ fn assert_starts_soon(world: &mut World) {
 fn a_refused_vm_is_woken_when_its_claim_comes_or_is_free() {
     let mut world = World::new([node("n1", 1), vm("v", "a")]);
     let writes = |world: &World| world.api.history[&Kind::Vm].len();
+    world.wait(100);
     let before = writes(&world);
     world.wait(200);
     assert_eq!((world.pods("v"), writes(&world)), ("none".into(), before));
@@ -44,6 +45,23 @@ fn a_vm_is_woken_when_the_webhook_is_back() {
         world.is_webhook_down = false;
         assert_starts_soon(&mut world);
     }
+}
+
+#[test]
+fn a_vm_is_woken_again_if_its_attempt_failed_by_chance() {
+    let mut world = World::new([node("n1", 1), vm("v", "a")]);
+    world.wait(200);
+    world.api.create(claim("a", 1));
+    // The webhook answers the controller's probe, and is gone before KubeVirt calls.
+    world.run_until_quiet(|world, write| {
+        let outcome = world.send(write);
+        world.is_webhook_down |= write.kind == Kind::Vm;
+        outcome
+    });
+    world.wait(200);
+    assert_eq!(world.pods("v"), "none");
+    world.is_webhook_down = false;
+    assert_starts_soon(&mut world);
 }
 
 #[test]
