@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use gpuclaim_api::names::CLAIMS_ANNOTATION;
 use gpuclaim_model::Rules;
-use gpuclaim_model::admit::{Decision, Halt, Hook, Live, Request, admit};
+use gpuclaim_model::admit::{Decision, Halt, Hook, Live, Submission, admit};
 use gpuclaim_model::ledger::{Change, Ledger};
 use gpuclaim_model::objects::{Kind, Vmi};
 use gpuclaim_service::feed;
@@ -68,7 +68,7 @@ async fn decide(
     object: &Value,
 ) -> Result<Decision> {
     let (namespace, username) = (&cluster.namespace, &Rules::default().kubevirt_controller());
-    let request = Request { namespace, username, object, old_object: &Value::Null };
+    let request = Submission { namespace, username, object, old_object: &Value::Null };
     let mut live = Live::default();
     loop {
         match admit(hook, ledger, &live, &request) {

@@ -5,15 +5,17 @@ mod engine;
 pub mod explain;
 pub mod ledger;
 pub mod objects;
-mod placement;
 mod plan;
+mod policy;
 mod purpose;
 mod quantity;
 mod read;
 mod rules;
+mod schedule;
 pub mod sticky;
 #[cfg(test)]
 mod tests;
+mod wait;
 mod words;
 mod write;
 

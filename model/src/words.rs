@@ -45,26 +45,6 @@ pub(crate) fn capital(text: impl Display) -> String {
     text
 }
 
-pub(crate) fn not_entitled(namespace: &str, class: &str) -> String {
-    format!(
-        "Class {class} is a vGPU class, and namespace {namespace} is not entitled to those. Ask an administrator to label the namespace {}=true",
-        gpuclaim_api::names::VGPU_ENTITLEMENT_LABEL
-    )
-}
-
-pub(crate) fn above_max_count(class: &crate::objects::Class, asked: u64) -> String {
-    let most = units(class.spec.max_count, class.name());
-    format!(
-        "One VM or pod may have at most {most} (the class's maxCount), not {asked}. Ask for fewer"
-    )
-}
-
-pub(crate) fn expired(claim: &str) -> String {
-    format!(
-        "GPUClaim {claim} has expired. Extend its expiresAt, as with `kubectl gpu extend {claim} --by 1d`"
-    )
-}
-
 /// As the fields take it, such as `1h30m`.
 pub(crate) fn duration(span: std::time::Duration) -> String {
     let units = [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)];

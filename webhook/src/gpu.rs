@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use std::time::Duration;
 
 use futures::{Stream, StreamExt, future};
-use gpuclaim_model::admit::{self, Decision, Halt, Hook, Live, Request, Verdict};
+use gpuclaim_model::admit::{self, Decision, Halt, Hook, Live, Submission, Verdict};
 use gpuclaim_model::ledger::Ledger;
 use gpuclaim_model::objects::{Kind, Pod};
 use gpuclaim_model::{Read, Rules};
@@ -97,7 +97,7 @@ impl Admission {
 
     fn judge(&self, hook: Hook, review: &Review, live: &mut Live) -> Result<Verdict, Halt> {
         let Review { namespace, username, object, old_object, .. } = review;
-        let request = Request { namespace, username, object, old_object };
+        let request = Submission { namespace, username, object, old_object };
         let ledger = self.ledger.read().unwrap_or_else(PoisonError::into_inner);
         if !live.has_quota() {
             return admit::admit(hook, &ledger, live, &request);

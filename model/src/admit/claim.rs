@@ -2,17 +2,20 @@
 
 use std::collections::BTreeSet;
 
-use super::set::{deleting_class, unknown_class};
+use super::set::unknown_class;
 use super::view::View;
-use super::{Halt, Request, Verdict, parse};
+use super::{Halt, Submission, Verdict, parse};
 use crate::ledger::{ClassNodes, Purchase, Shortfall, Supply};
 use crate::objects::{Claim, Class, Vmi};
-use crate::words::{above_max_count, capital, duration, not_entitled, units};
+use crate::schedule::takeover;
+use crate::wait::Wait;
+use crate::words::{capital, duration, units};
 
-pub(super) fn validate(view: &View<'_>, request: &Request<'_>) -> Result<Verdict, Halt> {
-    let claim: Claim = parse(request.object)?;
-    let old =
-        (!request.old_object.is_null()).then(|| parse::<Claim>(request.old_object)).transpose()?;
+pub(super) fn validate(view: &View<'_>, submission: &Submission<'_>) -> Result<Verdict, Halt> {
+    let claim: Claim = parse(submission.object)?;
+    let old = (!submission.old_object.is_null())
+        .then(|| parse::<Claim>(submission.old_object))
+        .transpose()?;
     if claim.is_template {
         return Ok(Verdict::default());
     }
@@ -21,10 +24,10 @@ pub(super) fn validate(view: &View<'_>, request: &Request<'_>) -> Result<Verdict
     if old.as_ref().is_none_or(|old| old.release_after_idle != claim.release_after_idle) {
         faults.extend(idle_too_long(view, &claim)?);
     }
-    let expiry = &request.object["spec"]["expiresAt"];
+    let expiry = &submission.object["spec"]["expiresAt"];
     if claim.expires_at.is_none()
         && !expiry.is_null()
-        && *expiry != request.old_object["spec"]["expiresAt"]
+        && *expiry != submission.old_object["spec"]["expiresAt"]
     {
         faults.push("expiresAt cannot be read. Write a time before the year 9999, such as 2030-01-31T18:00:00Z".into());
     }
@@ -65,13 +68,7 @@ fn order(
         return Ok(Verdict::default()
             .warning(format!("The claim will wait. {}", unknown_class(view, &claim.class))));
     };
-    faults.extend(deleting_class(class));
-    faults
-        .extend((claim.count > class.spec.max_count).then(|| above_max_count(class, claim.count)));
-    faults.extend(
-        (class.spec.is_vgpu && !view.is_entitled())
-            .then(|| not_entitled(&view.namespace, class.name())),
-    );
+    faults.extend(view.obstacles_to_order(class, claim.count).map(|it| Wait::from(it).message));
 
     let (mut purchase, in_use) = purchase(view, claim, held);
     let mut afforded = view.ledger.afford(&view.namespace, &purchase);
@@ -81,7 +78,7 @@ fn order(
     }
     let mut verdict = Verdict::default();
     match afforded {
-        Err(Shortfall::Exceeded { budget, limit, most, used, asked }) => faults.push(format!(
+        Err(Shortfall::Exceeded { budget, limit, most, used, asked, .. }) => faults.push(format!(
             "{} allows {most} of {limit} and has {used} in use, which leaves no room for {asked} more. Delete a claim under it, or ask for a higher limit",
             capital(budget)
         )),
@@ -97,7 +94,7 @@ fn purchase(view: &View<'_>, claim: &Claim, held: u64) -> (Purchase, u64) {
     let vmi =
         claim.for_vm.as_ref().filter(|_| held == 0).and_then(|vm| ledger.get::<Vmi>(&view.key(vm)));
     let consumer = vmi.and_then(|vmi| ledger.consumer(&vmi.id()));
-    if let Some(takeover) = consumer.and_then(|consumer| ledger.takeover(&consumer, claim)) {
+    if let Some(takeover) = consumer.and_then(|consumer| takeover(ledger, &consumer, claim)) {
         return (takeover.purchase, takeover.in_use);
     }
     let mut purchase = Purchase::default();

@@ -11,6 +11,7 @@ use super::{Halt, Verdict, edit};
 use crate::WhenNotReady;
 use crate::ledger::Source;
 use crate::objects::{ConsumerRef, Kind, Name, Node, Pod};
+use crate::schedule::may_start_on;
 use crate::words::listed;
 
 /// The VMI that the pod runs, or why its marks are not believed.
@@ -82,15 +83,9 @@ fn may_pin(view: &View<'_>, pod: &Pod, set: &Set<'_>, vmi: &ConsumerRef, node: &
     let (Some(node), Some(pending)) = (view.ledger.store.named::<Node>(node), &pod.pending) else {
         return false;
     };
-    let tolerations: Vec<_> = set
-        .classes()
-        .flat_map(|class| &class.spec.tolerations)
-        .chain(&pending.needs.tolerations)
-        .collect();
     let consulted = [Kind::Node, Kind::Pod, Kind::VolumeClaim, Kind::Volume];
     consulted.iter().all(|kind| view.ledger.source(*kind) == Source::Listed)
-        && node.admits(tolerations.into_iter())
-        && view.ledger.suits(&pending.needs, &view.namespace, node)
+        && may_start_on(view.ledger, &pending.needs, &view.namespace, set.classes(), node)
         && view.ledger.live_pods(&vmi.id()).next().is_none()
 }
 

@@ -41,7 +41,7 @@ pub enum Hook {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Request<'a> {
+pub struct Submission<'a> {
     pub namespace: &'a str,
     pub username: &'a str,
     pub object: &'a Value,
@@ -103,16 +103,16 @@ pub fn admit(
     hook: Hook,
     ledger: &Ledger,
     live: &Live,
-    request: &Request<'_>,
+    submission: &Submission<'_>,
 ) -> Result<Verdict, Halt> {
-    let view = View { ledger, live, namespace: request.namespace.into() };
+    let view = View { ledger, live, namespace: submission.namespace.into() };
     match hook {
-        Hook::ValidateClaim => claim::validate(&view, request),
-        _ if ledger.rules.exempts(request.namespace) => Ok(Verdict::default()),
-        Hook::MutateVmi => vmi::mutate(&view, request),
-        Hook::MutatePod => pod::mutate(&view, request),
-        Hook::ValidatePod => pod::validate(&view, request),
-        Hook::ValidateVm => vmi::validate_vm(request),
+        Hook::ValidateClaim => claim::validate(&view, submission),
+        _ if ledger.rules.exempts(submission.namespace) => Ok(Verdict::default()),
+        Hook::MutateVmi => vmi::mutate(&view, submission),
+        Hook::MutatePod => pod::mutate(&view, submission),
+        Hook::ValidatePod => pod::validate(&view, submission),
+        Hook::ValidateVm => vmi::validate_vm(submission),
     }
 }
 

@@ -6,18 +6,20 @@ use serde_json::Value;
 
 use super::set::Set;
 use super::view::View;
-use super::{Decision, Halt, Request, Verdict, edit, launcher, parse, quota, raw};
+use super::{Decision, Halt, Submission, Verdict, edit, launcher, parse, quota, raw};
 use crate::objects::{Pod, Resources};
+use crate::policy::Unorderable;
+use crate::wait::Wait;
 use crate::words::{NODE_NAME, capital};
 
-pub(super) fn mutate(view: &View<'_>, request: &Request<'_>) -> Result<Verdict, Halt> {
-    let mut object = request.object.clone();
+pub(super) fn mutate(view: &View<'_>, submission: &Submission<'_>) -> Result<Verdict, Halt> {
+    let mut object = submission.object.clone();
     let mut pod: Pod = parse(&object)?;
     if !object["metadata"]["annotations"][NODE_ANNOTATION].is_null() {
         edit::unpin(&mut object);
         pod = parse(&object)?;
     }
-    let vmi = match launcher::identify(view, request.username, &pod) {
+    let vmi = match launcher::identify(view, submission.username, &pod) {
         Ok(vmi) => vmi,
         Err(forgery) => return Ok(Verdict::refuse(forgery)),
     };
@@ -39,7 +41,7 @@ pub(super) fn mutate(view: &View<'_>, request: &Request<'_>) -> Result<Verdict, 
     {
         return Ok(Verdict::refuse(message));
     }
-    Ok(Verdict { warnings: verdict.warnings, ..Verdict::change(request.object, object) })
+    Ok(Verdict { warnings: verdict.warnings, ..Verdict::change(submission.object, object) })
 }
 
 /// `given` gets the units that are added to the pod's requests.
@@ -52,7 +54,10 @@ fn plain(
 ) -> Result<Verdict, Halt> {
     let set = Set::look_up(view, claims, None)?;
     let (mut faults, gaps) = (set.misuses(None), set.gaps(view));
-    faults.extend(set.above_max_count());
+    // A pod can wait at the gate for the other obstacles to end.
+    let is_lasting = |it: &Unorderable| matches!(it, Unorderable::AboveMaxCount { .. });
+    let lasting = set.obstacles_to_order(view).into_iter().filter(is_lasting);
+    faults.extend(lasting.map(|it| Wait::from(it).message));
     if gaps.is_empty() {
         faults.extend(set.excess(view, &pod.requests)?);
     } else if raw::gpus(view, &pod.requests)?.is_empty() {
@@ -70,9 +75,9 @@ fn plain(
 }
 
 /// The final pod must be at the gate, or be where the pin webhook would put it now.
-pub(super) fn validate(view: &View<'_>, request: &Request<'_>) -> Result<Verdict, Halt> {
-    let pod: Pod = parse(request.object)?;
-    let expected: Pod = match mutate(view, request)?.decision {
+pub(super) fn validate(view: &View<'_>, submission: &Submission<'_>) -> Result<Verdict, Halt> {
+    let pod: Pod = parse(submission.object)?;
+    let expected: Pod = match mutate(view, submission)?.decision {
         Decision::Allow => return Ok(Verdict::default()),
         Decision::Refuse(message) => return Ok(Verdict::refuse(message)),
         Decision::Change(object) => parse(&object)?,

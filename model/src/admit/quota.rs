@@ -1,6 +1,8 @@
 //! A ResourceQuota counts a pod from its creation, even while it waits. So a pod that asks for more than its
 //! own idle claims hold must leave enough of the quota for the owners of its namespace's other idle claims.
 
+use std::cell::LazyCell;
+
 use super::Halt;
 use super::view::View;
 use crate::ledger::{Consumer, Ledger};
@@ -35,9 +37,10 @@ pub(super) fn refusal(
         if needed == 0 || asked <= own.into_iter().map(Claim::units).sum() {
             continue;
         }
+        let by_others = LazyCell::new(|| asked_by_other_pods(view, pod, resource));
         for quota in view.quotas()?.filter(|quota| !quota.is_scoped) {
             let Some((most, counted)) = quota.on(resource) else { continue };
-            let used = counted.max(asked_by_other_pods(view, pod, resource));
+            let used = counted.max(*by_others);
             if used.saturating_add(asked).saturating_add(needed) > most {
                 return Ok(Some(message(quota.meta.name(), resource, [most, used, needed, asked])));
             }

@@ -4,11 +4,11 @@ use gpuclaim_api::annotation::{Claims, Entry};
 use gpuclaim_api::names::{CLAIMS_ANNOTATION, MAX_UNITS};
 use serde_json::Value;
 
-use super::set::stays_expired;
 use super::view::View;
 use super::{Halt, Verdict, edit};
 use crate::RawResourceNames;
 use crate::objects::{ConsumerRef, Name, Pod, Resources};
+use crate::policy::{self, Unusable, User};
 use crate::words::{NODE_NAME, listed};
 
 /// The GPUs among the requests.
@@ -67,9 +67,11 @@ fn has_claim_for(view: &View<'_>, vm: Option<&Name>, gpus: &Resources) -> Result
     }
     for claim in view.claims_in_namespace()?.into_iter().filter(|claim| claim.for_vm.as_ref() == vm)
     {
-        let is_usable =
-            (!claim.meta.is_deleting || claim.status.attached.is_some()) && !stays_expired(claim);
-        if is_usable
+        let rules_out = |obstacle| match obstacle {
+            Unusable::Deleting => claim.status.attached.is_none(),
+            other => other == Unusable::Expired,
+        };
+        if !policy::obstacles_to_use(claim, User { vm, ..User::default() }).any(rules_out)
             && view.class(&claim.class)?.is_some_and(|class| gpus.get(&class.spec.resource) > 0)
         {
             return Ok(true);

@@ -1,13 +1,14 @@
 //! The claims annotation, looked up.
 
 use gpuclaim_api::annotation::{Claims, Entry};
-use gpuclaim_api::conditions::READY;
 use serde_json::Value;
 
 use super::view::View;
 use super::{Halt, edit};
 use crate::objects::{Claim, Class, ConsumerRef, Key, Name, Pod, Resources};
-use crate::words::{above_max_count, expired, listed};
+use crate::policy::{self, Unorderable, Unusable, User};
+use crate::wait::Wait;
+use crate::words::listed;
 
 /// One entry of the annotation.
 pub(super) struct Item<'a> {
@@ -63,7 +64,7 @@ impl<'a> Set<'a> {
         claims.entries().iter().zip(keys).map(item).collect::<Result<_, _>>().map(Self)
     }
 
-    pub fn classes(&self) -> impl Iterator<Item = &'a Class> {
+    pub fn classes(&self) -> impl Iterator<Item = &'a Class> + Clone {
         self.0.iter().filter_map(|item| item.class)
     }
 
@@ -107,32 +108,28 @@ impl<'a> Set<'a> {
 
     /// A sentence for each named claim that this consumer can never have.
     pub fn misuses(&self, vm: Option<&Name>) -> Vec<String> {
+        let is_lasting = |it: &Unusable<'_>| !matches!(it, Unusable::Deleting | Unusable::InUse(_));
         let misuse = |claim: &Claim| {
-            let name = claim.name();
-            if claim.is_template {
-                Some(format!(
-                    "GPUClaim {name} is a template claim, made for one workload. Name a claim of your own, or use a claimTemplate"
-                ))
-            } else if stays_expired(claim) {
-                Some(expired(name))
-            } else {
-                let other = claim.for_vm.as_ref().filter(|other| Some(*other) != vm)?;
-                Some(format!(
-                    "GPUClaim {name} is for VirtualMachine {other} alone. Name another claim"
-                ))
-            }
+            let obstacle =
+                policy::obstacles_to_use(claim, User { vm, ..User::default() }).find(is_lasting)?;
+            Some(Wait::unusable(claim.name(), obstacle).message)
         };
         self.named().filter_map(misuse).collect()
     }
 
-    /// A sentence for each class of which it has more than one consumer may.
-    pub fn above_max_count(&self) -> Vec<String> {
-        let fault = |class: &Class| {
-            let items = self.0.iter().filter(|item| item.class_name.as_ref() == Some(class.name()));
-            let asked = items.map(|item| item.units).sum();
-            (asked > class.spec.max_count).then(|| above_max_count(class, asked))
-        };
-        self.classes().filter_map(fault).collect()
+    /// For each of its classes. What is booked already needs no entitlement.
+    pub fn obstacles_to_order(&self, view: &View<'_>) -> Vec<Unorderable> {
+        let mut obstacles = Vec::new();
+        for class in self.classes() {
+            let items =
+                || self.0.iter().filter(|item| item.class_name.as_ref() == Some(class.name()));
+            let is_booked = items().all(|item| item.claim.is_some_and(Claim::is_charged));
+            let all = view.obstacles_to_order(class, items().map(|item| item.units).sum());
+            obstacles.extend(
+                all.filter(|it| !(is_booked && matches!(it, Unorderable::NotEntitled { .. }))),
+            );
+        }
+        obstacles
     }
 
     /// A sentence for each GPU of which a pod asks for more than the set has.
@@ -148,12 +145,6 @@ impl<'a> Set<'a> {
     }
 }
 
-/// One that has been edited since may have been extended, which is for the controller to find.
-pub(super) fn stays_expired(claim: &Claim) -> bool {
-    let judged = claim.status.conditions.get(READY).and_then(|ready| ready.observed_generation);
-    claim.is_expired() && judged == Some(claim.meta.generation)
-}
-
 pub(super) fn unknown_class(view: &View<'_>, name: &Name) -> String {
     match listed(view.classes().into_iter().map(Class::name)) {
         known if known.is_empty() => {
@@ -161,11 +152,4 @@ pub(super) fn unknown_class(view: &View<'_>, name: &Name) -> String {
         }
         known => format!("There is no GPUClass {name}. Choose from {known}"),
     }
-}
-
-pub(super) fn deleting_class(class: &Class) -> Option<String> {
-    class
-        .meta
-        .is_deleting
-        .then(|| format!("GPUClass {} is being deleted. Choose another class", class.name()))
 }

@@ -8,6 +8,7 @@ use crate::ledger::Ledger;
 use crate::objects::{
     Claim, Class, Key, Kind, Name, Namespace, Object, Pod, Quota, Typed, of_type,
 };
+use crate::policy::{self, Order, Unorderable};
 
 /// Above this many claims, one list of the namespace is cheaper than a read for each.
 const MOST_SINGLE_READS: usize = 4;
@@ -110,9 +111,17 @@ impl<'a> View<'a> {
             || (resource.contains('/') && self.class_with(resource)?.is_some()))
     }
 
-    pub fn is_entitled(&self) -> bool {
-        self.get::<Namespace>(&Key::cluster(self.namespace.clone()))
-            .is_some_and(Namespace::is_entitled_to_vgpu)
+    /// With booking switched off an order is taken, and waits.
+    pub fn obstacles_to_order(
+        &self,
+        class: &Class,
+        units: u64,
+    ) -> impl Iterator<Item = Unorderable> + use<> {
+        let namespace = self.get::<Namespace>(&Key::cluster(self.namespace.clone()));
+        let is_entitled = namespace.is_some_and(Namespace::is_entitled_to_vgpu);
+        let order = Order { namespace: &self.namespace, class, units, is_entitled };
+        policy::obstacles_to_order(&self.ledger.rules, &order)
+            .filter(|it| *it != Unorderable::Disabled)
     }
 
     pub fn claims_in_namespace(&self) -> Result<Vec<&Claim>, Halt> {

@@ -5,22 +5,24 @@ use std::collections::BTreeSet;
 use gpuclaim_api::names::{CLAIMS_ANNOTATION, MAX_UNITS, gpu_entry_name, is_gpu_entry_name};
 use serde_json::{Value, json};
 
-use super::set::{Set, deleting_class};
+use super::set::Set;
 use super::view::View;
-use super::{Halt, Request, Verdict, edit, parse, raw};
+use super::{Halt, Submission, Verdict, edit, parse, raw};
 use crate::Read;
 use crate::objects::{Claim, Class, ConsumerRef, Kind, Name, Pod, Vm, Vmi};
-use crate::words::{capital, listed, not_entitled};
+use crate::policy::{self, Unusable, User};
+use crate::wait::Wait;
+use crate::words::{capital, listed};
 
 const GPUS: [&str; 4] = ["spec", "domain", "devices", "gpus"];
 
-pub(super) fn mutate(view: &View<'_>, request: &Request<'_>) -> Result<Verdict, Halt> {
-    let vmi: Vmi = parse(request.object)?;
+pub(super) fn mutate(view: &View<'_>, submission: &Submission<'_>) -> Result<Verdict, Halt> {
+    let vmi: Vmi = parse(submission.object)?;
     let Some(annotation) = &vmi.annotation else {
         return raw::vmi(view, &vmi.devices, vmi.vm.as_ref());
     };
     // Entries under our names come from a restored copy, or are forged. Either way they are made anew.
-    let mut object = request.object.clone();
+    let mut object = submission.object.clone();
     if let Some(Value::Array(entries)) = object.pointer_mut("/spec/domain/devices/gpus") {
         entries.retain(|entry| !entry["name"].as_str().is_some_and(is_gpu_entry_name));
     }
@@ -49,42 +51,44 @@ pub(super) fn mutate(view: &View<'_>, request: &Request<'_>) -> Result<Verdict, 
         );
     }
     edit::mark(&mut object);
-    Ok(Verdict::change(request.object, object))
+    Ok(Verdict::change(submission.object, object))
 }
 
+/// Why the VMI cannot have the claim now, though it may later.
 fn unavailable(view: &View<'_>, claim: &Claim, vmi: &Name) -> Result<Option<String>, Halt> {
-    let name = claim.name();
-    if claim.meta.is_deleting {
-        return Ok(Some(format!(
-            "GPUClaim {name} is being deleted. Create it anew once it is gone"
-        )));
+    for obstacle in policy::obstacles_to_use(claim, User::default()) {
+        match obstacle {
+            Unusable::Deleting => return Ok(Some(Wait::unusable(claim.name(), obstacle).message)),
+            // A VMI of the same name is this one's predecessor, or this one could not be created.
+            Unusable::InUse(other) if other.kind == Kind::Vmi && other.key.name == *vmi => {}
+            Unusable::InUse(other) if is_live(view, other)? => {
+                let name = claim.name();
+                return Ok(Some(format!(
+                    "GPUClaim {name} is in use by {other}. Stop that first, or name another claim"
+                )));
+            }
+            _ => {}
+        }
     }
-    // A VMI of the same name is this one's predecessor, or this one could not be created.
-    let is_another = |other: &&ConsumerRef| other.kind != Kind::Vmi || other.key.name != *vmi;
-    let Some(other) = claim.status.attached.as_deref().filter(is_another) else { return Ok(None) };
-    view.fetch([Read::one(other.kind, &other.key)])?;
-    let state = match other.kind {
-        Kind::Vmi => view.get::<Vmi>(&other.key).map(|it| (&it.meta, it.has_ended)),
-        _ => view.get::<Pod>(&other.key).map(|it| (&it.meta, it.has_ended)),
+    Ok(None)
+}
+
+fn is_live(view: &View<'_>, consumer: &ConsumerRef) -> Result<bool, Halt> {
+    view.fetch([Read::one(consumer.kind, &consumer.key)])?;
+    let state = match consumer.kind {
+        Kind::Vmi => view.get::<Vmi>(&consumer.key).map(|it| (&it.meta, it.has_ended)),
+        _ => view.get::<Pod>(&consumer.key).map(|it| (&it.meta, it.has_ended)),
     };
-    let is_live = state
-        .is_some_and(|(meta, has_ended)| meta.uid == other.uid && !meta.is_deleting && !has_ended);
-    Ok(is_live.then(|| {
-        format!("GPUClaim {name} is in use by {other}. Stop that first, or name another claim")
+    Ok(state.is_some_and(|(meta, has_ended)| {
+        meta.uid == consumer.uid && !meta.is_deleting && !has_ended
     }))
 }
 
 fn class_faults(view: &View<'_>, set: &Set<'_>) -> Vec<String> {
-    let mut faults = set.above_max_count();
+    let obstacles = set.obstacles_to_order(view).into_iter();
+    let mut faults: Vec<_> = obstacles.map(|it| Wait::from(it).message).collect();
     for class in set.classes() {
         let (name, resource) = (class.name(), &class.spec.resource);
-        let items = || set.0.iter().filter(|item| item.class_name.as_ref() == Some(name));
-        let is_new = items().any(|item| !item.claim.is_some_and(Claim::is_charged));
-        faults.extend(deleting_class(class));
-        faults.extend(
-            (class.spec.is_vgpu && is_new && !view.is_entitled())
-                .then(|| not_entitled(&view.namespace, name)),
-        );
         if view.ledger.permitted().is_some_and(|table| !table.names.contains(resource)) {
             faults.push(format!("KubeVirt does not permit {resource}, the resource name of class {name}. Ask an administrator to add it to permittedHostDevices"));
         }
@@ -136,8 +140,8 @@ fn other_routes(view: &View<'_>, object: &Value) -> Result<Vec<String>, Halt> {
     Ok(routes.into_iter().map(fault).collect())
 }
 
-pub(super) fn validate_vm(request: &Request<'_>) -> Result<Verdict, Halt> {
-    let vm: Vm = parse(request.object)?;
+pub(super) fn validate_vm(submission: &Submission<'_>) -> Result<Verdict, Halt> {
+    let vm: Vm = parse(submission.object)?;
     let misplaced = vm.has_own_annotation.then(|| {
         format!("The annotation {CLAIMS_ANNOTATION} has no effect on the VirtualMachine itself. Put it in spec.template.metadata.annotations")
     });

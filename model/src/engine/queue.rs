@@ -6,59 +6,12 @@ use std::ops::Bound;
 use jiff::Timestamp;
 
 use crate::ledger::{Ledger, Signal, Subject, Supply, Touched};
-use crate::objects::{Claim, Key};
 use crate::plan::Wake;
+use crate::policy::{Rank, Tier, rank};
 
 /// Scattered units may be of use to nobody, and each waiter searches to find that out. So a change is
 /// offered only to the oldest of those that need the same number.
 const MOST_SEARCHES: usize = 8;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Tier {
-    /// Half-written or running: finished before anything newer begins.
-    UnderWay,
-    Lost,
-    Held,
-    Order,
-    Bookkeeping,
-    /// Its writes fail again and again, so it gets only the units and the turns that nobody else wants.
-    Failing,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Rank {
-    tier: Tier,
-    created: Timestamp,
-    key: Key,
-    subject: Subject,
-}
-
-fn rank(ledger: &Ledger, subject: Subject) -> Rank {
-    let known = match &subject {
-        Subject::Consumer(id) => ledger.consumer(id).map(|consumer| {
-            let is_under_way =
-                !consumer.ungated.is_empty() || ledger.attached_claims(id).next().is_some();
-            (
-                if is_under_way { Tier::UnderWay } else { Tier::Order },
-                consumer.created,
-                consumer.reference.key,
-            )
-        }),
-        Subject::Claim(key) => ledger.get::<Claim>(key).map(|claim| {
-            let held = if claim.is_charged() { Tier::Held } else { Tier::Order };
-            let created = claim.status.requeued_at.unwrap_or(claim.meta.created);
-            (if claim.is_lost() { Tier::Lost } else { held }, created, key.clone())
-        }),
-        // A claim shrinks before its next consumer gets it. More units are a new order.
-        Subject::Resize(key) => ledger.get::<Claim>(key).map(|claim| {
-            let tier = if claim.count < claim.status.held { Tier::Held } else { Tier::Order };
-            (tier, claim.ordered_at().unwrap_or(Timestamp::MAX), key.clone())
-        }),
-        _ => None,
-    };
-    let (tier, created, key) = known.unwrap_or((Tier::Bookkeeping, Timestamp::MIN, Key::default()));
-    Rank { tier, created, key, subject }
-}
 
 #[derive(Debug, Default)]
 pub(super) struct Queue {
@@ -163,12 +116,11 @@ impl Queue {
     }
 
     fn rank(&self, ledger: &Ledger, subject: Subject) -> Rank {
-        let rank = rank(ledger, subject);
+        let mut rank = rank(ledger, subject);
         if self.demoted.contains(&rank.subject) {
-            Rank { tier: Tier::Failing, ..rank }
-        } else {
-            rank
+            rank.tier = Tier::Failing;
         }
+        rank
     }
 
     fn stop_waiting(&mut self, subject: &Subject, ledger: &Ledger) {

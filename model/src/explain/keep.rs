@@ -37,7 +37,7 @@ impl Ledger {
     pub fn to_keep(&self, vm: &Key, preferred: Option<&str>) -> Result<Vec<Keep>, NotKeepable> {
         let consumer = self.get::<Vmi>(vm).and_then(|vmi| self.consumer(&vmi.id()));
         let consumer = consumer.ok_or(NotKeepable::Stopped)?;
-        let requests = consumer.requests().only(|name| self.is_class_resource(name));
+        let requests = self.gpus(&consumer.requests());
         if requests.is_empty() {
             return Err(NotKeepable::NoGpus);
         }

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::ledger::Ledger;
 use crate::objects::{Name, Node, Resources, Toleration};
-use crate::placement::{Demand, Fault};
+use crate::schedule::{self, Misfit, Request};
 use crate::words::listed;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -19,20 +19,20 @@ pub struct NodeGroup {
 
 impl Ledger {
     /// The nearest miss first.
-    pub(super) fn survey(&self, demand: &Demand<'_>) -> Vec<NodeGroup> {
+    pub(super) fn survey(&self, request: &Request<'_>) -> Vec<NodeGroup> {
         let mut groups = BTreeMap::<_, Vec<Name>>::new();
         for node in self.all::<Node>() {
-            let fault = self.fit(demand, node.meta.name()).err();
-            let (free, verdict) = match &fault {
+            let misfit = schedule::fit(self, request, node.meta.name()).err();
+            let (free, verdict) = match &misfit {
                 None => (0, "has room".to_owned()),
-                Some(Fault::Units) => self.shortage(demand, node),
-                Some(fault) => (0, self.obstacle(demand, node, fault)),
+                Some(Misfit::Units) => self.shortage(request, node),
+                Some(misfit) => (0, self.obstacle(request, node, misfit)),
             };
-            let key = (fault.map(Reverse), Reverse(free), verdict);
+            let key = (misfit.map(Reverse), Reverse(free), verdict);
             groups.entry(key).or_default().push(node.meta.name().clone());
         }
-        let group = |((fault, _, verdict), nodes): ((Option<_>, _, _), _)| NodeGroup {
-            fits: fault.is_none(),
+        let group = |((misfit, _, verdict), nodes): ((Option<_>, _, _), _)| NodeGroup {
+            fits: misfit.is_none(),
             verdict,
             nodes,
         };
@@ -40,12 +40,12 @@ impl Ledger {
     }
 
     /// What is free there, of the resource name that it lacks most.
-    fn shortage(&self, demand: &Demand<'_>, node: &Node) -> (u64, String) {
-        let all = demand.units(|_| true);
+    fn shortage(&self, request: &Request<'_>, node: &Node) -> (u64, String) {
+        let all = request.units(|_| true);
         if let Some((resource, needed)) = all.iter().find(|(it, n)| self.served(node, it) < *n) {
             return (0, format!("serves only {}, needs {needed}", self.served(node, resource)));
         }
-        let here = demand.held(|claim| claim.home() == Some(node.meta.name()));
+        let here = request.held(|claim| claim.home() == Some(node.meta.name()));
         let missing: Resources = all
             .iter()
             .map(|(it, units)| (it.clone(), units.saturating_sub(here.get(it))))
@@ -65,39 +65,41 @@ impl Ledger {
         }
     }
 
-    fn obstacle(&self, demand: &Demand<'_>, node: &Node, fault: &Fault) -> String {
+    fn obstacle(&self, request: &Request<'_>, node: &Node, misfit: &Misfit) -> String {
         let name = node.meta.name();
-        let classes = || demand.parts.iter().map(|part| part.class);
-        match fault {
-            Fault::Unselected => {
+        let classes = || request.parts.iter().map(|part| part.class);
+        match misfit {
+            Misfit::Unselected => {
                 let absent =
                     classes().find(|class| self.availability(class.name(), name).is_none());
                 format!("not of class {}", absent.map_or("", |class| class.name()))
             }
-            Fault::Affinity if demand.confined_to.is_some() => "not where it is in use".into(),
-            Fault::Affinity if demand.avoided.contains(name) => "the node it must leave".into(),
-            Fault::Affinity
-                if demand.needs.is_none_or(|it| self.suits(it, &demand.namespace, node)) =>
+            Misfit::Affinity if request.confined_to.is_some() => "not where it is in use".into(),
+            Misfit::Affinity if request.avoided.contains(name) => "the node it must leave".into(),
+            Misfit::Affinity
+                if request
+                    .needs
+                    .is_none_or(|it| schedule::suits(self, it, &request.namespace, node)) =>
             {
                 "does not suit its owner".into()
             }
-            Fault::Affinity if demand.needs.is_some_and(|needs| needs.selects(node)) => {
+            Misfit::Affinity if request.needs.is_some_and(|needs| needs.selects(node)) => {
                 "cannot reach its volumes".into()
             }
-            Fault::Affinity => "outside its selector or affinity".into(),
-            Fault::Closed => {
+            Misfit::Affinity => "outside its selector or affinity".into(),
+            Misfit::Closed => {
                 let closure = |class: &crate::objects::Class| {
                     self.closure(class.name(), node, &class.spec.tolerations)
                 };
                 classes().find_map(closure).unwrap_or_else(|| "closed".into())
             }
-            Fault::Units => self.shortage(demand, node).1,
-            Fault::Earmarked if classes().all(|class| !self.is_earmarked(class.name(), name)) => {
+            Misfit::Units => self.shortage(request, node).1,
+            Misfit::Earmarked if classes().all(|class| !self.is_earmarked(class.name(), name)) => {
                 "kept for a Lost claim".into()
             }
-            Fault::Earmarked => "earmarked for an older order".into(),
-            Fault::Rejected => "refused by the scheduler".into(),
-            Fault::Resource(resource) => format!("short of {resource}"),
+            Misfit::Earmarked => "earmarked for an older order".into(),
+            Misfit::Rejected => "refused by the scheduler".into(),
+            Misfit::Resource(resource) => format!("short of {resource}"),
         }
     }
 

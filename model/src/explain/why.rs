@@ -13,7 +13,7 @@ use serde::Serialize;
 use super::{BudgetView, NodeGroup, reference};
 use crate::ledger::{Consumer, Ledger, Link};
 use crate::objects::{Claim, Condition, Key, Kind, Name, Pod, Vm, Vmi};
-use crate::placement::Demand;
+use crate::schedule::Request;
 use crate::words::{listed, units};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -107,7 +107,7 @@ impl Ledger {
         budgets: &[BudgetView],
         now: Timestamp,
     ) -> Option<Why> {
-        let (mut why, demand) = match kind {
+        let (mut why, request) = match kind {
             Kind::Claim => self.why_claim(self.get(key)?, now),
             Kind::Pod => self.why_pod(self.get(key)?, now),
             _ => match self.get::<Vmi>(key).and_then(|vmi| self.consumer(&vmi.id())) {
@@ -115,32 +115,32 @@ impl Ledger {
                 None => self.why_stopped(key, now)?,
             },
         };
-        if let Some(demand) = demand.filter(|_| why.waits) {
-            (why.asked, why.budgets) = (self.asked(&demand), self.needs_of(&demand, budgets));
+        if let Some(request) = request.filter(|_| why.waits) {
+            (why.asked, why.budgets) = (self.asked(&request), self.needs_of(&request, budgets));
             if self.knows(Kind::ALL) {
-                why.nodes = self.survey(&demand);
+                why.nodes = self.survey(&request);
             }
         }
         Some(why)
     }
 
-    fn why_claim<'a>(&'a self, claim: &'a Claim, now: Timestamp) -> (Why, Option<Demand<'a>>) {
+    fn why_claim<'a>(&'a self, claim: &'a Claim, now: Timestamp) -> (Why, Option<Request<'a>>) {
         let state = state_of(claim);
         let is_settled = claim.home().is_some() || claim.is_released();
         if is_settled && wait_of(claim).is_none() {
             return (Why::settled(state), None);
         }
         let is_about_size = claim.is_resizing() && !claim.status.has_other_wait();
-        let demand = match self.reporting_consumer(claim).filter(|_| !is_about_size) {
+        let request = match self.reporting_consumer(claim).filter(|_| !is_about_size) {
             _ if is_about_size && claim.count < claim.status.held => None,
             Some(id) => (self.consumer(&id).filter(|consumer| self.is_starting(consumer)))
-                .and_then(|consumer| self.demand_of_consumer(&consumer, now)),
-            None => self.demand_of_claim(claim, now),
+                .and_then(|consumer| self.request_of_consumer(&consumer, now)),
+            None => self.request_of_claim(claim, now),
         };
-        (Why::waiting(&state, wait_of(claim)), demand)
+        (Why::waiting(&state, wait_of(claim)), request)
     }
 
-    fn why_pod<'a>(&'a self, pod: &'a Pod, now: Timestamp) -> (Why, Option<Demand<'a>>) {
+    fn why_pod<'a>(&'a self, pod: &'a Pod, now: Timestamp) -> (Why, Option<Request<'a>>) {
         if pod.has_ended {
             return (Why::settled("has ended"), None);
         }
@@ -159,7 +159,7 @@ impl Ledger {
         &'a self,
         consumer: &Consumer<'a>,
         now: Timestamp,
-    ) -> (Why, Option<Demand<'a>>) {
+    ) -> (Why, Option<Request<'a>>) {
         let on_claims = || self.claims_of(&consumer.id()).filter_map(wait_of);
         let is_target = |pod: &&Pod| {
             pod.is_migration_target
@@ -167,10 +167,10 @@ impl Ledger {
                 && pod.vmi.as_ref() == Some(&consumer.reference.uid)
         };
         if let Some(target) = self.all::<Pod>().find(is_target) {
-            let (why, demand) = self.why_pod(target, now);
+            let (why, request) = self.why_pod(target, now);
             return (
                 Why { state: format!("is to migrate, and its target pod {}", why.state), ..why },
-                demand,
+                request,
             );
         }
         let why = if let Some(pod) = consumer.ungated.first() {
@@ -206,12 +206,12 @@ impl Ledger {
                 why => why,
             }
         };
-        let demand = self.is_starting(consumer).then(|| self.demand_of_consumer(consumer, now));
-        (why, demand.flatten())
+        let request = self.is_starting(consumer).then(|| self.request_of_consumer(consumer, now));
+        (why, request.flatten())
     }
 
     /// What a start would find.
-    fn why_stopped(&self, key: &Key, now: Timestamp) -> Option<(Why, Option<Demand<'_>>)> {
+    fn why_stopped(&self, key: &Key, now: Timestamp) -> Option<(Why, Option<Request<'_>>)> {
         let Some(vm) = self.get::<Vm>(key) else {
             return self.get::<Vmi>(key).map(|_| (Why::settled("has ended"), None));
         };
@@ -231,13 +231,13 @@ impl Ledger {
             states => format!("is not running. Claim {states}"),
         };
         let waiting = claims.iter().map(|claim| self.why_claim(claim, now)).find(|it| it.0.waits);
-        let (why, demand) = waiting.unwrap_or_default();
-        Some((Why { state, ..why }, demand))
+        let (why, request) = waiting.unwrap_or_default();
+        Some((Why { state, ..why }, request))
     }
 
-    fn asked(&self, demand: &Demand<'_>) -> Vec<Asked> {
+    fn asked(&self, request: &Request<'_>) -> Vec<Asked> {
         let mut by_class = BTreeMap::<&Name, Asked>::new();
-        for part in &demand.parts {
+        for part in &request.parts {
             let (class, name) = (part.class, part.class.name());
             let live = self.class_nodes(name).filter(|_| self.knows(Kind::ALL));
             let asked = by_class.entry(name).or_insert_with(|| Asked {
@@ -252,11 +252,11 @@ impl Ledger {
         by_class.into_values().collect()
     }
 
-    fn needs_of(&self, demand: &Demand<'_>, budgets: &[BudgetView]) -> Vec<BudgetNeed> {
+    fn needs_of(&self, request: &Request<'_>, budgets: &[BudgetView]) -> Vec<BudgetNeed> {
         let mut needs = Vec::new();
         for budget in budgets {
             for (key, allowance) in &budget.limits {
-                let counting = demand
+                let counting = request
                     .parts
                     .iter()
                     .filter(|part| self.limits_on(part.class.name()).any(|it| it.key() == key));

@@ -120,6 +120,8 @@ pub(crate) enum Shortfall {
         most: u64,
         used: u64,
         asked: u64,
+        /// What is asked, less what is given back for it.
+        net: u64,
     },
 }
 
@@ -172,6 +174,7 @@ impl Ledger {
                         most,
                         used,
                         asked,
+                        net: asked.saturating_sub(purchase.returned(limit)),
                     });
                 }
             }

@@ -204,7 +204,7 @@ impl Ledger {
         let (gated, ungated): (Vec<_>, Vec<_>) = self.live_pods(id).partition(|pod| pod.is_gated());
         let mut charge = Charge::new();
         for pod in &ungated {
-            let gpus = pod.requests.only(|name| self.is_class_resource(name));
+            let gpus = self.gpus(&pod.requests);
             // Others' pins are not believed for pods that we would not have to keep a place for.
             let place = if gpus.is_empty() { pod.node.as_ref() } else { pod.place() };
             // A pod that asks for more CPU or memory than there is must not keep others from what there is.
@@ -259,7 +259,7 @@ impl Ledger {
         let mut vmis = self.store.linked::<Vmi>(Link::Consumer(id.clone()));
         let load = match gated {
             Some(pod) if pod.claims_ready.is_some() || !pod.has_only_our_gate() => None,
-            Some(pod) => Some(pod.requests.only(|name| !self.is_class_resource(name))),
+            Some(pod) => Some(self.load(&pod.requests)),
             None => vmis.find(|vmi| vmi.awaits_its_launcher()).map(Vmi::generous_load),
         };
         load.map_or_else(Charge::new, |load| unclaimed(node, &load))

@@ -28,9 +28,14 @@ impl<'a> Consumer<'a> {
         Some(self.reference.key.sibling(self.vmi?.vm.clone()?))
     }
 
+    /// Its newest pod, which is the gated one if it has two.
+    pub fn pod(&self) -> Option<&'a Pod> {
+        self.gated.or(self.ungated.first().copied())
+    }
+
     /// The VMI that is to move into it, if it is the target of a live migration.
     pub fn migrating_vmi(&self) -> Option<ConsumerId> {
-        let pod = self.gated.or(self.ungated.first().copied())?;
+        let pod = self.pod()?;
         Some(ConsumerId { uid: pod.vmi.clone().filter(|_| pod.is_migration_target)?, ..self.id() })
     }
 
@@ -41,7 +46,7 @@ impl<'a> Consumer<'a> {
 
     /// From its pod if there is one, which knows best.
     pub fn requests(&self) -> Resources {
-        let pod = self.gated.or(self.ungated.first().copied());
+        let pod = self.pod();
         let devices = || self.vmi.map(|vmi| vmi.devices.clone()).unwrap_or_default();
         pod.map_or_else(devices, |pod| pod.requests.clone())
     }
@@ -56,7 +61,7 @@ impl<'a> Consumer<'a> {
         if self.vmi.is_some() {
             return self.vm();
         }
-        let owner = self.gated.or(self.ungated.first().copied())?.controller.as_ref()?;
+        let owner = self.pod()?.controller.as_ref()?;
         // A StatefulSet's replicas are no successors of each other, and each has its own claims and volumes.
         let replica =
             if owner.kind == "StatefulSet" { self.reference.key.name.as_str() } else { "" };
@@ -128,7 +133,7 @@ impl Ledger {
     /// What a starting consumer needs beside GPUs, with no margin for a launcher that is yet to come.
     pub(crate) fn least_load(&self, consumer: &Consumer<'_>) -> Resources {
         match consumer.gated {
-            Some(pod) => pod.requests.only(|name| !self.is_class_resource(name)),
+            Some(pod) => self.load(&pod.requests),
             None => consumer.vmi.map(|vmi| vmi.load.clone()).unwrap_or_default(),
         }
     }
@@ -164,7 +169,7 @@ impl Ledger {
     pub(crate) fn users<'a>(&'a self, claim: &'a Claim) -> impl Iterator<Item = Consumer<'a>> {
         let possible_users =
             self.possible_users(claim).into_iter().filter_map(|id| self.consumer(&id));
-        possible_users.filter(|consumer| self.may_use(consumer, claim))
+        possible_users.filter(|consumer| self.has_in_set(consumer, claim))
     }
 
     /// The one consumer whose reason for waiting is shown on the claim.
@@ -177,11 +182,11 @@ impl Ledger {
             .map(|consumer| consumer.id())
     }
 
-    fn may_use(&self, consumer: &Consumer<'_>, claim: &Claim) -> bool {
+    fn has_in_set(&self, consumer: &Consumer<'_>, claim: &Claim) -> bool {
         let vm = consumer.vm().map(|vm| vm.name);
         let is_named =
             crate::objects::named_claims(consumer.annotation).any(|name| name == claim.name());
-        (is_named && (claim.for_vm.is_none() || claim.for_vm == vm))
+        (is_named && claim.is_open_to(vm.as_ref()))
             || self.claims_for(consumer).any(|known| known.name() == claim.name())
     }
 }

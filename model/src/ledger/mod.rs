@@ -11,7 +11,6 @@ mod idle;
 mod observe;
 mod rejections;
 mod store;
-mod takeover;
 mod touched;
 mod unwritable;
 
@@ -32,10 +31,9 @@ pub(crate) use self::earmarks::{Starving, Turn};
 pub use self::observe::Change;
 pub(crate) use self::rejections::{REJECTION_SPAN, Rejection};
 pub(crate) use self::store::{Link, Store};
-pub(crate) use self::takeover::Takeover;
 pub(crate) use self::touched::{Signal, Subject, Supply, Touched};
 use crate::Rules;
-use crate::objects::{Class, Key, Kind, KubeVirt, Name, Permitted, Typed};
+use crate::objects::{Class, Key, Kind, KubeVirt, Name, Permitted, Resources, Typed};
 
 /// How well a kind is known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -118,6 +116,16 @@ impl Ledger {
 
     pub(crate) fn is_class_resource(&self, name: &str) -> bool {
         self.classes_by_resource.contains_key(name)
+    }
+
+    /// Those of the requests that some class serves.
+    pub(crate) fn gpus(&self, requests: &Resources) -> Resources {
+        requests.only(|name| self.is_class_resource(name))
+    }
+
+    /// The rest: CPU, memory and the like.
+    pub(crate) fn load(&self, requests: &Resources) -> Resources {
+        requests.only(|name| !self.is_class_resource(name))
     }
 
     /// Whether a booking may rely on the class staying as it is.

@@ -182,6 +182,11 @@ impl Claim {
         self.status.last_use.as_ref()?.user.as_ref()
     }
 
+    /// Whether it is `for` no VM, or for this one.
+    pub fn is_open_to(&self, vm: Option<&Name>) -> bool {
+        self.for_vm.is_none() || self.for_vm.as_ref() == vm
+    }
+
     pub fn is_attached_to(&self, consumer: &ConsumerId) -> bool {
         self.status.attached.as_ref().is_some_and(|attached| attached.uid == consumer.uid)
     }

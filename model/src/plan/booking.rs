@@ -1,4 +1,8 @@
-//! Turns a chosen node into writes, in stages: finalizers and new claims first, then statuses.
+//! Turns an assignment into writes. Every booking takes the same stages, and is planned again after each:
+//!
+//! 1. finalizers, and the template claims that do not exist yet;
+//! 2. the claims' statuses;
+//! 3. the pod's pin, if a pod waits at the gate.
 
 use gpuclaim_api::names::{
     CLAIM_FINALIZER, CLASS_FINALIZER, EXCLUDE_FROM_BACKUP_LABEL, TEMPLATE_CLAIM_LABEL,
@@ -6,58 +10,157 @@ use gpuclaim_api::names::{
 use serde_json::json;
 
 use super::Planner;
-use crate::ledger::Booking;
-use crate::objects::{Claim, ConsumerRef, Key, Kind, Name};
-use crate::{Purpose, Regarding, Write};
+use super::claim_status::Waiting;
+use crate::ledger::{Booking, Consumer};
+use crate::objects::{Claim, ClaimStatus, ConsumerRef, Kind, Name};
+use crate::schedule::{Assignment, Member};
+use crate::wait::Wait;
+use crate::{Guard, Purpose, Regarding, Write};
 
-/// One claim of a set, which may not exist yet.
-#[derive(Clone)]
-pub(super) struct Member<'a> {
-    pub key: Key,
-    pub class: Name,
-    pub units: u64,
-    pub claim: Option<&'a Claim>,
+/// What an assignment is for.
+#[derive(Clone, Copy)]
+pub(super) enum Goal<'a> {
+    /// Idle claims get a node. The guard confirms that their old one has failed.
+    Hold(Option<&'a Guard>),
+    /// A consumer starts on the claims. The note says what it will have to wait for on the node.
+    Start { consumer: &'a Consumer<'a>, note: Option<&'a Wait> },
+    /// A claim, with its consumer if it has one, gets more units where it is.
+    Grow(Option<&'a ConsumerRef>),
+    /// A claim covers what a consumer runs on. First a template claim gives up so many units for it.
+    Cover { consumer: &'a ConsumerRef, template: Option<(&'a Claim, u64)> },
 }
 
-impl<'a> Member<'a> {
-    pub fn of(claim: &'a Claim) -> Self {
-        Self {
-            key: claim.meta.key.clone(),
-            class: claim.class.clone(),
-            units: claim.units(),
-            claim: Some(claim),
+impl<'a> Goal<'a> {
+    fn consumer(self) -> Option<&'a ConsumerRef> {
+        match self {
+            Self::Hold(_) => None,
+            Self::Start { consumer, .. } => Some(&consumer.reference),
+            Self::Grow(consumer) => consumer,
+            Self::Cover { consumer, .. } => Some(consumer),
         }
     }
 }
 
 impl Planner<'_> {
-    /// Books the members in the ledger. True once nothing stands in the way of their statuses.
-    pub(super) fn prepare(
-        &mut self,
-        members: &[Member<'_>],
-        node: &Name,
-        consumer: Option<&ConsumerRef>,
-    ) -> bool {
-        let before = self.plan.writes.len();
-        for member in members {
-            self.book(member, node, consumer.is_some());
-            self.protect_class(&member.class);
-            match (member.claim, consumer) {
-                (None, Some(consumer)) => self.write(create_template(member, consumer, true)),
-                (Some(claim), Some(_)) if !claim.is_protected() && !claim.meta.is_deleting => {
-                    self.write(add_finalizer(claim))
-                }
-                _ => {}
-            }
+    /// Charges the assignment in the ledger, and plans the writes of its next stage.
+    pub(super) fn book(&mut self, assignment: &Assignment<'_>, goal: Goal<'_>) {
+        let Assignment { node, members, displaced } = assignment;
+        members.iter().for_each(|member| self.charge(member, node, goal.consumer()));
+        if !displaced.is_empty() {
+            // The charge keeps the room for the waiter, which is planned again when the moves have landed.
+            return displaced.iter().for_each(|group| self.move_aside(group));
         }
-        self.plan.writes.len() == before
+        if let Goal::Start { consumer, .. } = goal {
+            self.charge_load(consumer, assignment);
+        }
+        members.iter().for_each(|member| self.prepare(member, goal.consumer()));
+        if self.has_writes() {
+            return;
+        }
+        for (claim, units) in members.iter().filter_map(|it| Some((it.claim?, it.units))) {
+            let write = self.status_write(claim, units, node, goal);
+            self.write(write);
+        }
+        if let Goal::Start { consumer, .. } = goal
+            && let Some(pod) = consumer.gated
+            && !self.has_writes()
+        {
+            let classes = members.iter().filter_map(|member| self.ledger.class(&member.class));
+            let tolerations = classes.flat_map(|class| &class.spec.tolerations).collect();
+            self.write(self.ungate_pod(pod, Some(node), tolerations));
+        }
     }
 
     /// Charges the member there for as long as this plan's writes are under way.
-    pub(super) fn book(&mut self, member: &Member<'_>, node: &Name, is_attached: bool) {
+    pub(super) fn charge(
+        &mut self,
+        member: &Member<'_>,
+        node: &Name,
+        consumer: Option<&ConsumerRef>,
+    ) {
         let (class, node) = (member.class.clone(), Some(node.clone()));
-        let booking = Booking { class, node, units: member.units, is_attached };
+        let booking = Booking { class, node, units: member.units, is_attached: consumer.is_some() };
         self.plan.intent.claims.push((member.key.clone(), booking));
+    }
+
+    /// Its CPU and memory, and its GPUs too if no claim holds them.
+    fn charge_load(&mut self, consumer: &Consumer<'_>, assignment: &Assignment<'_>) {
+        let requests = consumer.gated.map(|pod| pod.requests.clone());
+        let Some(requests) = requests.or(consumer.vmi.map(|vmi| vmi.generous_load())) else {
+            return;
+        };
+        let load =
+            if assignment.members.is_empty() { requests } else { self.ledger.load(&requests) };
+        self.plan.intent.load = Some((consumer.id(), assignment.node.clone(), load));
+    }
+
+    /// Each move is one write, to units that are free already, so no claim is unheld for a moment.
+    fn move_aside(&mut self, Assignment { node, members, .. }: &Assignment<'_>) {
+        for member in members {
+            self.charge(member, node, None);
+            let Some(claim) = member.claim.filter(|claim| claim.home() != Some(node)) else {
+                continue;
+            };
+            let moved = self.held(claim, node, member.units, None);
+            let status = ClaimStatus { repacked_at: Some(self.stamp()), ..moved };
+            self.write(self.set_status(claim, status, Waiting::AsItIs));
+        }
+    }
+
+    fn prepare(&mut self, member: &Member<'_>, consumer: Option<&ConsumerRef>) {
+        self.protect_class(&member.class);
+        let Some(consumer) = consumer else { return };
+        match member.claim {
+            None => self.write(create_template(member, consumer, &[CLAIM_FINALIZER])),
+            Some(claim) if claim.is_protected() || claim.meta.is_deleting => {}
+            Some(claim) => self.write(add_finalizer(claim)),
+        }
+    }
+
+    /// `None` if the claim is as it should be.
+    fn status_write(
+        &mut self,
+        claim: &Claim,
+        units: u64,
+        node: &Name,
+        goal: Goal<'_>,
+    ) -> Option<Write> {
+        match goal {
+            Goal::Hold(_) if claim.home() == Some(node) && claim.status.held == units => None,
+            Goal::Hold(guard) => {
+                let status = ClaimStatus { earmarked: None, ..self.held(claim, node, units, None) };
+                Some(self.set_idle(claim, status, None)?.guarded(guard.cloned()))
+            }
+            Goal::Start { consumer, note } => {
+                let is_leaving = claim.is_attached_to(&consumer.id())
+                    && claim.home().is_some_and(|home| home != node);
+                let status = if is_leaving && consumer.gated.is_none() {
+                    // An attached claim moves only under a gated pod.
+                    self.unattached(claim)
+                } else {
+                    self.held(claim, node, units, Some(&consumer.reference))
+                };
+                let guard = is_leaving.then(|| Guard::NotStarted(consumer.reference.clone()));
+                Some(self.set_status(claim, status, Waiting::Set(note))?.guarded(guard))
+            }
+            Goal::Grow(_) => {
+                let status = ClaimStatus { held: units, ..claim.status.clone() };
+                self.set_status(claim, status, Waiting::AsItIs)
+            }
+            // The template gives way first, so that the node is never seen to hold more than it serves. In
+            // between, the pod itself keeps others off its units.
+            Goal::Cover { consumer, template: Some((template, given)) } => {
+                let status = match template.status.held - given {
+                    0 => self.pending(template),
+                    left => self.held(template, node, left, Some(consumer)),
+                };
+                self.set_status(template, status, Waiting::Set(None))
+            }
+            Goal::Cover { consumer, template: None } => {
+                let status = self.held(claim, node, units, Some(consumer));
+                self.set_status(claim, status, Waiting::Set(None))
+            }
+        }
     }
 
     pub(super) fn protect_class(&mut self, name: &Name) {
@@ -90,7 +193,7 @@ pub(super) fn remove_finalizer(claim: &Claim) -> Write {
 pub(super) fn create_template(
     member: &Member<'_>,
     consumer: &ConsumerRef,
-    is_booked: bool,
+    finalizers: &[&str],
 ) -> Write {
     let (endpoint, owner) = (Kind::Claim.endpoint(), consumer.kind.endpoint());
     let claim = json!({
@@ -100,7 +203,7 @@ pub(super) fn create_template(
             "namespace": member.key.namespace,
             "name": member.key.name,
             "labels": {TEMPLATE_CLAIM_LABEL: "true", EXCLUDE_FROM_BACKUP_LABEL: "true"},
-            "finalizers": Vec::from_iter(is_booked.then_some(CLAIM_FINALIZER)),
+            "finalizers": finalizers,
             "ownerReferences": [{"apiVersion": owner.api_version(), "kind": owner.kind, "name": consumer.key.name, "uid": consumer.uid, "controller": true}],
         },
         "spec": {"className": member.class, "count": member.units},

@@ -52,6 +52,10 @@ impl Planner<'_> {
         ClaimStatus { conditions, requeued_at, earmarked, last_use, ..ClaimStatus::default() }
     }
 
+    pub(super) fn unattached(&self, claim: &Claim) -> ClaimStatus {
+        if claim.is_template { self.pending(claim) } else { self.detached(claim) }
+    }
+
     /// With no consumer, and told where the scheduler refused the last one.
     pub(super) fn detached(&self, claim: &Claim) -> ClaimStatus {
         let mut status = match claim.home() {

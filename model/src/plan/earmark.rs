@@ -1,16 +1,14 @@
 //! Saves up one node's units for the order that has waited longest, so that small ones cannot starve it.
 
-use std::collections::BTreeSet;
-
 use gpuclaim_api::conditions::WaitReason;
 use jiff::Timestamp;
 
-use super::assign::asked;
 use super::claim_status::Waiting;
 use super::{Planner, Wait, Wake};
 use crate::ledger::{Signal, Starving, Subject, Turn};
-use crate::objects::{Claim, ClaimStatus, ConsumerRef, Kind, Name};
-use crate::placement::{Demand, Fault, Part};
+use crate::objects::{Claim, ClaimStatus, ConsumerRef, Kind};
+use crate::schedule::{self, Misfit, Part, Request};
+use crate::wait::units_of_classes;
 
 impl<'a> Planner<'a> {
     /// Adds an earmark to the wait, if it is due one. The write that tells of the wait puts it in force.
@@ -18,42 +16,44 @@ impl<'a> Planner<'a> {
         &mut self,
         subject: &Subject,
         since: Option<Timestamp>,
-        demand: &Demand<'a>,
+        request: &Request<'a>,
         wait: &mut Wait,
     ) {
         let (ledger, since) = (self.ledger, since.unwrap_or(self.stamp()));
         let lacks_only_units = wait.reason == WaitReason::Capacity
-            && matches!(wait.fault, Some(Fault::Units | Fault::Earmarked));
+            && matches!(wait.misfit, Some(Misfit::Units | Misfit::Earmarked));
         if !lacks_only_units || !ledger.rules.enabled {
             return;
         }
-        let turn = if demand.is_repair {
+        let turn = if request.is_repair {
             Turn::Lost(since)
         } else if self.has_passed(since, ledger.rules.starvation_after) {
             Turn::Order(since)
         } else {
             return;
         };
-        demand.claims().for_each(|claim| self.wake_on_object(Kind::Claim, &claim.meta.key));
-        if demand.claims().any(|claim| ledger.write_failure(&claim.meta.key).is_some()) {
+        request.claims().for_each(|claim| self.wake_on_object(Kind::Claim, &claim.meta.key));
+        if request.claims().any(|claim| ledger.write_failure(&claim.meta.key).is_some()) {
             return;
         }
         // An idle claim writes only its own status, so each of a group has the earmark of its own class.
-        let own = if demand.consumer.is_some() { &demand.parts[..] } else { &demand.parts[..1] };
+        let own = if request.consumer.is_some() { &request.parts[..] } else { &request.parts[..1] };
         let classes = own.iter().map(|part| part.class.name().clone()).collect();
         let starving = Starving { turn, classes };
         // The others find out whether they could ever fit when their turn comes.
         if ledger.is_first_to_starve(subject, &starving) {
             starving.classes.iter().for_each(|class| self.wake_on(Signal::Nodes(class.clone())));
-            let Some(node) = self.node_to_earmark(demand) else { return };
+            let Some(node) = schedule::node_to_earmark(ledger, request) else { return };
             self.wake_on(Signal::Node(node.clone()));
             if self.may_have_earmark(subject, own) {
                 let cause = match turn {
-                    Turn::Lost(_) => format!("No node has {} free", asked(demand)),
+                    Turn::Lost(_) => {
+                        format!("No node has {} free", units_of_classes(&request.units_by_class()))
+                    }
                     Turn::Order(_) => "It has waited longest".into(),
                 };
                 // The earmark ends if its budget is spent on other things.
-                let budgets = ledger.budgets_containing(&demand.namespace);
+                let budgets = ledger.budgets_containing(&request.namespace);
                 budgets.into_iter().for_each(|budget| self.wake_on(Signal::Spent(budget)));
                 wait.message = format!(
                     "{cause}, so node {node} is earmarked for it: units that come free there go to no newer order. This ends when that node, or another, has enough"
@@ -78,26 +78,6 @@ impl<'a> Planner<'a> {
             Vec::from_iter(holders.filter(|it| claims().all(|own| own.meta.key != it.meta.key)));
         others.iter().for_each(|other| self.wake_on_object(Kind::Claim, &other.meta.key));
         others.is_empty()
-    }
-
-    /// The one that it has, or else the one that it lost, or else the emptiest that could ever hold it.
-    fn node_to_earmark(&self, demand: &Demand<'a>) -> Option<&'a Name> {
-        let (ledger, units) = (self.ledger, demand.units(|_| true));
-        let could_hold = |name: &&Name| {
-            ledger.filter_node(demand, name).is_ok_and(|node| {
-                units.iter().all(|(resource, units)| units <= ledger.served(node, resource))
-                    && demand.load.fits_in(&node.allocatable)
-            }) && !demand.rejected.contains(name)
-                && !demand.starts_in_place(name)
-        };
-        let emptiest = ledger.class_nodes(demand.parts.first()?.class.name())?.emptiest();
-        // By name, so that the claims of a group come to agree.
-        let kept: BTreeSet<_> = demand.claims().filter_map(Claim::earmark).collect();
-        let kept = kept
-            .into_iter()
-            .chain(demand.confined_to)
-            .chain(demand.claims().filter_map(Claim::lost_on));
-        kept.chain(emptiest.map(|(node, _)| node)).find(could_hold)
     }
 
     /// A consumer that has stopped waiting, as when it is being deleted, writes to its claims no more.

@@ -5,7 +5,7 @@ use super::booking::regarding;
 use super::{Planner, Wait};
 use crate::ledger::Consumer;
 use crate::objects::{Kind, Pod, Vm, Vmi};
-use crate::placement::Demand;
+use crate::schedule::Request;
 use crate::{Purpose, Write};
 
 impl<'a> Planner<'a> {
@@ -13,12 +13,12 @@ impl<'a> Planner<'a> {
     pub(super) fn restart_if_corrected(
         &mut self,
         consumer: &Consumer<'a>,
-        demand: Option<&Demand<'a>>,
+        request: Option<&Request<'a>>,
         wait: &mut Wait,
     ) {
         let (Some(vm), Some(vmi)) = (self.edited_vm(consumer), consumer.vmi) else { return };
         if !asks_for_other_gpus(vm, vmi)
-            && !demand.is_some_and(|it| self.comes_nearer(vm, it, wait))
+            && !request.is_some_and(|it| self.comes_nearer(vm, it, wait))
         {
             return;
         }
@@ -46,13 +46,13 @@ impl<'a> Planner<'a> {
     }
 
     /// Whether the template would fit a node, or at least get past what the start waits for.
-    fn comes_nearer(&mut self, vm: &'a Vm, demand: &Demand<'a>, wait: &Wait) -> bool {
-        let Some(fault) = &wait.fault else { return false };
+    fn comes_nearer(&mut self, vm: &'a Vm, request: &Request<'a>, wait: &Wait) -> bool {
+        let Some(misfit) = &wait.misfit else { return false };
         let corrected =
-            Demand { needs: Some(&vm.needs), load: vm.generous_load(), ..demand.clone() };
+            Request { needs: Some(&vm.needs), load: vm.generous_load(), ..request.clone() };
         match self.place(&corrected) {
             Ok(_) => true,
-            Err(other) => other.fault.is_some_and(|other| other.is_nearer_than(fault)),
+            Err(other) => other.misfit.is_some_and(|other| other.is_nearer_than(misfit)),
         }
     }
 }

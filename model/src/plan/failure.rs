@@ -16,7 +16,7 @@ pub(crate) fn report_failure(
     why: &str,
     now: Timestamp,
 ) -> Plan {
-    let mut planner = Planner { ledger, now, begun_on: None, plan: Plan::default() };
+    let mut planner = Planner::new(ledger, now);
     let write = planner.report(subject, &Wait::new(WaitReason::WriteRefused, why));
     // The failure has had its event.
     planner.write(write.map(|write| Write { event: None, ..write }));

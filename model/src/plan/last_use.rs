@@ -27,7 +27,7 @@ impl Planner<'_> {
             return old.clone().or_else(|| (!claim.is_charged()).then(Arc::default));
         };
         let template = self.template_of(&consumer);
-        let pod = consumer.gated.or(consumer.ungated.first().copied());
+        let pod = consumer.pod();
         if let Some(new) = pod.and_then(|pod| self.last_use(&consumer, pod, template.clone())) {
             return Some(new.into());
         }
@@ -76,7 +76,7 @@ impl Planner<'_> {
             user: Some(user(consumer)),
             template,
             needs: pod.needs.as_deref()?.clone(),
-            requests: pod.requests.only(|name| !self.ledger.is_class_resource(name)),
+            requests: self.ledger.load(&pod.requests),
         };
         Some(last_use.bounded())
     }

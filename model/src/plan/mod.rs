@@ -26,13 +26,12 @@ mod running;
 mod set;
 mod start;
 
-use gpuclaim_api::conditions::WaitReason;
 use jiff::Timestamp;
 
 pub(crate) use self::failure::report_failure;
 use crate::ledger::{Intent, Ledger, Rejection, Signal, Starving, Subject, Supply};
 use crate::objects::{Key, Kind, Name};
-use crate::placement::Fault;
+use crate::wait::Wait;
 use crate::{Event, Write};
 
 /// What a subject waits for.
@@ -67,22 +66,6 @@ pub(crate) struct Plan {
     pub is_bookkeeping: bool,
 }
 
-/// Why something waits. The message names the cause and what would end it, and no number that changes.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Wait {
-    pub reason: WaitReason,
-    pub message: String,
-    /// The nearest miss, if all that is wrong is that no node fits.
-    pub fault: Option<Fault>,
-    pub earmark: Option<Name>,
-}
-
-impl Wait {
-    fn new(reason: WaitReason, message: impl Into<String>) -> Self {
-        Self { reason, message: message.into(), fault: None, earmark: None }
-    }
-}
-
 /// A plan in the making.
 struct Planner<'a> {
     ledger: &'a Ledger,
@@ -92,7 +75,11 @@ struct Planner<'a> {
     plan: Plan,
 }
 
-impl Planner<'_> {
+impl<'a> Planner<'a> {
+    fn new(ledger: &'a Ledger, now: Timestamp) -> Self {
+        Self { ledger, now, begun_on: None, plan: Plan::default() }
+    }
+
     fn wake_on(&mut self, signal: Signal) {
         self.plan.wakes.push(Wake::Signal(signal));
     }
@@ -135,7 +122,7 @@ impl Planner<'_> {
 pub(crate) fn plan(ledger: &Ledger, subject: &Subject, previous: &Intent, now: Timestamp) -> Plan {
     let attaching = previous.claims.iter().find(|(_, booking)| booking.is_attached);
     let begun_on = attaching.and_then(|(_, booking)| booking.node.clone());
-    let mut planner = Planner { ledger, now, begun_on, plan: Plan::default() };
+    let mut planner = Planner { begun_on, ..Planner::new(ledger, now) };
     match subject {
         Subject::Consumer(id) => planner.consumer(id),
         Subject::Claim(key) => planner.claim(key),

@@ -1,11 +1,11 @@
 //! Binds an idle claim, together with the other claims of its VirtualMachine.
 
-use super::booking::Member;
+use super::booking::Goal;
 use super::{Planner, Wait};
 use crate::Guard;
 use crate::ledger::{Signal, Subject};
-use crate::objects::{Claim, ClaimStatus, Kind, Name};
-use crate::placement::{Demand, Part};
+use crate::objects::{Claim, Kind};
+use crate::schedule::{self, Member, Request};
 
 impl<'a> Planner<'a> {
     /// For a claim that is Pending or Lost.
@@ -18,12 +18,12 @@ impl<'a> Planner<'a> {
         }
         if let Err(mut wait) = self.book_group(claim, None) {
             // A starting consumer knows better which node will do, and makes way itself.
-            if let (None, Ok(demand)) =
-                (self.ledger.reporting_consumer(claim), self.idle_demand(claim))
+            if let (None, Ok(request)) =
+                (self.ledger.reporting_consumer(claim), self.idle_request(claim))
             {
                 let subject = Subject::Claim(claim.meta.key.clone());
-                self.repack(&demand, &members(&demand), &wait);
-                self.earmark(&subject, claim.ordered_at(), &demand, &mut wait);
+                self.repack(&request, &wait);
+                self.earmark(&subject, claim.ordered_at(), &request, &mut wait);
             }
             let status = if claim.is_lost() { claim.status.clone() } else { self.pending(claim) };
             let write = self.set_idle(claim, status, Some(&wait));
@@ -35,81 +35,55 @@ impl<'a> Planner<'a> {
     pub(super) fn book_group(
         &mut self,
         claim: &'a Claim,
-        guard: Option<Guard>,
+        guard: Option<&Guard>,
     ) -> Result<(), Wait> {
-        let demand = self.idle_demand(claim)?;
-        let mut node = self.assign(&demand)?;
-        if demand.has_owner() {
-            node = self.ledger.place(&self.with_owners_load(demand.clone())).unwrap_or(node);
+        let request = self.idle_request(claim)?;
+        let mut assignment = self.assign(&request)?;
+        // A node that also has CPU and memory for the owner is better, but any will do.
+        if request.has_owner()
+            && let Ok(node) = schedule::choose_node(self.ledger, &self.with_owners_load(request))
+        {
+            assignment.node = node;
         }
-        self.book_idle(&demand, &node, guard);
+        self.book(&assignment, Goal::Hold(guard));
         Ok(())
     }
 
-    /// Books claims that no consumer is about to start on.
-    pub(super) fn book_idle(&mut self, demand: &Demand<'a>, node: &Name, guard: Option<Guard>) {
-        let members = members(demand);
-        if !self.prepare(&members, node, None) {
-            return;
-        }
-        for member in members {
-            let is_changed =
-                |it: &&Claim| it.home() != Some(node) || it.status.held != member.units;
-            let Some(claim) = member.claim.filter(is_changed) else { continue };
-            let status =
-                ClaimStatus { earmarked: None, ..self.held(claim, node, member.units, None) };
-            let write = self.set_idle(claim, status, None);
-            self.write(write.map(|write| write.guarded(guard.clone())));
-        }
-    }
-
     /// What a claim that must get a node asks of it.
-    pub(super) fn idle_demand(&mut self, claim: &'a Claim) -> Result<Demand<'a>, Wait> {
-        let mut demand = self.group_demand(claim)?;
-        self.forget_what_cannot_be_met(&mut demand);
-        Ok(demand)
+    pub(super) fn idle_request(&mut self, claim: &'a Claim) -> Result<Request<'a>, Wait> {
+        let mut request = self.group_request(claim)?;
+        self.forget_what_cannot_be_met(&mut request);
+        Ok(request)
     }
 
     /// What is remembered or expected of the owner counts only if some node could meet it, since the claims must go somewhere.
-    pub(super) fn forget_what_cannot_be_met(&mut self, demand: &mut Demand<'a>) {
+    pub(super) fn forget_what_cannot_be_met(&mut self, request: &mut Request<'a>) {
         let ledger = self.ledger;
-        let Some(claim) = demand.claims().next().filter(|_| demand.has_owner()) else {
+        let Some(claim) = request.claims().next().filter(|_| request.has_owner()) else {
             return;
         };
         self.wake_on(Signal::Nodes(claim.class.clone()));
-        self.wake_on_volumes(demand);
-        let Some(class_nodes) = ledger.class_nodes(&claim.class) else { return };
-        // Its own node is the likeliest to do.
-        let own = claim.status.node.iter().filter(|node| class_nodes.has(node));
-        let nodes = own.chain(class_nodes.nodes()).filter_map(|it| ledger.store.named(it));
-        let is_met =
-            |demand: &Demand<'_>| nodes.clone().any(|node| ledger.suits_owner(demand, node));
-        if !is_met(demand) {
-            demand.remembered.clear();
-            demand.expected = demand.expected.filter(|_| is_met(demand));
+        self.wake_on_volumes(request);
+        let is_met = |request: &Request<'_>| schedule::any_node_suits(ledger, request, claim);
+        if !is_met(request) {
+            request.remembered.clear();
+            request.expected = request.expected.filter(|_| is_met(request));
         }
     }
 
     /// All that the claim and its group are known to need of a node.
-    pub(super) fn group_demand(&mut self, claim: &'a Claim) -> Result<Demand<'a>, Wait> {
+    pub(super) fn group_request(&mut self, claim: &'a Claim) -> Result<Request<'a>, Wait> {
         let group = self.group(claim);
-        let part = |claim: &&'a Claim| {
-            Ok(Part {
-                class: self.class_of(&claim.class)?,
-                units: claim.units(),
-                claim: Some(*claim),
-            })
-        };
         let uses = group.iter().filter_map(|claim| claim.status.last_use.as_deref());
-        Ok(Demand {
+        Ok(Request {
             namespace: claim.meta.namespace().clone(),
-            parts: group.iter().map(part).collect::<Result<_, Wait>>()?,
+            parts: schedule::parts(self.ledger, group.iter().copied().map(Member::of))?,
             needs: self.ledger.owning_vm(claim).map(|vm| &vm.needs),
             remembered: uses.filter(|it| it.user.is_some()).collect(),
             expected: self.ledger.owning_vm(claim),
             avoided: claim.home().cloned().into_iter().collect(),
             is_repair: claim.is_charged(),
-            ..Demand::default()
+            ..Request::default()
         })
     }
 
@@ -141,9 +115,4 @@ impl<'a> Planner<'a> {
         }
         group
     }
-}
-
-pub(super) fn members<'a>(demand: &Demand<'a>) -> Vec<Member<'a>> {
-    let member = |part: &Part<'a>| Some(Member { units: part.units, ..Member::of(part.claim?) });
-    demand.parts.iter().filter_map(member).collect()
 }

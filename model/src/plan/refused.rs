@@ -4,12 +4,11 @@ use std::time::Duration;
 
 use gpuclaim_api::conditions::WaitReason;
 
-use super::booking::{Member, regarding};
-use super::start::short_of;
+use super::booking::regarding;
 use super::{Planner, Wait, Wake};
 use crate::ledger::{Consumer, REJECTION_SPAN, Rejection, Signal};
 use crate::objects::{ConsumerId, Kind, Name, Node, Pod, RejectedNode, Vm};
-use crate::placement::{Demand, Fault};
+use crate::schedule::{self, Member, Misfit, Request};
 use crate::{Guard, Purpose, Regarding, Write};
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -58,32 +57,33 @@ impl<'a> Planner<'a> {
         let (ledger, id) = (self.ledger, consumer.id());
         let node = ledger.store.named::<Node>(pod.our_pin().filter(|_| !pod.meta.is_deleting)?)?;
         let name = node.meta.name();
-        let load = pod.requests.only(|resource| !ledger.is_class_resource(resource));
+        let load = ledger.load(&pod.requests);
         let is_overdue = ledger
             .unschedulable_since(&pod.meta.key)
             .is_some_and(|since| self.has_passed(since, PATIENCE));
         if is_overdue && consumer.gated.is_none() {
             self.try_elsewhere(consumer, pod, name);
         }
-        let mut wait = match ledger.lacking(node, &load, Some(&id)) {
-            Some(resource) if ledger.attached_claims(&id).next().is_some() => {
-                Wait { fault: Some(Fault::Resource(resource.clone())), ..short_of(name, &resource) }
-            }
+        let mut wait = match schedule::lacking(ledger, node, &load, Some(&id)) {
+            Some(resource) if ledger.attached_claims(&id).next().is_some() => Wait {
+                misfit: Some(Misfit::Resource(resource.clone())),
+                ..Wait::short_of(name, &resource)
+            },
             _ if is_overdue => {
                 let message = format!(
                     "The scheduler does not place pod {} on {name}, where its GPUs are; the pod's events say why. Mend that, or stop and start the workload to try another node",
                     pod.meta.name()
                 );
                 Wait {
-                    fault: Some(Fault::Rejected),
+                    misfit: Some(Misfit::Rejected),
                     ..Wait::new(WaitReason::NodeRejected, message)
                 }
             }
             _ => return None,
         };
         if pod.is_turned_down() && !self.has_writes() {
-            let demand = self.demand(consumer, &self.held_members(consumer)).ok();
-            self.restart_if_corrected(consumer, demand.as_ref(), &mut wait);
+            let request = self.request(consumer, &self.held_members(consumer)).ok();
+            self.restart_if_corrected(consumer, request.as_ref(), &mut wait);
         }
         Some(wait)
     }
@@ -107,10 +107,10 @@ impl<'a> Planner<'a> {
         }
         let members = self.held_members(consumer);
         let needs = pending.needs.without_pin(node);
-        let mut demand = Demand { needs: Some(&needs), ..self.demand(consumer, &members).ok()? };
-        demand.load = pod.requests.only(|resource| !ledger.is_class_resource(resource));
-        demand.rejected.push(node.clone());
-        let other = self.place(&demand).ok()?;
+        let mut request = Request { needs: Some(&needs), ..self.request(consumer, &members).ok()? };
+        request.load = ledger.load(&pod.requests);
+        request.rejected.push(node.clone());
+        let other = self.place(&request).ok()?;
 
         let until = self.stamp().checked_add(REJECTION_SPAN).ok()?;
         self.plan.rejection = Some(Rejection {

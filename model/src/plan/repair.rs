@@ -5,11 +5,12 @@ use std::cmp::Reverse;
 use gpuclaim_api::conditions::WaitReason;
 use jiff::Timestamp;
 
+use super::booking::Goal;
 use super::claim_status::Waiting;
 use super::{Planner, Wait};
-use crate::Guard;
 use crate::ledger::{Link, Signal, Source};
 use crate::objects::{Claim, Kind, Name, Node};
+use crate::{Guard, schedule};
 
 impl<'a> Planner<'a> {
     /// An attached claim is never moved from here: it can only be Lost with its node.
@@ -32,19 +33,19 @@ impl<'a> Planner<'a> {
                 // Nobody can use it again, so it takes no units from others.
                 let write = self.set_status(claim, self.lost(claim), Waiting::Set(None));
                 self.write(write.map(|write| write.guarded(guard)));
-            } else if let Err(wait) = self.book_group(claim, guard.clone()) {
+            } else if let Err(wait) = self.book_group(claim, guard.as_ref()) {
                 let write = self.set_idle(claim, self.lost(claim), Some(&wait));
                 self.write(write.map(|write| write.guarded(guard)));
             }
             return;
         }
         let is_cordoned = node.is_some_and(|node| node.is_cordoned) && !claim.meta.is_deleting;
-        let wait = match self.class_of(&claim.class) {
+        let wait = match schedule::class(self.ledger, &claim.class) {
             Ok(class) if is_cordoned && !class.spec.stays_on_cordon => {
                 let Err(wait) = self.leave_cordoned_node(claim) else { return };
                 Some(Wait { reason: WaitReason::Cordoned, ..wait })
             }
-            class => class.err(),
+            class => class.err().map(Wait::from),
         };
         let write =
             self.set_idle(claim, self.held(claim, home, claim.status.held, None), wait.as_ref());
@@ -53,9 +54,9 @@ impl<'a> Planner<'a> {
 
     fn leave_cordoned_node(&mut self, claim: &'a Claim) -> Result<(), Wait> {
         self.ledger.companions(claim).for_each(|it| self.wake_on_object(Kind::Claim, &it.meta.key));
-        let demand = self.move_demand(claim)?;
-        let node = self.assign(&demand)?;
-        self.book_idle(&demand, &node, None);
+        let request = self.move_request(claim)?;
+        let assignment = self.assign(&request)?;
+        self.book(&assignment, Goal::Hold(None));
         Ok(())
     }
 

@@ -3,13 +3,12 @@
 use gpuclaim_api::annotation::Entry;
 use gpuclaim_api::conditions::WaitReason;
 
-use super::booking::Member;
+use super::booking::Goal;
 use super::claim_status::Waiting;
-use super::order::members;
 use super::{Planner, Wait};
 use crate::ledger::{Consumer, Signal, Subject};
 use crate::objects::{Claim, ClaimStatus, Key, Kind, Name};
-use crate::placement::{Demand, Fault, Part};
+use crate::schedule::{self, Member, Misfit, Request};
 use crate::words::units;
 
 impl<'a> Planner<'a> {
@@ -41,7 +40,7 @@ impl<'a> Planner<'a> {
             return Err(Wait::new(WaitReason::InUse, format!("This ends when {user} has stopped")));
         }
         // The booking keeps the claim from its next consumer until it has shrunk.
-        claim.home().into_iter().for_each(|home| self.book(&Member::of(claim), home, false));
+        claim.home().into_iter().for_each(|home| self.charge(&Member::of(claim), home, None));
         let status = ClaimStatus { held: claim.count, ..claim.status.clone() };
         self.write(self.set_status(claim, status, Waiting::AsItIs));
         Ok(())
@@ -73,70 +72,61 @@ impl<'a> Planner<'a> {
             return Err(Wait::new(WaitReason::Capacity, "This ends when it has a node again"));
         };
         self.wake_on(Signal::Node(home.clone()));
-        let (demand, in_place) = (self.grown_demand(claim)?, self.grown_in_place(claim)?);
-        let is_room_here = self.ledger.fit(&in_place, home).is_ok();
-        let mut wait = match self.assign(if is_room_here { &in_place } else { &demand }) {
-            Ok(node) if is_room_here || demand.confined_to.is_some() => {
-                self.grow_in_place(claim, &node);
-                return Ok(());
-            }
-            Ok(node) => {
-                self.book_idle(&demand, &node, None);
+        let (request, in_place) = (self.grown_request(claim)?, self.grown_in_place(claim)?);
+        let is_room_here = schedule::fit(self.ledger, &in_place, home).is_ok();
+        let stays = is_room_here || request.confined_to.is_some();
+        let mut wait = match self.assign(if stays { &in_place } else { &request }) {
+            Ok(assignment) => {
+                self.book(
+                    &assignment,
+                    if stays { Goal::Grow(claim.consumer()) } else { Goal::Hold(None) },
+                );
                 return Ok(());
             }
             Err(wait) => wait,
         };
-        if let (Some(user), Some(fault)) = (claim.consumer(), &wait.fault) {
-            let cause = match fault {
-                Fault::Units | Fault::Earmarked => "has no more units for it",
+        if let (Some(user), Some(misfit)) = (claim.consumer(), &wait.misfit) {
+            let cause = match misfit {
+                Misfit::Units | Misfit::Earmarked => "has no more units for it",
                 _ => "takes no new booking",
             };
             wait.message = format!(
                 "Node {home} {cause}. This ends when that changes, or when {user} has stopped and another node has room"
             );
         }
-        self.repack(&demand, &members(&demand), &wait);
+        self.repack(&request, &wait);
         // An earmark goes with the wait that is shown.
         if !claim.status.has_other_wait() {
             self.earmark(
                 &Subject::Resize(claim.meta.key.clone()),
                 claim.ordered_at(),
-                &demand,
+                &request,
                 &mut wait,
             );
         }
         Err(wait)
     }
 
-    fn grow_in_place(&mut self, claim: &Claim, home: &Name) {
-        let member = Member { units: claim.count, ..Member::of(claim) };
-        if self.prepare(&[member], home, claim.consumer()) {
-            let status = ClaimStatus { held: claim.count, ..claim.status.clone() };
-            self.write(self.set_status(claim, status, Waiting::AsItIs));
-        }
-    }
-
     /// The claim at its new count: where it is while in use, and else anywhere, with its group.
-    pub(super) fn grown_demand(&mut self, claim: &'a Claim) -> Result<Demand<'a>, Wait> {
+    pub(super) fn grown_request(&mut self, claim: &'a Claim) -> Result<Request<'a>, Wait> {
         if claim.consumer().is_some() {
             return self.grown_in_place(claim);
         }
-        let mut demand =
-            Demand { avoided: Vec::new(), is_repair: false, ..self.idle_demand(claim)? };
-        demand.parts.iter_mut().take(1).for_each(|own| own.units = claim.count);
-        Ok(demand)
+        let mut request =
+            Request { avoided: Vec::new(), is_repair: false, ..self.idle_request(claim)? };
+        request.parts.iter_mut().take(1).for_each(|own| own.units = claim.count);
+        Ok(request)
     }
 
-    fn grown_in_place(&self, claim: &'a Claim) -> Result<Demand<'a>, Wait> {
-        Ok(Demand {
+    fn grown_in_place(&self, claim: &'a Claim) -> Result<Request<'a>, Wait> {
+        Ok(Request {
             namespace: claim.meta.namespace().clone(),
-            parts: vec![Part {
-                class: self.class_of(&claim.class)?,
-                units: claim.count,
-                claim: Some(claim),
-            }],
+            parts: schedule::parts(
+                self.ledger,
+                [Member { units: claim.count, ..Member::of(claim) }],
+            )?,
             confined_to: claim.home(),
-            ..Demand::default()
+            ..Request::default()
         })
     }
 }

@@ -2,11 +2,13 @@
 
 use gpuclaim_api::conditions::WaitReason;
 
-use super::booking::Member;
+use super::booking::Goal;
 use super::claim_status::Waiting;
 use super::{Planner, Wait};
-use crate::ledger::{Account, Consumer, Limit, Purchase, Signal, Takeover};
+use crate::ledger::{Account, Consumer, Signal};
 use crate::objects::{Claim, ConsumerId, Kind, Node, named_claims};
+use crate::policy::{self, Unusable, User};
+use crate::schedule::{self, Assignment, Cover, Member, Request, Running};
 
 impl<'a> Planner<'a> {
     pub(super) fn running(&mut self, consumer: &Consumer<'a>) {
@@ -76,13 +78,14 @@ impl<'a> Planner<'a> {
             .map(|name| consumer.reference.key.sibling(name))
             .collect();
         keys.iter().for_each(|key| self.wake_on_object(Kind::Claim, key));
+        let user = User { id: Some(&id), vm: vm.as_ref(), now: Some(self.now) };
         let is_free = |claim: &&Claim| {
+            // With our finalizer on it, the takeover began before the claim was deleted.
+            let is_passed = |it: Unusable<'_>| it == Unusable::Deleting && claim.is_protected();
             claim.status.attached.is_none()
-                && !claim.is_template
                 && !claim.is_released()
                 && !claim.is_past_expiry(self.now)
-                && (claim.is_protected() || !claim.meta.is_deleting)
-                && (claim.for_vm.is_none() || claim.for_vm == vm)
+                && policy::obstacles_to_use(claim, user).all(is_passed)
         };
         let free = keys
             .iter()
@@ -98,35 +101,31 @@ impl<'a> Planner<'a> {
     }
 
     fn take_over(&mut self, consumer: &Consumer<'a>, claim: &'a Claim) -> bool {
-        let Some(takeover) = self.ledger.takeover(consumer, claim) else { return false };
-        let node = takeover.node;
-        self.wake_on(Signal::Node(node.clone()));
-        if !self.has_room_to_take_over(claim, &takeover)
-            || self.may_take_over(claim, &takeover).is_err()
-        {
-            return false;
-        }
-        if !self.prepare(&[Member::of(claim)], node, Some(&consumer.reference)) {
-            return true;
-        }
-        // The template gives way first, so that the node is never seen to hold more than it serves. In
-        // between, the pod itself keeps others off its units.
-        let write = match takeover.template {
-            Some((template, given)) => {
-                let status = match template.status.held - given {
-                    0 => self.pending(template),
-                    left => self.held(template, node, left, Some(&consumer.reference)),
-                };
-                self.set_status(template, status, Waiting::Set(None))
-            }
-            None => self.set_status(
-                claim,
-                self.held(claim, node, claim.units(), Some(&consumer.reference)),
-                Waiting::Set(None),
-            ),
+        let Some(takeover) = schedule::takeover(self.ledger, consumer, claim) else { return false };
+        let (node, template) = (takeover.node, takeover.template);
+        let running = Running {
+            consumer: consumer.reference.clone(),
+            node,
+            cover: Cover::Takeover(takeover),
         };
-        self.write(write);
+        let Ok(assignment) = self.assign_in_place(Member::of(claim), running) else { return false };
+        self.book(&assignment, Goal::Cover { consumer: &consumer.reference, template });
         true
+    }
+
+    fn assign_in_place(
+        &mut self,
+        member: Member<'a>,
+        running: Running<'a>,
+    ) -> Result<Assignment<'a>, Wait> {
+        self.wake_on(Signal::Node(running.node.clone()));
+        let request = Request {
+            namespace: member.key.namespace.clone(),
+            parts: schedule::parts(self.ledger, [member])?,
+            running: Some(running),
+            ..Request::default()
+        };
+        self.assign(&request)
     }
 
     /// The node, and the units there that a template claim gave up for a takeover that has not come.
@@ -147,80 +146,18 @@ impl<'a> Planner<'a> {
 
     /// Otherwise a takeover that failed halfway would leave its VM outside budgets and bills for good.
     fn restore_template(&mut self, consumer: &Consumer<'a>, claim: &'a Claim) -> bool {
-        let ledger = self.ledger;
-        let (Some((node, owed)), Some(resource)) =
-            (self.owed_to(consumer, claim), ledger.resource_of(&claim.class))
-        else {
-            return false;
-        };
-        let name = node.meta.name();
-        self.wake_on(Signal::Node(name.clone()));
-        let mut purchase = Purchase::default();
-        purchase.ask([Limit::Total, Limit::Class(claim.class.clone())], owed);
-        let mut wait = self.may_buy(claim.meta.namespace(), &purchase).err();
-        if node.down_since.is_some()
-            || ledger.held(name, resource) + owed > ledger.served(node, resource)
-        {
-            wait = Some(Wait::new(
-                WaitReason::Capacity,
-                format!(
-                    "Node {name} does not serve the units that {} runs on. This ends when it does",
-                    consumer.reference
-                ),
-            ));
-        }
-        let units = claim.status.held + owed;
-        if wait.is_some() {
-            let write = self.set_status(claim, claim.status.clone(), Waiting::Set(wait.as_ref()));
-            self.write(write.filter(|_| !claim.is_charged()));
-        } else if self.prepare(
-            &[Member { units, ..Member::of(claim) }],
-            name,
-            Some(&consumer.reference),
-        ) {
-            let status = self.held(claim, name, units, Some(&consumer.reference));
-            self.write(self.set_status(claim, status, Waiting::Set(None)));
+        let Some((node, owed)) = self.owed_to(consumer, claim) else { return false };
+        let member = Member { units: claim.status.held + owed, ..Member::of(claim) };
+        let (node, cover) = (node.meta.name(), Cover::Restoration(owed));
+        let running = Running { consumer: consumer.reference.clone(), node, cover };
+        match self.assign_in_place(member, running) {
+            Ok(assignment) => self
+                .book(&assignment, Goal::Cover { consumer: &consumer.reference, template: None }),
+            Err(_) if claim.is_charged() => {}
+            Err(wait) => {
+                self.write(self.set_status(claim, claim.status.clone(), Waiting::Set(Some(&wait))))
+            }
         }
         self.has_writes()
-    }
-
-    fn may_take_over(&mut self, claim: &Claim, takeover: &Takeover<'_>) -> Result<(), Wait> {
-        if claim.is_charged() {
-            return Ok(());
-        }
-        self.may_order(claim.meta.namespace(), self.class_of(&claim.class)?, claim.count)?;
-        self.may_buy(claim.meta.namespace(), &takeover.purchase)
-    }
-
-    fn has_room_to_take_over(&self, claim: &Claim, takeover: &Takeover<'_>) -> bool {
-        let (ledger, name) = (self.ledger, takeover.node);
-        let (Some(node), Some(resource)) =
-            (ledger.store.named::<Node>(name), ledger.resource_of(&claim.class))
-        else {
-            return false;
-        };
-        if claim.home() == Some(name) {
-            return node.down_since.is_none();
-        }
-        let availability = ledger.availability(&claim.class, name);
-        let is_returning =
-            claim.status.attached.is_some() && claim.status.node.as_ref() == Some(name);
-        let extra = claim.units() - takeover.in_use;
-        let is_saved_for_another = !claim.is_charged()
-            && claim.earmark() != Some(name)
-            && ledger.is_earmarked(&claim.class, name);
-        let kept =
-            if claim.lost_on() == Some(name) { 0 } else { ledger.kept_for_lost(name, resource) };
-        let others = ledger
-            .held(name, resource)
-            .saturating_sub(takeover.template.map_or(0, |(_, given)| given));
-        node.down_since.is_none()
-            && others + claim.units() <= ledger.served(node, resource)
-            && extra <= ledger.free(node, resource).saturating_sub(kept)
-            && (extra == 0 || !is_saved_for_another)
-            && (is_returning
-                || (ledger.rules.enabled
-                    && availability
-                        .is_some_and(|it| it.is_eligible || (extra == 0 && !it.is_conflicted))))
     }
 }

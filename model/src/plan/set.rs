@@ -3,11 +3,12 @@
 use gpuclaim_api::annotation::{Claims, Entry};
 use gpuclaim_api::conditions::WaitReason;
 
-use super::booking::Member;
 use super::{Planner, Wait};
 use crate::ledger::{Consumer, Signal};
 use crate::objects::{Claim, ConsumerRef, Key, Kind, Name, Resources};
-use crate::words::{capital, expired};
+use crate::policy::{self, Unusable, User};
+use crate::schedule::Member;
+use crate::words::capital;
 
 /// A raw pod's choices of class multiply with its resource names.
 const MOST_CHOICES: usize = 64;
@@ -89,9 +90,7 @@ impl<'a> Planner<'a> {
             }
         }
         set.choices.push(tied);
-        for (resource, asked) in
-            consumer.requests().only(|name| ledger.is_class_resource(name)).iter()
-        {
+        for (resource, asked) in ledger.gpus(&consumer.requests()).iter() {
             let units = asked.saturating_sub(covered.get(resource));
             if units > 0 {
                 let classes = self.classes_for(consumer, resource);
@@ -162,38 +161,23 @@ impl<'a> Planner<'a> {
     fn named_member(&mut self, consumer: &Consumer<'_>, key: &Key) -> Result<Member<'a>, Obstacle> {
         self.wake_on_object(Kind::Claim, key);
         let name = &key.name;
-        let missing = |message| Err(lasting(WaitReason::ClaimMissing, message));
         let Some(claim) = self.ledger.get::<Claim>(key) else {
-            return missing(format!("There is no GPUClaim {name} in this namespace. Create it"));
+            let message = format!("There is no GPUClaim {name} in this namespace. Create it");
+            return Err(lasting(WaitReason::ClaimMissing, message));
         };
-        if claim.is_template {
-            return missing(format!(
-                "GPUClaim {name} was made for another workload, and cannot be named. Name a claim of your own"
-            ));
-        }
-        if claim.is_attached_to(&consumer.id()) {
-            return Ok(Member::of(claim));
-        }
-        if claim.meta.is_deleting {
-            return missing(format!("GPUClaim {name} is being deleted. Create it anew"));
-        }
-        let is_past_expiry = claim.is_past_expiry(self.now);
-        if claim.is_expired() && is_past_expiry {
-            return missing(expired(name));
-        }
-        if let Some(vm) =
-            claim.for_vm.as_ref().filter(|vm| consumer.vm().is_none_or(|own| own.name != **vm))
-        {
-            return Err(lasting(
-                WaitReason::InUse,
-                format!("GPUClaim {name} is for VirtualMachine {vm} alone. Name another claim"),
-            ));
-        }
-        match claim.status.attached.as_deref() {
+        let (id, vm) = (consumer.id(), consumer.vm().map(|vm| vm.name));
+        let user = User { id: Some(&id), vm: vm.as_ref(), now: Some(self.now) };
+        match policy::obstacles_to_use(claim, user).next() {
+            Some(Unusable::InUse(other)) => {
+                Err(self.held_up_by(claim, other, || in_use(consumer, claim, other)))
+            }
+            Some(obstacle) => Err(Obstacle::Lasting(Wait::unusable(name, obstacle))),
+            None if claim.is_attached_to(&id) => Ok(Member::of(claim)),
             // It is about to be queued again, or to be released.
-            None if claim.is_released() || is_past_expiry => Err(self.passing(claim)),
+            None if claim.is_released() || claim.is_past_expiry(self.now) => {
+                Err(self.passing(claim))
+            }
             None => Ok(Member::of(claim)),
-            Some(other) => Err(self.held_up_by(claim, other, || in_use(consumer, claim, other))),
         }
     }
 
@@ -273,14 +257,10 @@ fn in_use(consumer: &Consumer<'_>, claim: &Claim, other: &ConsumerRef) -> Wait {
         );
         return Wait::new(WaitReason::InUse, message);
     }
+    let mut wait = Wait::unusable(name, Unusable::InUse(other));
     let owner = consumer.gated.and_then(|pod| pod.controller.as_ref());
-    let advice = if owner.is_some_and(|owner| owner.kind == "ReplicaSet") {
-        ". A claim serves one pod at a time, so a Deployment needs one replica, and the strategy Recreate or maxSurge: 0"
-    } else {
-        ""
-    };
-    Wait::new(
-        WaitReason::InUse,
-        format!("GPUClaim {name} is in use by {other}. This ends when that has stopped{advice}"),
-    )
+    if owner.is_some_and(|owner| owner.kind == "ReplicaSet") {
+        wait.message += ". A claim serves one pod at a time, so a Deployment needs one replica, and the strategy Recreate or maxSurge: 0";
+    }
+    wait
 }

@@ -3,13 +3,13 @@
 use gpuclaim_api::conditions::WaitReason;
 use gpuclaim_api::names::MAX_UNITS;
 
-use super::booking::{Member, create_template, delete_template};
+use super::booking::{Goal, create_template, delete_template};
 use super::claim_status::Waiting;
 use super::set::Obstacle;
-use super::{Planner, Wait, Wake};
+use super::{Planner, Wait};
 use crate::ledger::{Consumer, Signal, Subject};
 use crate::objects::{Claim, ConsumerId, Name, Node};
-use crate::placement::{Demand, Fault, Part};
+use crate::schedule::{self, Assignment, Member, Misfit, Part, Request};
 use crate::{Guard, WhenNotReady};
 
 impl<'a> Planner<'a> {
@@ -54,8 +54,12 @@ impl<'a> Planner<'a> {
         let mut waits = Vec::new();
         for members in &set.choices {
             match self.settle(consumer, members) {
-                Ok((node, _)) if self.must_see_pod(consumer, members, Some(&node)) => return,
-                Ok((node, note)) => return self.attach(consumer, members, &node, note.as_ref()),
+                Ok((to, _)) if self.must_see_pod(consumer, members, Some(&to.node)) => return,
+                Ok((assignment, note)) => {
+                    self.warn(consumer, note.as_ref());
+                    self.book(&assignment, Goal::Start { consumer, note: note.as_ref() });
+                    return self.delete_unused_templates(consumer, members);
+                }
                 Err(wait) => waits.push((members, wait)),
             }
         }
@@ -63,12 +67,14 @@ impl<'a> Planner<'a> {
             waits.into_iter().min_by_key(|(_, wait)| wait.reason == WaitReason::NodeAffinity)
         {
             let load = self.ledger.least_load(consumer);
-            let demand = self.demand(consumer, members).ok().map(|it| Demand { load, ..it });
-            self.restart_if_corrected(consumer, demand.as_ref(), &mut wait);
+            let request = self.request(consumer, members).ok().map(|it| Request { load, ..it });
+            self.restart_if_corrected(consumer, request.as_ref(), &mut wait);
             if self.has_writes() {
                 return;
             }
-            demand.iter().for_each(|demand| self.make_room(consumer, demand, members, &mut wait));
+            request
+                .iter()
+                .for_each(|request| self.make_room(consumer, request, members, &mut wait));
             self.keep_waiting(consumer, members, self.is_complete(consumer, members), &wait);
         }
     }
@@ -91,23 +97,23 @@ impl<'a> Planner<'a> {
     fn make_room(
         &mut self,
         consumer: &Consumer<'a>,
-        demand: &Demand<'a>,
+        request: &Request<'a>,
         members: &[Member<'a>],
         wait: &mut Wait,
     ) {
         let (id, ledger) = (consumer.id(), self.ledger);
         if !self.must_see_pod(consumer, members, None) {
-            self.repack(demand, members, wait);
+            self.repack(request, wait);
         }
         // An earmark is kept on the claims, so only the one that gives the reason on all of them can have one.
-        if demand.claims().all(|claim| {
+        if request.claims().all(|claim| {
             ledger
                 .reporting_consumer(claim)
                 .is_none_or(|reporting_consumer| reporting_consumer == id)
         }) {
-            let unheld = demand.claims().filter(|claim| claim.home().is_none());
+            let unheld = request.claims().filter(|claim| claim.home().is_none());
             let since = unheld.filter_map(Claim::ordered_at).chain([consumer.created]).min();
-            self.earmark(&Subject::Consumer(id), since, demand, wait);
+            self.earmark(&Subject::Consumer(id), since, request, wait);
         }
     }
 
@@ -122,15 +128,15 @@ impl<'a> Planner<'a> {
             .is_some_and(|node| members.iter().all(|member| home(member).as_ref() == Some(&node)))
     }
 
-    /// The node, and what the consumer will have to wait for there.
+    /// The assignment, and what the consumer will have to wait for on its node.
     fn settle(
         &mut self,
         consumer: &Consumer<'a>,
         members: &[Member<'a>],
-    ) -> Result<(Name, Option<Wait>), Wait> {
-        let mut demand = self.demand(consumer, members)?;
+    ) -> Result<(Assignment<'a>, Option<Wait>), Wait> {
+        let mut request = self.request(consumer, members)?;
         let requests = consumer.gated.map(|pod| &pod.requests);
-        let held = demand.units(|_| true);
+        let held = request.units(|_| true);
         let is_excess =
             |(name, asked): &(&Name, u64)| self.ledger.is_gpu(name) && *asked > held.get(name);
         if let Some((name, asked)) = requests
@@ -149,50 +155,43 @@ impl<'a> Planner<'a> {
             };
             return Err(Wait::new(WaitReason::ClaimMissing, message));
         }
-        demand.load = match (requests, consumer.vmi) {
-            (Some(requests), _) => requests.only(|name| !self.ledger.is_class_resource(name)),
+        request.load = match (requests, consumer.vmi) {
+            (Some(requests), _) => self.ledger.load(requests),
             (None, vmi) => vmi.map(|vmi| vmi.generous_load()).unwrap_or_default(),
         };
-        let mut assigned = self.assign(&demand);
+        let mut assigned = self.assign(&request);
         if let Some(vmi) = consumer.vmi.filter(|_| requests.is_none() && assigned.is_err()) {
             // The margin is a guess, and must not keep a VM from a node that would do.
-            demand.load = vmi.load.clone();
-            assigned = self.assign(&demand);
+            request.load = vmi.load.clone();
+            assigned = self.assign(&request);
         }
         // On a node that is only busy, the scheduler may preempt other pods for it.
         let is_large_enough = |home: &&Name| {
             self.ledger
                 .store
                 .named::<Node>(home)
-                .is_some_and(|node| demand.load.fits_in(&node.allocatable))
+                .is_some_and(|node| request.load.fits_in(&node.allocatable))
         };
-        let home = demand
+        let home = request
             .common_home()
             .filter(is_large_enough)
-            .map(|home| (home, self.ledger.fit(&demand, home)));
+            .map(|home| (home, schedule::fit(self.ledger, &request, home)));
         match (assigned, home) {
-            (Ok(node), _) => Ok((node, None)),
-            (Err(_), Some((home, Err(Fault::Resource(name))))) => {
-                Ok((home.clone(), Some(short_of(home, &name))))
+            (Ok(assignment), _) => Ok((assignment, None)),
+            (Err(_), Some((home, Err(Misfit::Resource(name))))) => {
+                Ok((Assignment::new(&request, home), Some(Wait::short_of(home, &name))))
             }
             (Err(wait), _) => Err(wait),
         }
     }
 
-    pub(super) fn demand(
+    pub(super) fn request(
         &mut self,
         consumer: &Consumer<'a>,
         members: &[Member<'a>],
-    ) -> Result<Demand<'a>, Wait> {
+    ) -> Result<Request<'a>, Wait> {
         let (ledger, id) = (self.ledger, consumer.id());
-        let part = |member: &Member<'a>| {
-            Ok(Part {
-                class: self.class_of(&member.class)?,
-                units: member.units,
-                claim: member.claim,
-            })
-        };
-        let parts: Vec<_> = members.iter().map(part).collect::<Result<_, Wait>>()?;
+        let parts = schedule::parts(ledger, members.iter().cloned())?;
 
         let workload = consumer.workload();
         let remembered =
@@ -201,80 +200,29 @@ impl<'a> Planner<'a> {
             .iter()
             .filter_map(|member| member.claim)
             .flat_map(|claim| &claim.status.rejected);
-        let rejected: Vec<_> = remembered
-            .map(|it| &it.node)
-            .chain(written)
-            .filter(|it| ledger.is_in_force(it, self.now))
-            .collect();
-        self.plan.wakes.extend(rejected.iter().map(|rejected| Wake::At(rejected.until)));
+        let rejected = self.still_rejected(remembered.map(|it| &it.node).chain(written));
 
         let sources = consumer.migrating_vmi().into_iter().flat_map(|id| ledger.live_pods(&id));
-        let mut demand = Demand {
+        let mut request = Request {
             namespace: id.namespace.clone(),
             is_repair: parts.iter().all(Part::is_charged)
                 && parts.iter().any(|part| part.claim.is_some_and(Claim::is_lost)),
             parts,
             needs: consumer.needs(),
-            rejected: rejected.into_iter().map(|rejected| rejected.node_name.clone()).collect(),
+            rejected,
             avoided: sources.filter_map(|pod| pod.node.clone()).collect(),
             consumer: Some(id),
             begun_on: self.begun_on.clone(),
-            ..Demand::default()
+            ..Request::default()
         };
         let has_no_pod = consumer.gated.is_none() && consumer.ungated.is_empty();
         if has_no_pod && ledger.rules.when_not_ready == WhenNotReady::Deny {
             // The node must be chosen before the launcher comes, so the last one stands in for it.
-            let uses = demand.claims().filter_map(|claim| claim.status.last_use.as_deref());
-            demand.remembered = uses.filter(|it| self.is_same_start(consumer, it)).collect();
-            self.forget_what_cannot_be_met(&mut demand);
+            let uses = request.claims().filter_map(|claim| claim.status.last_use.as_deref());
+            request.remembered = uses.filter(|it| self.is_same_start(consumer, it)).collect();
+            self.forget_what_cannot_be_met(&mut request);
         }
-        Ok(demand)
-    }
-
-    fn attach(
-        &mut self,
-        consumer: &Consumer<'a>,
-        members: &[Member<'a>],
-        node: &Name,
-        note: Option<&Wait>,
-    ) {
-        let (id, reference) = (consumer.id(), &consumer.reference);
-        self.warn(consumer, note);
-        if let Some(load) = consumer
-            .gated
-            .map(|pod| pod.requests.clone())
-            .or(consumer.vmi.map(|vmi| vmi.generous_load()))
-        {
-            self.plan.intent.load = Some((
-                id.clone(),
-                node.clone(),
-                load.only(|name| !self.ledger.is_class_resource(name)),
-            ));
-        }
-        if self.prepare(members, node, Some(reference)) {
-            for (member, claim) in members.iter().filter_map(|member| Some((member, member.claim?)))
-            {
-                let is_leaving =
-                    claim.is_attached_to(&id) && claim.home().is_some_and(|home| home != node);
-                let status = if is_leaving && consumer.gated.is_none() {
-                    // An attached claim moves only under a gated pod.
-                    self.unattached(claim)
-                } else {
-                    self.held(claim, node, member.units, Some(reference))
-                };
-                let guard = is_leaving.then(|| Guard::NotStarted(reference.clone()));
-                self.write(
-                    self.set_status(claim, status, Waiting::Set(note))
-                        .map(|write| write.guarded(guard)),
-                );
-            }
-        }
-        if let Some(pod) = consumer.gated.filter(|_| !self.has_writes()) {
-            let classes = members.iter().filter_map(|member| self.ledger.class(&member.class));
-            let tolerations: Vec<_> = classes.flat_map(|class| &class.spec.tolerations).collect();
-            self.write(self.ungate_pod(pod, Some(node), tolerations));
-        }
-        self.delete_unused_templates(consumer, members);
+        Ok(request)
     }
 
     /// Gives back what a set that cannot start has no use for, and says why it waits.
@@ -301,7 +249,7 @@ impl<'a> Planner<'a> {
             let Some(claim) = member.claim else {
                 self.write(
                     (member.units <= MAX_UNITS.into())
-                        .then(|| create_template(member, reference, false)),
+                        .then(|| create_template(member, reference, &[])),
                 );
                 continue;
             };
@@ -324,10 +272,6 @@ impl<'a> Planner<'a> {
         self.delete_unused_templates(consumer, members);
         self.warn(consumer, Some(wait));
         self.write(consumer.gated.and_then(|pod| self.tell_pod(pod, Some(wait))));
-    }
-
-    fn unattached(&self, claim: &Claim) -> crate::objects::ClaimStatus {
-        if claim.is_template { self.pending(claim) } else { self.detached(claim) }
     }
 
     /// Booked template claims that no longer match the set, since a `for` claim came or the pod surprised us.
@@ -365,13 +309,4 @@ impl<'a> Planner<'a> {
             }
         }
     }
-}
-
-pub(super) fn short_of(node: &Name, resource: &Name) -> Wait {
-    Wait::new(
-        WaitReason::NodeResources,
-        format!(
-            "The GPUs are held on {node}, which is short of {resource}. This ends when other pods leave that node or the scheduler preempts them"
-        ),
-    )
 }

@@ -1,7 +1,7 @@
 //! A ResourceQuota is kept for the owners of idle claims.
 
 use super::*;
-use crate::admit::{self, Live, Request};
+use crate::admit::{self, Live, Submission};
 use crate::{Read, objects::Pod};
 
 fn quota(used: u64) -> Value {
@@ -49,8 +49,12 @@ fn a_pod_that_has_just_been_admitted_counts_too() {
     let (mut live, read) = (Live::default(), Read::all(Kind::Quota, "team"));
     live.insert(read.clone(), world.api.read(&read));
     live.admitted.push(serde_json::from_value::<Pod>(first).unwrap());
-    let request =
-        Request { namespace: "team", username: "job", object: &second, old_object: &Value::Null };
+    let request = Submission {
+        namespace: "team",
+        username: "job",
+        object: &second,
+        old_object: &Value::Null,
+    };
     let verdict = admit::admit(Hook::MutatePod, &world.webhook, &live, &request).unwrap();
     assert!(matches!(verdict.decision, Decision::Refuse(why) if why.contains("Pods use 1")));
 }

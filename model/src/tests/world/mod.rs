@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use self::api::{Api, Watcher, key_of, kind_of};
 use self::objects::{GPU, class, namespace};
 use self::stored::text;
-use crate::admit::{self, Decision, Halt, Hook, Live, Request, Verdict};
+use crate::admit::{self, Decision, Halt, Hook, Live, Submission, Verdict};
 use crate::ledger::Ledger;
 use crate::objects::{Key, Kind};
 use crate::{Action, Engine, Event, Guard, Outcome, Rules, Write};
@@ -273,7 +273,7 @@ impl World {
     ) -> Result<Verdict, String> {
         let namespace = object["metadata"]["namespace"].as_str().unwrap_or_default();
         let (mut live, request) =
-            (Live::default(), Request { namespace, username, object, old_object });
+            (Live::default(), Submission { namespace, username, object, old_object });
         loop {
             match admit::admit(hook, &self.webhook, &live, &request) {
                 Ok(verdict) => return Ok(verdict),

@@ -2,32 +2,27 @@
 
 use std::cmp::Reverse;
 
+use super::fit::{Overlay, fits_beside};
+use super::{Assignment, Request};
 use crate::ledger::Ledger;
-use crate::objects::{Name, Node, Resources};
-use crate::placement::Demand;
+use crate::objects::{Name, Resources};
 
 /// For each node. A step is one look at a group or at a destination.
 const MOST_STEPS: usize = 1000;
 /// For each group, the fullest first.
 const MOST_DESTINATIONS: usize = 3;
 
-#[derive(Clone)]
-pub(super) struct Move<'a> {
-    pub group: Demand<'a>,
-    pub to: &'a Name,
-}
-
 /// Claims moved, then units moved.
 type Cost = (u64, u64);
 
 struct Candidate<'a, 'b> {
-    group: &'b Demand<'a>,
+    group: &'b Request<'a>,
     /// What it holds on the node to clear.
     frees: Resources,
     takes: Resources,
 }
 
-pub(super) struct Search<'a> {
+pub(crate) struct Search<'a> {
     ledger: &'a Ledger,
     /// Of the best plan on any node so far.
     least: Cost,
@@ -46,7 +41,11 @@ impl<'a> Search<'a> {
     }
 
     /// Moves that free what is missing, if there are any that cost less than all found before.
-    pub fn improve(&mut self, groups: &[Demand<'a>], missing: Resources) -> Option<Vec<Move<'a>>> {
+    pub fn improve(
+        &mut self,
+        groups: &[Request<'a>],
+        missing: Resources,
+    ) -> Option<Vec<Assignment<'a>>> {
         let mut candidates = Vec::from_iter(groups.iter().map(|group| Candidate {
             group,
             frees: group.held(|claim| claim.home() == group.avoided.first()),
@@ -55,7 +54,7 @@ impl<'a> Search<'a> {
         candidates.sort_by_key(|candidate| Reverse(sum(&candidate.frees)));
         self.steps_left = MOST_STEPS;
         self.descend(&candidates, 0, &missing, (0, 0));
-        let to_move = |(index, to): (usize, _)| Move { group: candidates[index].group.clone(), to };
+        let to_move = |(index, to): (usize, _)| Assignment::new(candidates[index].group, to);
         self.best
             .take()
             .filter(|best| !best.is_empty())
@@ -111,20 +110,13 @@ impl<'a> Search<'a> {
             if found.len() == MOST_DESTINATIONS || !self.step() {
                 break;
             }
-            let (mut units, mut load) = (candidate.takes.clone(), group.load.clone());
+            let mut overlay = Overlay::default();
             for (index, _) in self.chosen.iter().filter(|(_, to)| *to == name) {
-                units.merge(&all[*index].takes, u64::saturating_add);
-                load.merge(&all[*index].group.load, u64::saturating_add);
+                overlay.add(all[*index].group);
             }
-            let has_room = |node: &Node| {
-                let is_free = |(resource, units): (&Name, u64)| {
-                    units + ledger.kept_for_lost(name, resource) <= ledger.free(node, resource)
-                };
-                units.iter().all(is_free) && ledger.lacking_for(group, node, &load).is_none()
-            };
-            let fits =
-                ledger.store.named(name).is_some_and(has_room) && ledger.fit(group, name).is_ok();
-            found.extend(fits.then_some(name));
+            if fits_beside(ledger, group, name, overlay) {
+                found.push(name);
+            }
         }
         found
     }

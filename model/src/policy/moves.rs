@@ -1,0 +1,71 @@
+//! Whether we may choose to move an idle claim. A start, or the loss of its node, may always move it.
+
+use crate::ledger::{Ledger, Source};
+use crate::objects::{Claim, Kind, LastUse, Name, Volume, VolumeClaim};
+
+/// The kinds that say where an owner can run.
+const CONSULTED: [Kind; 5] = [Kind::Node, Kind::Pod, Kind::Vm, Kind::VolumeClaim, Kind::Volume];
+
+/// Why it is not known that the owner could start on another node.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Immovable<'a> {
+    StaleView,
+    NoLastUse,
+    /// This VM was not the last to run on it, or has been edited since.
+    UnknownVm(&'a Name),
+    Unrecorded(&'a Name),
+    UnknownVolume(&'a Name),
+    /// This claim is used together with it, and would stay behind.
+    Companion(&'a Name),
+}
+
+/// `is_in_group` tells the claims that would move with it.
+pub(crate) fn obstacle_to_move<'a>(
+    ledger: &'a Ledger,
+    claim: &'a Claim,
+    is_in_group: impl Fn(&Claim) -> bool,
+) -> Option<Immovable<'a>> {
+    let is_known = |kind: &Kind| matches!(ledger.source(*kind), Source::Listed | Source::Unserved);
+    if !CONSULTED.iter().all(is_known) {
+        return Some(Immovable::StaleView);
+    }
+    let Some(last_use) = claim.status.last_use.as_deref() else {
+        return Some(Immovable::NoLastUse);
+    };
+    for vm in ledger.owning_vms(claim) {
+        let has_run = last_use.user == Some((Kind::Vmi, vm.meta.name().clone()));
+        if !has_run || last_use.template.as_ref() != Some(&vm.digest) {
+            return Some(Immovable::UnknownVm(vm.meta.name()));
+        }
+    }
+    if let Some(what) = &last_use.needs.unrecorded {
+        return Some(Immovable::Unrecorded(what));
+    }
+    if let Some(volume) = unknown_volume(ledger, claim, last_use) {
+        return Some(Immovable::UnknownVolume(volume));
+    }
+    let is_left_behind = |other: &&Claim| {
+        other.home() == claim.home() && !other.meta.is_deleting && !is_in_group(other)
+    };
+    ledger.companions(claim).find(is_left_behind).map(|other| Immovable::Companion(other.name()))
+}
+
+/// What a move for another's sake asks for beyond that.
+pub(crate) fn may_be_repacked(ledger: &Ledger, claim: &Claim) -> bool {
+    claim.home().is_some()
+        && !claim.is_template
+        && !claim.meta.is_deleting
+        && claim.earmark().is_none()
+        && ledger.class(&claim.class).is_some_and(|class| !class.spec.stays_on_cordon)
+        && !ledger.has_unwritable_claim(claim.meta.namespace())
+        && ledger.users(claim).next().is_none()
+}
+
+/// One that is gone ties its pod to no node.
+fn unknown_volume<'a>(ledger: &Ledger, claim: &Claim, last_use: &'a LastUse) -> Option<&'a Name> {
+    let is_unknown = |it: &VolumeClaim| {
+        it.volume.as_ref().is_none_or(|name| ledger.store.named::<Volume>(name).is_none())
+    };
+    let volume_claim = |name: &Name| ledger.get(&claim.meta.key.sibling(name.clone()));
+    last_use.needs.volumes.iter().find(|name| volume_claim(name).is_some_and(is_unknown))
+}

@@ -1,0 +1,270 @@
+//! Whether a request fits one node.
+
+use super::{Part, Request};
+use crate::ledger::{Account, Ledger};
+use crate::objects::{
+    Claim, Class, ConsumerId, Key, LastUse, Name, Needs, Node, Resources, Volume, VolumeClaim,
+};
+
+/// Why a request does not fit a node. A later one is a nearer miss.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Misfit {
+    /// The node does not offer every class.
+    Unselected,
+    Affinity,
+    /// It is down, cordoned, tainted or claimed by two classes.
+    Closed,
+    Units,
+    /// Its free units are saved up for an older order, or kept for a Lost claim.
+    Earmarked,
+    Rejected,
+    /// It lacks this, which is no GPU.
+    Resource(Name),
+}
+
+impl Misfit {
+    pub fn is_nearer_than(&self, other: &Self) -> bool {
+        self > other && !matches!(other, Self::Resource(_))
+    }
+}
+
+/// What a plan in the making has put on a node, and the ledger does not show yet.
+#[derive(Default)]
+pub(super) struct Overlay {
+    pub units: Resources,
+    pub load: Resources,
+}
+
+impl Overlay {
+    pub fn add(&mut self, request: &Request<'_>) {
+        self.units.merge(&request.units(|_| true), u64::saturating_add);
+        self.load.merge(&request.load, u64::saturating_add);
+    }
+}
+
+pub(crate) fn fit(ledger: &Ledger, request: &Request<'_>, name: &Name) -> Result<(), Misfit> {
+    let node = filter_node(ledger, request, name)?;
+    if !missing_units(ledger, request, node).is_empty() {
+        return Err(Misfit::Units);
+    }
+    fit_beside_units(ledger, request, node)
+}
+
+/// Whether idle claims would fit beside the overlay, on units that are free now.
+pub(super) fn fits_beside(
+    ledger: &Ledger,
+    request: &Request<'_>,
+    name: &Name,
+    mut overlay: Overlay,
+) -> bool {
+    let Some(node) = ledger.store.named::<Node>(name) else { return false };
+    overlay.add(request);
+    overlay.units.iter().all(|(resource, units)| units <= open_units(ledger, node, resource))
+        && lacking_for(ledger, request, node, &overlay.load).is_none()
+        && fit(ledger, request, name).is_ok()
+}
+
+/// Whether the request would fit once all other claims and pods had left the node.
+pub(super) fn fits_when_empty(ledger: &Ledger, request: &Request<'_>, name: &Name) -> bool {
+    let Ok(node) = filter_node(ledger, request, name) else { return false };
+    request.units(|_| true).iter().all(|(resource, units)| units <= ledger.served(node, resource))
+        && request.load.fits_in(&node.allocatable)
+        && !request.rejected.contains(name)
+}
+
+/// Whether a pod may be pinned to the node on which its claims, of these classes, are attached.
+pub(crate) fn may_start_on<'a>(
+    ledger: &Ledger,
+    needs: &'a Needs,
+    namespace: &Name,
+    classes: impl Iterator<Item = &'a Class> + Clone,
+    node: &Node,
+) -> bool {
+    tolerates(Some(needs), classes, node) && suits(ledger, needs, namespace, node)
+}
+
+/// A pod has its own tolerations and those of its classes.
+fn tolerates<'a>(
+    needs: Option<&'a Needs>,
+    classes: impl Iterator<Item = &'a Class> + Clone,
+    node: &Node,
+) -> bool {
+    let own = needs.into_iter().flat_map(|needs| &needs.tolerations);
+    node.admits(own.chain(classes.flat_map(|class| &class.spec.tolerations)))
+}
+
+/// The free units that are not kept for a Lost claim.
+pub(super) fn open_units(ledger: &Ledger, node: &Node, resource: &Name) -> u64 {
+    ledger.free(node, resource).saturating_sub(ledger.kept_for_lost(node.meta.name(), resource))
+}
+
+/// The node, if it is open to the set and suits it, however full it is.
+pub(super) fn filter_node<'a>(
+    ledger: &'a Ledger,
+    request: &Request<'_>,
+    name: &Name,
+) -> Result<&'a Node, Misfit> {
+    let node = ledger.store.named::<Node>(name).ok_or(Misfit::Unselected)?;
+    let is_in_place = request.starts_in_place(name);
+    let class_nodes =
+        || request.parts.iter().map(|part| ledger.availability(part.class.name(), name));
+    if !is_in_place && class_nodes().any(|availability| availability.is_none()) {
+        return Err(Misfit::Unselected);
+    }
+    if request.avoided.contains(name)
+        || request.confined_to.is_some_and(|only| only != name)
+        || !suits_owner(ledger, request, node)
+    {
+        return Err(Misfit::Affinity);
+    }
+    let is_open = if is_in_place {
+        tolerates(request.needs, request.parts.iter().map(|part| part.class), node)
+    } else {
+        class_nodes().flatten().all(|availability| availability.is_eligible)
+    };
+    if is_open { Ok(node) } else { Err(Misfit::Closed) }
+}
+
+/// How many more units of each resource name would have to be free.
+pub(crate) fn missing_units(ledger: &Ledger, request: &Request<'_>, node: &Node) -> Resources {
+    let name = node.meta.name();
+    let is_in_place = request.starts_in_place(name);
+    let own = request.held(|claim| {
+        claim.home() == Some(name) && (!is_in_place || claim.status.attached.is_some())
+    });
+    let missing = |(resource, units): (&Name, u64)| {
+        // On a node that is short, the first owners to start get what still works.
+        let account = if is_in_place { Account::Attached } else { Account::Held };
+        let others = ledger
+            .total(&account(name.clone(), resource.clone()))
+            .saturating_sub(own.get(resource));
+        let used = others.saturating_add(ledger.unclaimed(name, resource));
+        let missing = used.saturating_add(units).saturating_sub(ledger.served(node, resource));
+        (missing > 0).then(|| (resource.clone(), missing))
+    };
+    request.units(|_| true).iter().filter_map(missing).collect()
+}
+
+/// What would still keep the set from a node that passes [`filter_node`] and has the units.
+pub(super) fn fit_beside_units(
+    ledger: &Ledger,
+    request: &Request<'_>,
+    node: &Node,
+) -> Result<(), Misfit> {
+    let name = node.meta.name();
+    if request.rejected.contains(name) {
+        return Err(Misfit::Rejected);
+    }
+    if let Some(resource) = lacking_for(ledger, request, node, &request.load) {
+        return Err(Misfit::Resource(resource));
+    }
+    // Last, or a set that cannot use the node would queue for its earmark only while another has it.
+    if is_saved_for_another(ledger, request, node) { Err(Misfit::Earmarked) } else { Ok(()) }
+}
+
+/// Idle claims also leave room for the owners of the idle claims that are there already.
+fn lacking_for(
+    ledger: &Ledger,
+    request: &Request<'_>,
+    node: &Node,
+    load: &Resources,
+) -> Option<Name> {
+    if request.consumer.is_some() || load.is_empty() {
+        return lacking(ledger, node, load, request.consumer.as_ref());
+    }
+    let mut all =
+        ledger.idle_load(node, |claim| !request.has(claim)).only(|name| load.get(name) > 0);
+    all.merge(load, u64::saturating_add);
+    lacking(ledger, node, &all, None)
+}
+
+fn is_saved_for_another(ledger: &Ledger, request: &Request<'_>, node: &Node) -> bool {
+    let name = node.meta.name();
+    let takes_more = |part: &&Part<'_>| part.home() != Some(name) || part.unpaid() > 0;
+    let mut taking = request.parts.iter().filter(takes_more);
+    let may_pass_earmark = request.is_repair
+        || request.begun_on.as_ref() == Some(name)
+        || request.claims().any(|it| it.earmark() == Some(name));
+    let is_returning = request.is_repair && request.claims().any(|it| it.lost_on() == Some(name));
+    let takes_kept_units = |resource: &Name| {
+        let kept = ledger.kept_for_lost(name, resource);
+        let own = || request.claims().filter(|it| it.home().or(it.lost_on()) == Some(name));
+        let own = || own().filter(|it| ledger.resource_of(&it.class) == Some(resource));
+        let more = || {
+            request
+                .units(|_| true)
+                .get(resource)
+                .saturating_sub(own().map(|it| it.status.held).sum())
+        };
+        kept > 0 && more() + kept > ledger.free(node, resource)
+    };
+    taking.any(|part| {
+        (!may_pass_earmark && ledger.is_earmarked(part.class.name(), name))
+            || (!is_returning && takes_kept_units(&part.class.spec.resource))
+    })
+}
+
+/// The first resource of which the node has too little left, not counting what the consumer has there.
+pub(crate) fn lacking(
+    ledger: &Ledger,
+    node: &Node,
+    load: &Resources,
+    consumer: Option<&ConsumerId>,
+) -> Option<Name> {
+    let is_lacking = |(resource, amount): &(&Name, u64)| {
+        let account = Account::Unclaimed(node.meta.name().clone(), (*resource).clone());
+        let (used, allocatable) = (ledger.total(&account), node.allocatable.get(resource));
+        let own = || consumer.map_or(0, |id| ledger.share(id, &account));
+        used.saturating_add(*amount) > allocatable
+            && used.saturating_sub(own()).saturating_add(*amount) > allocatable
+    };
+    load.iter().find(is_lacking).map(|(resource, _)| resource.clone())
+}
+
+/// Whether the node suits the workload, and all that its claims remember.
+pub(super) fn suits_owner(ledger: &Ledger, request: &Request<'_>, node: &Node) -> bool {
+    let meets = |last_use: &&LastUse| {
+        last_use.needs.rules.selects(node)
+            && reaches(ledger, &last_use.needs.volumes, &request.namespace, node)
+            && last_use.requests.fits_in(&node.allocatable)
+            && !has_clashing_claim(ledger, request, last_use, node)
+    };
+    request.needs.is_none_or(|needs| suits(ledger, needs, &request.namespace, node))
+        && request.remembered.iter().all(meets)
+        && request.expected.is_none_or(|vm| {
+            vm.derived_selector.selects(&node.labels) && vm.load.fits_in(&node.allocatable)
+        })
+        && request.avoided_labels.iter().all(|(key, value)| node.labels.get(key) != Some(value))
+}
+
+/// Replicas that keep apart have rules that we do not record. So a claim of one stays away from the
+/// claims in its namespace whose pods had the same kind of rule, unless it was beside them before.
+fn has_clashing_claim(
+    ledger: &Ledger,
+    request: &Request<'_>,
+    last_use: &LastUse,
+    node: &Node,
+) -> bool {
+    let name = node.meta.name();
+    let clashes = |other: &Claim| {
+        let rule = other.status.last_use.as_ref().map(|it| &it.needs.unrecorded);
+        *other.meta.namespace() == request.namespace && rule == Some(&last_use.needs.unrecorded)
+    };
+    last_use.needs.keeps_apart()
+        && request.claims().all(|own| own.status.node.as_ref() != Some(name))
+        && ledger.claims_on(name).any(clashes)
+}
+
+/// Whether the selectors, required affinity and bound volumes allow the node.
+pub(crate) fn suits(ledger: &Ledger, needs: &Needs, namespace: &Name, node: &Node) -> bool {
+    needs.selects(node) && reaches(ledger, &needs.volumes, namespace, node)
+}
+
+fn reaches(ledger: &Ledger, volume_claims: &[Name], namespace: &Name, node: &Node) -> bool {
+    let terms = |claim: &Name| {
+        let claim = ledger.store.get::<VolumeClaim>(&Key::new(namespace.clone(), claim.clone()))?;
+        ledger.store.named::<Volume>(claim.volume.as_ref()?)?.terms.as_ref()
+    };
+    let mut volumes = volume_claims.iter().filter_map(terms);
+    volumes.all(|terms| terms.iter().any(|term| term.matches(node)))
+}

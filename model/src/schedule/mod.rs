@@ -1,0 +1,162 @@
+//! Decides who gets which units. It makes no write and no message.
+//!
+//! ```text
+//! Request → assign → policy → budgets → choose_node → fit → Assignment, or Blocked
+//! ```
+//!
+//! Every booking begins with [`assign`], and `plan::booking` turns each [`Assignment`] into writes.
+
+mod choose;
+mod fit;
+mod outside;
+mod repack;
+mod request;
+mod takeover;
+
+use std::collections::BTreeMap;
+
+pub(crate) use self::choose::{any_node_suits, choose_node, node_to_earmark, nodes_to_clear};
+pub(crate) use self::fit::{Misfit, fit, lacking, may_start_on, missing_units, suits};
+pub(crate) use self::outside::{assign_outside_classes, nodes_outside_classes};
+pub(crate) use self::repack::Search;
+pub(crate) use self::request::{Member, Part, Request};
+pub(crate) use self::takeover::{Cover, Running, takeover};
+use crate::ledger::{Ledger, Purchase, Shortfall};
+use crate::objects::{Class, ConsumerRef, Name, Namespace, Node, Resources};
+use crate::policy::{self, Unorderable};
+
+/// Claims, and the node that they get.
+#[derive(Clone)]
+pub(crate) struct Assignment<'a> {
+    pub node: Name,
+    pub members: Vec<Member<'a>>,
+    /// The idle claims that must move first, to make room there.
+    pub displaced: Vec<Assignment<'a>>,
+}
+
+impl<'a> Assignment<'a> {
+    pub fn new(request: &Request<'a>, node: &Name) -> Self {
+        let member = |part: &Part<'a>| Member {
+            key: part.key.clone(),
+            class: part.class.name().clone(),
+            units: part.units,
+            claim: part.claim,
+        };
+        let members = request.parts.iter().map(member).collect();
+        Self { node: node.clone(), members, displaced: Vec::new() }
+    }
+}
+
+/// Why a request gets no node now.
+pub(crate) enum Blocked {
+    ClassNotFound(Name),
+    Order(Unorderable),
+    Budget(Shortfall),
+    StaysOnCordon {
+        class: Name,
+        node: Name,
+    },
+    NoNode {
+        nearest: Misfit,
+        /// Units by class.
+        asked: BTreeMap<Name, u64>,
+        /// The cordoned node on which some of it is held.
+        cordoned: Option<Name>,
+        /// Whether what its last pod needed has narrowed the choice.
+        follows_last_use: bool,
+    },
+    /// The node on which the consumer runs cannot hold its claim.
+    NoRoomInPlace {
+        node: Name,
+        consumer: ConsumerRef,
+    },
+    /// With the GPUs that the pod asks for.
+    NoRoomOutsideClasses(Resources),
+}
+
+pub(crate) fn assign<'a>(
+    ledger: &Ledger,
+    request: &Request<'a>,
+) -> Result<Assignment<'a>, Blocked> {
+    if let Some(running) = &request.running {
+        takeover::check(ledger, request, running)?;
+        return Ok(Assignment::new(request, running.node));
+    }
+    if request.parts.iter().any(|part| part.unpaid() > 0) {
+        check_order(ledger, request)?;
+        ledger.afford(&request.namespace, &purchase(ledger, request)).map_err(Blocked::Budget)?;
+    }
+    Ok(Assignment::new(request, &place(ledger, request)?))
+}
+
+/// The node for a request, whatever it costs.
+pub(crate) fn place(ledger: &Ledger, request: &Request<'_>) -> Result<Name, Blocked> {
+    let homes = request.parts.iter().filter_map(|part| {
+        let node = ledger.store.named::<Node>(part.home()?)?;
+        node.is_cordoned.then_some((part.class, node.meta.name()))
+    });
+    let cordoned: Vec<_> = homes.collect();
+    if let Some((class, node)) = cordoned.iter().find(|(class, _)| class.spec.stays_on_cordon) {
+        return Err(Blocked::StaysOnCordon { class: class.name().clone(), node: (*node).clone() });
+    }
+    let chosen = if ledger.rules.enabled {
+        choose_node(ledger, request)
+    } else {
+        let home = request.common_home().filter(|_| request.consumer.is_some());
+        let home = home.ok_or(Blocked::Order(Unorderable::Disabled))?;
+        fit(ledger, request, home).map(|()| home.clone())
+    };
+    chosen.map_err(|nearest| Blocked::NoNode {
+        nearest,
+        asked: request.units_by_class(),
+        cordoned: cordoned.first().map(|(_, node)| (*node).clone()),
+        follows_last_use: !request.remembered.is_empty(),
+    })
+}
+
+pub(crate) fn class<'a>(ledger: &'a Ledger, name: &Name) -> Result<&'a Class, Blocked> {
+    ledger.class(name).ok_or_else(|| Blocked::ClassNotFound(name.clone()))
+}
+
+pub(crate) fn parts<'a>(
+    ledger: &'a Ledger,
+    members: impl IntoIterator<Item = Member<'a>>,
+) -> Result<Vec<Part<'a>>, Blocked> {
+    let part = |Member { key, class: name, units, claim }| {
+        Ok(Part { key, class: class(ledger, &name)?, units, claim })
+    };
+    members.into_iter().map(part).collect()
+}
+
+/// What the request would add to budgets.
+fn purchase(ledger: &Ledger, request: &Request<'_>) -> Purchase {
+    let mut purchase = Purchase::default();
+    for part in &request.parts {
+        purchase.ask(ledger.limits_on(part.class.name()), part.unpaid());
+    }
+    purchase
+}
+
+/// Whether the namespace may order the parts that it is not charged for yet.
+fn check_order(ledger: &Ledger, request: &Request<'_>) -> Result<(), Blocked> {
+    let namespace = ledger.store.named::<Namespace>(&request.namespace);
+    // A namespace that is not known yet waits for its budgets instead.
+    let is_entitled = namespace.is_none_or(Namespace::is_entitled_to_vgpu);
+    let by_class = request.units_by_class();
+    for part in request.parts.iter().filter(|part| part.unpaid() > 0) {
+        let order = policy::Order {
+            namespace: &request.namespace,
+            class: part.class,
+            units: if request.consumer.is_some() {
+                by_class[part.class.name()]
+            } else {
+                part.units
+            },
+            is_entitled,
+        };
+        if let Some(obstacle) = policy::obstacles_to_order(&ledger.rules, &order).next() {
+            return Err(Blocked::Order(obstacle));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,130 @@
+//! What is asked of one node: by an order, a start, a resize, a repair or a takeover.
+
+use std::collections::BTreeMap;
+
+use super::Running;
+use crate::objects::{Claim, Class, ConsumerId, Key, LastUse, Name, Needs, Resources, Vm};
+
+/// One claim of a set, before its class has been looked up. The claim may not exist yet.
+#[derive(Clone)]
+pub(crate) struct Member<'a> {
+    pub key: Key,
+    pub class: Name,
+    pub units: u64,
+    pub claim: Option<&'a Claim>,
+}
+
+impl<'a> Member<'a> {
+    pub fn of(claim: &'a Claim) -> Self {
+        Self {
+            key: claim.meta.key.clone(),
+            class: claim.class.clone(),
+            units: claim.units(),
+            claim: Some(claim),
+        }
+    }
+}
+
+/// A member whose class exists.
+#[derive(Clone)]
+pub(crate) struct Part<'a> {
+    pub key: Key,
+    pub class: &'a Class,
+    pub units: u64,
+    /// `None` for a template claim that is yet to be made.
+    pub claim: Option<&'a Claim>,
+}
+
+impl<'a> Part<'a> {
+    pub fn home(&self) -> Option<&'a Name> {
+        self.claim?.home()
+    }
+
+    pub fn is_charged(&self) -> bool {
+        self.claim.is_some_and(Claim::is_charged)
+    }
+
+    /// What budgets are not charged for yet.
+    pub fn unpaid(&self) -> u64 {
+        self.units.saturating_sub(self.claim.map_or(0, |claim| claim.status.held))
+    }
+}
+
+/// All that must be on one node.
+#[derive(Clone, Default)]
+pub(crate) struct Request<'a> {
+    pub namespace: Name,
+    pub parts: Vec<Part<'a>>,
+    pub needs: Option<&'a Needs>,
+    /// What the last pods of idle claims needed.
+    pub remembered: Vec<&'a LastUse>,
+    /// The VM of idle claims, for what its launcher is expected to add to `needs`.
+    pub expected: Option<&'a Vm>,
+    /// Who is about to run on it. `None` for idle claims.
+    pub consumer: Option<ConsumerId>,
+    /// What the consumer, or the owner of idle claims, needs beside GPUs.
+    pub load: Resources,
+    pub rejected: Vec<Name>,
+    /// Nodes that it must leave.
+    pub avoided: Vec<Name>,
+    /// Labels, with their values, of nodes on which another pod may keep its owner off.
+    pub avoided_labels: Vec<(&'a Name, &'a Name)>,
+    /// The node that it cannot leave.
+    pub confined_to: Option<&'a Name>,
+    /// Whether it only gets back what it had, which comes before every order and earmark.
+    pub is_repair: bool,
+    /// The node on which it is halfway booked. An earmark that came there meanwhile came too late.
+    pub begun_on: Option<Name>,
+    /// Set if the consumer runs on these units already.
+    pub running: Option<Running<'a>>,
+}
+
+impl<'a> Request<'a> {
+    /// Units by resource name, over the parts that `include` accepts.
+    pub fn units(&self, include: impl Fn(&Part<'a>) -> bool) -> Resources {
+        let parts = self.parts.iter().filter(|part| include(part));
+        parts.map(|part| (part.class.spec.resource.clone(), part.units)).collect()
+    }
+
+    /// What it holds now by resource name, over the claims that `include` accepts.
+    pub fn held(&self, include: impl Fn(&Claim) -> bool) -> Resources {
+        let held = self.parts.iter().filter_map(|part| {
+            let claim = part.claim.filter(|claim| claim.home().is_some() && include(claim))?;
+            Some((part.class.spec.resource.clone(), claim.status.held))
+        });
+        held.collect()
+    }
+
+    pub fn units_by_class(&self) -> BTreeMap<Name, u64> {
+        let mut by_class = BTreeMap::<Name, u64>::new();
+        for part in &self.parts {
+            let sum = by_class.entry(part.class.name().clone()).or_default();
+            *sum = sum.saturating_add(part.units);
+        }
+        by_class
+    }
+
+    pub fn claims(&self) -> impl Iterator<Item = &'a Claim> {
+        self.parts.iter().filter_map(|part| part.claim)
+    }
+
+    /// Whether anything is known of who will start on these idle claims.
+    pub fn has_owner(&self) -> bool {
+        self.expected.is_some() || !self.remembered.is_empty()
+    }
+
+    pub fn has(&self, claim: &Claim) -> bool {
+        self.claims().any(|own| own.meta.key == claim.meta.key)
+    }
+
+    /// The node that holds all of it.
+    pub fn common_home(&self) -> Option<&'a Name> {
+        let home = self.parts.first()?.home()?;
+        self.parts.iter().all(|part| part.home() == Some(home)).then_some(home)
+    }
+
+    /// A start on held units books nothing, so only what would stop the pod itself matters.
+    pub fn starts_in_place(&self, node: &Name) -> bool {
+        self.consumer.is_some() && self.common_home() == Some(node)
+    }
+}

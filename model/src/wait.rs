@@ -1,0 +1,222 @@
+//! The reason and the message for each thing that a claim or workload can wait for.
+
+use std::collections::BTreeMap;
+
+use gpuclaim_api::conditions::WaitReason;
+use gpuclaim_api::names::VGPU_ENTITLEMENT_LABEL;
+
+use crate::ledger::Shortfall;
+use crate::objects::Name;
+use crate::policy::{Immovable, Unorderable, Unusable};
+use crate::schedule::{Blocked, Misfit};
+use crate::words::{capital, listed, units};
+
+/// Why something waits. The message names the cause and what would end it, and no number that changes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Wait {
+    pub reason: WaitReason,
+    pub message: String,
+    /// The nearest miss, if all that is wrong is that no node fits.
+    pub misfit: Option<Misfit>,
+    pub earmark: Option<Name>,
+}
+
+impl Wait {
+    pub fn new(reason: WaitReason, message: impl Into<String>) -> Self {
+        Self { reason, message: message.into(), misfit: None, earmark: None }
+    }
+
+    pub fn unusable(claim: &Name, obstacle: Unusable<'_>) -> Self {
+        let (reason, text) = match obstacle {
+            Unusable::Template => (
+                WaitReason::ClaimMissing,
+                "is a template claim, made for one workload. Name a claim of your own, or use a claimTemplate"
+                    .into(),
+            ),
+            Unusable::Deleting => {
+                (WaitReason::ClaimMissing, "is being deleted. Create it anew".into())
+            }
+            Unusable::Expired => (
+                WaitReason::ClaimMissing,
+                format!(
+                    "has expired. Extend its expiresAt, as with `kubectl gpu extend {claim} --by 1d`"
+                ),
+            ),
+            Unusable::ForAnotherVm(vm) => {
+                (WaitReason::InUse, format!("is for VirtualMachine {vm} alone. Name another claim"))
+            }
+            Unusable::InUse(other) => (
+                WaitReason::InUse,
+                format!("is in use by {other}. This ends when that has stopped"),
+            ),
+        };
+        Self::new(reason, format!("GPUClaim {claim} {text}"))
+    }
+
+    /// For an idle claim on a cordoned node. The obstacle is that of `claim`, which may be another of its group.
+    pub fn immovable(node: &str, claim: &Name, obstacle: Immovable<'_>) -> Self {
+        let why = match obstacle {
+            Immovable::StaleView => "gpuclaim's view of the cluster is out of date".into(),
+            Immovable::NoLastUse => format!("{claim} has no record of what its last pod needed"),
+            Immovable::UnknownVm(vm) => format!(
+                "VirtualMachine {vm} was not the last to run on {claim}, or had other settings then"
+            ),
+            Immovable::Unrecorded(what) => {
+                format!("not all that the last pod on {claim} needed is recorded ({what})")
+            }
+            Immovable::UnknownVolume(volume) => {
+                format!("it is not known which nodes reach PersistentVolumeClaim {volume}")
+            }
+            Immovable::Companion(other) => {
+                format!("{other}, which is used together with {claim}, cannot move now")
+            }
+        };
+        let message = format!(
+            "Node {node} is cordoned, and the claim stays there because {why}. This ends when the node is uncordoned; a start moves the claim if another node suits it"
+        );
+        Self::new(WaitReason::Cordoned, message)
+    }
+
+    pub fn short_of(node: &Name, resource: &Name) -> Self {
+        let message = format!(
+            "The GPUs are held on {node}, which is short of {resource}. This ends when other pods leave that node or the scheduler preempts them"
+        );
+        Self::new(WaitReason::NodeResources, message)
+    }
+}
+
+impl From<Unorderable> for Wait {
+    fn from(obstacle: Unorderable) -> Self {
+        let (reason, message) = match obstacle {
+            Unorderable::ClassDeleted(class) => (
+                WaitReason::ClassDeleted,
+                format!("GPUClass {class} is being deleted. Order another class"),
+            ),
+            Unorderable::Disabled => (
+                WaitReason::BookingDisabled,
+                "Booking is switched off. This ends when an administrator sets gpuclaim's `enabled` to true".into(),
+            ),
+            Unorderable::NotEntitled { namespace, class } => (
+                WaitReason::NotEntitled,
+                format!("Class {class} is a vGPU class, and namespace {namespace} is not entitled to those. Ask an administrator to label the namespace {VGPU_ENTITLEMENT_LABEL}=true"),
+            ),
+            Unorderable::AboveMaxCount { class, most, asked } => (
+                WaitReason::Capacity,
+                format!("One VM or pod may have at most {} (the class's maxCount), not {asked}. Ask for fewer", units(most, &class)),
+            ),
+        };
+        Self::new(reason, message)
+    }
+}
+
+impl From<Blocked> for Wait {
+    fn from(blocked: Blocked) -> Self {
+        let (reason, message) = match blocked {
+            Blocked::ClassNotFound(class) => (
+                WaitReason::ClassNotFound,
+                format!(
+                    "There is no GPUClass {class}. Choose one from `kubectl get gpuclasses`, or ask an administrator to create it"
+                ),
+            ),
+            Blocked::Order(obstacle) => return obstacle.into(),
+            Blocked::Budget(Shortfall::Unreadable(why)) => {
+                (WaitReason::BudgetsUnavailable, capital(why))
+            }
+            Blocked::Budget(Shortfall::Exceeded { budget, limit, most, asked, .. }) => (
+                WaitReason::Budget,
+                format!(
+                    "{} allows {most} of {limit}, and has no room for {asked} more. Delete a claim under it, or ask for a higher limit",
+                    capital(budget)
+                ),
+            ),
+            Blocked::StaysOnCordon { class, node } => (
+                WaitReason::Cordoned,
+                format!(
+                    "Node {node} is cordoned, and claims of class {class} stay where they are. This ends when the node is uncordoned"
+                ),
+            ),
+            Blocked::NoNode { nearest, asked, cordoned, follows_last_use } => {
+                let asked = units_of_classes(&asked);
+                let mut wait = match cordoned {
+                    Some(node) => Self::new(
+                        WaitReason::Cordoned,
+                        format!(
+                            "Node {node} is cordoned, and no other node can take {asked}. This ends when it is uncordoned or another has room"
+                        ),
+                    ),
+                    None => no_node(&asked, &nearest),
+                };
+                if follows_last_use {
+                    wait.message += ". Only nodes that suit its last pod count: see status.lastUse";
+                }
+                return Self { misfit: Some(nearest), ..wait };
+            }
+            Blocked::NoRoomInPlace { node, consumer } => (
+                WaitReason::Capacity,
+                format!(
+                    "Node {node} does not serve the units that {consumer} runs on. This ends when it does"
+                ),
+            ),
+            Blocked::NoRoomOutsideClasses(gpus) => (
+                WaitReason::Capacity,
+                format!(
+                    "The pod selects only nodes outside every GPUClass, and none of those is open and has room for it with {}. This ends when other pods leave one",
+                    listed(gpus.iter().map(|(name, units)| format!("{units} of {name}")))
+                ),
+            ),
+        };
+        Self::new(reason, message)
+    }
+}
+
+pub(crate) fn units_of_classes(by_class: &BTreeMap<Name, u64>) -> String {
+    listed(by_class.iter().map(|(class, count)| units(*count, class)))
+}
+
+fn no_node(asked: &str, misfit: &Misfit) -> Wait {
+    let (reason, message) = match misfit {
+        Misfit::Unselected => (
+            WaitReason::Capacity,
+            format!(
+                "No node offers {asked}, which must all be on one. This ends when such a node joins"
+            ),
+        ),
+        Misfit::Affinity => (
+            WaitReason::NodeAffinity,
+            format!(
+                "No node that offers {asked} suits the workload's node selector, required affinity and volumes. Change those, or add such a node"
+            ),
+        ),
+        Misfit::Closed => (
+            WaitReason::Capacity,
+            format!(
+                "Every node that could hold {asked} is down, cordoned, tainted or selected by two classes. This ends when one is back in service"
+            ),
+        ),
+        Misfit::Units => (
+            WaitReason::Capacity,
+            format!(
+                "No node has {asked} free. This ends when other claims or pods give units back, or a node joins"
+            ),
+        ),
+        Misfit::Earmarked => (
+            WaitReason::Capacity,
+            format!(
+                "The only node with {asked} free is earmarked for an order that has waited longer, or for a Lost claim. This ends when that is served, or units come free elsewhere"
+            ),
+        ),
+        Misfit::Rejected => (
+            WaitReason::NodeRejected,
+            format!(
+                "The scheduler refused this workload on every node that has {asked} free. Each is tried again after ten minutes, or when it changes"
+            ),
+        ),
+        Misfit::Resource(name) => (
+            WaitReason::NodeResources,
+            format!(
+                "The nodes that have {asked} free are short of {name}. Ask for less, or wait until other pods leave one"
+            ),
+        ),
+    };
+    Wait::new(reason, message)
+}
