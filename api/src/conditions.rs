@@ -63,7 +63,7 @@ wait_reasons! {
     ClassDeleted,
     /// The node that holds the claim is cordoned.
     Cordoned,
-    /// A named claim does not exist or has expired, or the pod asks for more than its claims hold.
+    /// A named claim does not exist, is being deleted or has expired.
     ClaimMissing,
     /// Another claim has the name that a template claim needs.
     NameTaken,
@@ -79,6 +79,8 @@ wait_reasons! {
     BookingDisabled,
     /// The API server refuses, or fails to store, a write that the booking needs.
     WriteRefused,
+    /// The pod or VM asks for more than its claims hold.
+    ClaimTooSmall,
 }
 
 impl fmt::Display for WaitReason {

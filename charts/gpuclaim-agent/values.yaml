@@ -9,6 +9,7 @@ global:
   whenNotReady: gate
   lostCapacityGrace: 5m
   starvationAfter: 15m
+  replanEvery: 10m
   repack:
     enabled: true
   kubevirt:

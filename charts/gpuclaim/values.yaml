@@ -18,6 +18,8 @@ global:
   lostCapacityGrace: 5m
   # How long the oldest order of a class waits before a node is earmarked for it.
   starvationAfter: 15m
+  # How often the controller plans everything again, in case it has missed a change.
+  replanEvery: 10m
   # Move idle claims to make room for orders that wait.
   repack:
     enabled: true

@@ -7,6 +7,7 @@ mod outbox;
 mod write_limit;
 mod writer;
 
+use std::pin::pin;
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -24,6 +25,7 @@ use self::writer::{WRITE_DEADLINE, Writer};
 use crate::leader::Term;
 
 const CENSUS_PERIOD: Duration = Duration::from_secs(2);
+const SHORTEST_REPLAN_PERIOD: Duration = Duration::from_secs(1);
 const DRAIN_DEADLINE: Duration = Duration::from_secs(1);
 
 /// Books with a fresh ledger until the term ends or the service shuts down.
@@ -31,7 +33,9 @@ const DRAIN_DEADLINE: Duration = Duration::from_secs(1);
 /// Returns whether every write has been answered. If not, one may still be stored, and the lease must
 /// run out instead of being handed over.
 pub async fn run(service: &Service, term: &Term, metrics: &Metrics, check: Check) -> bool {
-    let mut engine = Engine::new(service.settings.rules());
+    let rules = service.settings.rules();
+    let replan_every = rules.replan_every.max(SHORTEST_REPLAN_PERIOD);
+    let mut engine = Engine::new(rules);
     // An optional kind that fails does not count: a broken Flux must not make the controller look down.
     let mut news = feed::news(&service.client, Kind::ALL, check, |kind| !kind.is_optional());
     let mut lists = feed::Lists::default();
@@ -47,10 +51,15 @@ pub async fn run(service: &Service, term: &Term, metrics: &Metrics, check: Check
     let mut census = interval(CENSUS_PERIOD);
     census.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let (mut counted_at, mut doubted_at) = (Instant::now(), None);
+    let mut replan = pin!(sleep(replan_every));
     loop {
         let step = engine.step(Timestamp::now(), outbox.room());
         step.events.into_iter().for_each(|event| event_sender.send(event));
         outbox.send(step.writes);
+        for (purpose, key) in step.missed {
+            metrics.found_by_replan();
+            tracing::warn!(write = purpose.label(), object = %key, "only the periodic replan found this write");
+        }
         // What is due stays due while there is no room, and must not make the loop spin.
         let next_time = engine.next_time().filter(|_| outbox.room() > 0);
         let until_next =
@@ -65,6 +74,12 @@ pub async fn run(service: &Service, term: &Term, metrics: &Metrics, check: Check
                     notices.update(engine.ledger());
                 }
                 counted_at = Instant::now();
+            }
+            () = &mut replan => {
+                if engine.replan() {
+                    metrics.replanned();
+                }
+                replan.set(sleep(replan_every));
             }
             finished = outbox.next() => {
                 let Some((id, outcome)) = finished else { continue };

@@ -4,6 +4,7 @@
 //! values from the services' own watches, and so have the same deadlines and recovery as the engine's.
 
 mod calls;
+mod event;
 mod mirror;
 mod ticket;
 
@@ -15,7 +16,8 @@ use futures::{StreamExt, stream};
 use gpuclaim_service::watch::Identity;
 use kube::runtime::controller::{Action, Config, Controller};
 
-pub use self::calls::{Calls, Failure, Warned};
+pub use self::calls::{Calls, Failure};
+pub use self::event::{Warned, new_event};
 pub use self::mirror::{Change, Mirror, entries};
 use self::ticket::{Ticket, Tickets};
 

@@ -10,9 +10,10 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
+use gpuclaim_api::names::SCHEDULING_GATE;
 use gpuclaim_model::Rules;
 use gpuclaim_model::ledger::{Change, Ledger};
-use gpuclaim_model::objects::{Claim, Key, Kind, Name, Node};
+use gpuclaim_model::objects::{Claim, Key, Kind, Name, Node, Pod};
 use serde_json::{Value, json};
 
 use self::common::cluster::{Cluster, GPU, UNITS_PER_NODE, node_name, object, order};
@@ -56,6 +57,22 @@ fn main() {
         "2× or less",
         |ratio| ratio <= 2.0,
     );
+
+    let runs = Vec::from_iter((0..runs()).map(|run| (blocked(10_000, run), blocked(100, run))));
+    let pairs = |index: usize| runs.iter().map(|(many, few)| (many[index], few[index])).collect();
+    for (index, change) in
+        ["A freed unit", "A node's label", "An ordinary pod's end"].into_iter().enumerate()
+    {
+        let measure = format!("{change} at 5,000 nodes, with 10,000 blocked pods");
+        print(&measure, "µs", "with 100", pairs(index), "2× or less", |ratio| ratio <= 2.0);
+    }
+    Row {
+        measure: "A whole replan of that cluster".into(),
+        unit: "s",
+        beside: "with 100",
+        runs: pairs(3),
+    }
+    .print(None);
 }
 
 /// The number after `--runs`.
@@ -197,4 +214,72 @@ fn scattered_unit(waiting: usize, seed: u64) -> f64 {
         let change = cluster.remove(Kind::Claim, &held_key(node, 0));
         timed(&mut cluster, change).0.iter().sum()
     }))
+}
+
+fn pod(key: &Key, requests: Value, mut spec: Value) -> (Kind, Key, Value) {
+    spec["containers"] = json!([{"resources": {"limits": requests}}]);
+    object(Kind::Pod, key, spec)
+}
+
+/// Every node has free units. Half of the gated pods select no node, and half need more memory than any has
+/// left. No two ask for the same. Returns the mean time of three changes, and the seconds of a replan.
+fn blocked(waiting: u64, seed: u64) -> [f64; 4] {
+    const NODES: u64 = 5000;
+    let mut cluster = cluster(NODES, std::iter::empty(), || vec![1, 1, 2, 2]);
+    let ordinary =
+        |node: u64, size: &str| Key::new(tenant(0), format!("{size}-{node}").to_lowercase());
+    let running = (0..NODES).flat_map(|node| {
+        ["700Gi", "1Gi"].map(|size| {
+            pod(
+                &ordinary(node, size),
+                json!({"memory": size}),
+                json!({"nodeName": node_name(node)}),
+            )
+        })
+    });
+    let gated = (0..waiting).map(|index| {
+        let (mut requests, mut spec) =
+            (json!({GPU: 1}), json!({"schedulingGates": [{"name": SCHEDULING_GATE}]}));
+        match index % 2 {
+            0 => spec["nodeSelector"] = json!({"pool": format!("typo-{index}")}),
+            _ => requests["memory"] = json!(format!("{}Mi", 400_000 + index)),
+        }
+        pod(&Key::new(tenant(1), format!("waiter-{index:05}")), requests, spec)
+    });
+    for pod in running.chain(gated) {
+        let change = Change::Applied(cluster.create(pod));
+        cluster.engine.observe(change, cluster.now);
+    }
+    for _ in 0..2 {
+        cluster.settle(None, |turn| turn());
+        cluster.now += Duration::from_hours(1);
+    }
+    let waits = |reason: &str| {
+        let pods = cluster.engine.ledger().all::<Pod>();
+        pods.filter(|pod| pod.claims_ready.as_ref().is_some_and(|it| it.reason == reason)).count()
+            as u64
+    };
+    assert_eq!([waits("NodeAffinity"), waits("NodeResources")], [waiting / 2; 2]);
+
+    // The first node is always among them, since searches begin there.
+    let mut nodes = Vec::from_iter(0..NODES);
+    Rng::with_seed(seed).shuffle(&mut nodes[1..]);
+    let mut mean = |change: &dyn Fn(&mut Cluster, u64) -> Change| {
+        let times = nodes[..SAMPLES as usize].iter().map(|node| {
+            let change = change(&mut cluster, *node);
+            timed(&mut cluster, change).0.iter().sum::<f64>()
+        });
+        times.sum::<f64>() / SAMPLES as f64
+    };
+    let freed = mean(&|cluster, node| cluster.remove(Kind::Claim, &held_key(node, 0)));
+    let labelled = mean(&|cluster, node| {
+        let label = json!({"metadata": {"labels": {"pool": "new"}}});
+        Change::Applied(cluster.change(Kind::Node, &Key::cluster(node_name(node)), &label))
+    });
+    let ended = mean(&|cluster, node| cluster.remove(Kind::Pod, &ordinary(node, "1Gi")));
+    let replan = microseconds(|| {
+        cluster.engine.replan();
+        assert!(cluster.engine.step_to_rest(cluster.now).is_empty(), "a wake-up was missed");
+    });
+    [freed, labelled, ended, replan / 1e6]
 }

@@ -1,6 +1,16 @@
 //! The ledger and every decision of gpuclaim. Nothing here does I/O, is async or reads a clock.
+//!
+//! ```text
+//! objects → ledger → engine → plan → schedule and policy → plan::booking → Write
+//!              ├──→ admit      (the webhook)
+//!              └──→ explain    (the plugin)
+//! ```
+//!
+//! Each process has one [`ledger::Ledger`] of its own. The controller's is owned by its [`Engine`].
+//! `docs/architecture.md` says in which file each rule is.
 
 pub mod admit;
+pub mod backoff;
 mod engine;
 pub mod explain;
 pub mod ledger;

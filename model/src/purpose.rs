@@ -20,6 +20,8 @@ pub enum Purpose {
     RecordUse,
     /// Only a condition changes.
     Explain,
+    /// One reason for waiting replaces another.
+    Reword,
     AddFinalizer,
     RemoveFinalizer,
     CreateTemplate,
@@ -52,7 +54,7 @@ impl Purpose {
             Self::Requeue => "requeue",
             Self::Earmark => "earmark",
             Self::RecordUse => "record-use",
-            Self::Explain => "explain",
+            Self::Explain | Self::Reword => "explain",
             Self::AddFinalizer => "protect",
             Self::RemoveFinalizer => "unprotect",
             Self::CreateTemplate => "create-template",

@@ -20,6 +20,8 @@ pub struct Rules {
     pub lost_capacity_grace: Duration,
     pub starvation_after: Duration,
     pub repacks: bool,
+    /// How often the controller calls [`crate::Engine::replan`].
+    pub replan_every: Duration,
     pub kubevirt_namespace: String,
 }
 
@@ -57,6 +59,7 @@ impl Default for Rules {
             lost_capacity_grace: Duration::from_mins(5),
             starvation_after: Duration::from_mins(15),
             repacks: true,
+            replan_every: Duration::from_mins(10),
             kubevirt_namespace: "kubevirt".into(),
         }
     }

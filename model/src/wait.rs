@@ -8,7 +8,7 @@ use gpuclaim_api::names::VGPU_ENTITLEMENT_LABEL;
 use crate::ledger::Shortfall;
 use crate::objects::Name;
 use crate::policy::{Immovable, Unorderable, Unusable};
-use crate::schedule::{Blocked, Misfit};
+use crate::schedule::{Blocked, MOST_RULES, Misfit};
 use crate::words::{capital, listed, units};
 
 /// Why something waits. The message names the cause and what would end it, and no number that changes.
@@ -175,6 +175,24 @@ pub(crate) fn units_of_classes(by_class: &BTreeMap<Name, u64>) -> String {
 
 fn no_node(asked: &str, misfit: &Misfit) -> Wait {
     let (reason, message) = match misfit {
+        Misfit::TooManyRules => (
+            WaitReason::NodeAffinity,
+            format!(
+                "The workload has more than {MOST_RULES} node selectors, affinity values and volumes together, so no node is searched for {asked}. Use fewer, such as one label for all the nodes that it may use"
+            ),
+        ),
+        Misfit::TooSmall(0) => (
+            WaitReason::Capacity,
+            format!(
+                "It needs {asked}, and the nodes that it can use serve none. This ends when their device plugin reports healthy units, or a node joins"
+            ),
+        ),
+        Misfit::TooSmall(served) => (
+            WaitReason::Capacity,
+            format!(
+                "It needs {asked} on one node, and the largest node that it can use serves {served}. Waiting for others does not help: ask for fewer, or add a node that serves enough"
+            ),
+        ),
         Misfit::Unselected => (
             WaitReason::Capacity,
             format!(

@@ -130,6 +130,10 @@ catalogue! { LEDGER:
         "Pods at gpuclaim's scheduling gate.";
     WRITES = Kind::Counter, "cozystack_gpu_writes_total", ["write", "outcome"],
         "Writes to the API server by outcome: applied, conflict, refused or unknown.";
+    REPLANS = Kind::Counter, "cozystack_gpu_replans_total", [],
+        "Periodic replans of everything that have begun.";
+    REPLAN_WRITES = Kind::Counter, "cozystack_gpu_replan_writes_total", [],
+        "Writes that only a periodic replan found, and so came late. The log names each. One reason for waiting that replaces another does not count.";
 }
 
 catalogue! { AGENT:

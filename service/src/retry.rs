@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use gpuclaim_model::backoff;
+
 /// The longest pause that a server may ask for; a wild `Retry-After` must not park us for good.
 pub(crate) const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);
 
@@ -65,28 +67,28 @@ pub fn root_cause<'a>(
     error.source().map_or(error, root_cause)
 }
 
-/// Pauses that double up to a cap. Each is cut by up to half at random, so that replicas drift apart.
+/// Counts failures for [`backoff::pause`].
 #[derive(Clone, Debug)]
 pub struct Backoff {
     first: Duration,
     cap: Duration,
-    next: Duration,
+    failures: u32,
 }
 
 impl Backoff {
     pub const fn new(first: Duration, cap: Duration) -> Self {
-        Self { first, cap, next: first }
+        Self { first, cap, failures: 0 }
     }
 
     /// The next pause, which is never shorter than the server's `retry_after`.
     pub fn pause(&mut self, retry_after: Option<Duration>) -> Duration {
-        let pause = self.next.mul_f64(1.0 - fastrand::f64() / 2.0);
-        self.next = (self.next * 2).min(self.cap);
+        let pause = backoff::pause(self.first, self.cap, self.failures, fastrand::u64(..));
+        self.failures = self.failures.saturating_add(1);
         pause + retry_after.unwrap_or_default()
     }
 
     pub fn reset(&mut self) {
-        self.next = self.first;
+        self.failures = 0;
     }
 }
 

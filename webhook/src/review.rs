@@ -1,6 +1,7 @@
 //! The AdmissionReview wire format, turned into what a hook needs and back.
 //!
-//! Objects stay JSON values, so fields that we do not know survive a patch.
+//! kube's admission types are not used. They parse an object's metadata into a struct, which drops fields
+//! that it does not know and nulls, and a patch must be made against exactly the JSON that was sent.
 
 use std::sync::Arc;
 

@@ -16,6 +16,8 @@ pub struct Metrics {
     census: Arc<Mutex<Census>>,
     unit_seconds: Counter<f64>,
     writes: Counter<u64>,
+    replans: Counter<u64>,
+    replan_writes: Counter<u64>,
     bind_duration: Histogram<f64>,
     gate_duration: Histogram<f64>,
 }
@@ -28,9 +30,14 @@ impl Metrics {
             census: Arc::default(),
             unit_seconds: metrics::UNIT_SECONDS.fractional_counter(),
             writes: metrics::WRITES.counter(),
+            replans: metrics::REPLANS.counter(),
+            replan_writes: metrics::REPLAN_WRITES.counter(),
             bind_duration: metrics::BIND_DURATION.histogram(),
             gate_duration: metrics::GATE_DURATION.histogram(),
         };
+        // An increase shows only in a series that was there before.
+        this.replans.add(0, &[]);
+        this.replan_writes.add(0, &[]);
         this.observe(&metrics::CLASS_CAPACITY, |census| by_class(census, |class| class.capacity));
         this.observe(&metrics::CLASS_BOUND, |census| by_class(census, |class| class.bound));
         this.observe(&metrics::CLASS_LOST, |census| by_class(census, |class| class.lost));
@@ -61,6 +68,14 @@ impl Metrics {
 
     pub(super) fn forget(&self) {
         *locked(&self.census) = Census::default();
+    }
+
+    pub(super) fn replanned(&self) {
+        self.replans.add(1, &[]);
+    }
+
+    pub(super) fn found_by_replan(&self) {
+        self.replan_writes.add(1, &[]);
     }
 
     pub(super) fn wrote(&self, write: &Write, outcome: &Outcome) {

@@ -3,15 +3,13 @@
 use std::time::Duration;
 
 use gpuclaim_service::retry::{CallError, within};
-use k8s_openapi::api::core::v1::ObjectReference;
 use kube::api::{DeleteParams, PostParams, Preconditions};
 use kube::core::ObjectMeta;
-use kube::runtime::events::{Event, EventType, Recorder};
 use tokio::time::Instant;
 
 use crate::leader::Term;
 
-const NAME: &str = "gpuclaim-controller";
+pub(super) const NAME: &str = "gpuclaim-controller";
 const READ_DEADLINE: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
@@ -31,14 +29,18 @@ impl Failure {
         }
     }
 
+    /// Whether the same call may pass later.
+    pub(crate) fn is_passing(&self) -> bool {
+        match self {
+            Self::Deposed => false,
+            Self::Call { error, .. } => error.code().is_none_or(|code| code == 429 || code >= 500),
+        }
+    }
+
     pub(crate) fn retry_after(&self) -> Option<Duration> {
         if let Self::Call { error, .. } = self { error.retry_after() } else { None }
     }
 }
-
-/// The last warning about an object, so that each is given once.
-#[derive(Default)]
-pub struct Warned(Option<String>);
 
 #[derive(Clone)]
 pub struct Calls {
@@ -83,31 +85,6 @@ impl Calls {
     ) -> Result<T, Failure> {
         let left = self.term.turn_to_write().await.ok_or(Failure::Deposed)? - Instant::now();
         within(left, call).await.map_err(|error| Failure::Call { action, error })
-    }
-
-    /// Publishes a Warning event, unless it repeats the last one.
-    pub async fn warn(
-        &self,
-        warned: &mut Warned,
-        regarding: &ObjectReference,
-        reason: &str,
-        note: String,
-    ) -> Result<(), Failure> {
-        if warned.0.as_ref() != Some(&note) {
-            let (reason, action) = (reason.into(), "Reconcile".into());
-            let event = Event {
-                type_: EventType::Warning,
-                reason,
-                note: Some(note.clone()),
-                action,
-                secondary: None,
-            };
-            // A recorder that was kept would fold this into an earlier event, and lose the note.
-            let recorder = Recorder::new(self.client.clone(), NAME.into());
-            self.write("publish an event", recorder.publish(&event, regarding)).await?;
-            warned.0 = Some(note);
-        }
-        Ok(())
     }
 
     pub fn post_params() -> PostParams {

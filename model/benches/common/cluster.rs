@@ -74,6 +74,13 @@ impl Cluster {
         self.store(kind, key, object)
     }
 
+    /// The engine has not seen that yet.
+    pub fn change(&mut self, kind: Kind, key: &Key, patch: &Value) -> Object {
+        let mut object = self.objects.remove(&(kind, key.clone())).expect("a known object");
+        json_patch::merge(&mut object, patch);
+        self.store(kind, key.clone(), object)
+    }
+
     /// Whatever its finalizers. The engine has not seen that yet.
     pub fn remove(&mut self, kind: Kind, key: &Key) -> Change {
         self.objects.remove(&(kind, key.clone()));
@@ -96,26 +103,29 @@ impl Cluster {
                     .iter()
                     .for_each(|it| self.engine.finish(it.id, Outcome::Applied, self.now));
                 changes.drain(..).for_each(|change| self.engine.observe(change, self.now));
-                writes = self.engine.step(self.now, usize::MAX).writes;
+                writes = self.engine.step_to_rest(self.now);
             });
             if writes.is_empty() {
                 return stored;
             }
-            changes.extend(writes.iter().map(|write| Change::Applied(self.patch(write))));
+            changes.extend(writes.iter().map(|write| Change::Applied(self.apply(write))));
             answered = stored.len();
             stored.extend(writes);
         }
     }
 
-    fn patch(&mut self, write: &Write) -> Object {
-        let (Action::Patch(patch) | Action::PatchStatus(patch)) = &write.action else {
-            panic!("no benchmark has template claims, or pods to delete: {write:?}");
+    fn apply(&mut self, write: &Write) -> Object {
+        let patch = match &write.action {
+            Action::Patch(patch) | Action::PatchStatus(patch) => patch,
+            Action::Create(object) => {
+                return self.create((write.kind, write.key.clone(), object.clone()));
+            }
+            _ => panic!("no benchmark has objects to delete: {write:?}"),
         };
-        let mut object =
-            self.objects.remove(&(write.kind, write.key.clone())).expect("a known object");
-        assert_eq!(object["metadata"]["resourceVersion"], json!(write.base), "{write:?}");
-        json_patch::merge(&mut object, patch);
-        self.store(write.kind, write.key.clone(), object)
+        let version =
+            &self.objects[&(write.kind, write.key.clone())]["metadata"]["resourceVersion"];
+        assert_eq!(*version, json!(write.base), "{write:?}");
+        self.change(write.kind, &write.key, patch)
     }
 
     fn store(&mut self, kind: Kind, key: Key, mut object: Value) -> Object {

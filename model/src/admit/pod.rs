@@ -9,6 +9,7 @@ use super::view::View;
 use super::{Decision, Halt, Submission, Verdict, edit, launcher, parse, quota, raw};
 use crate::objects::{Pod, Resources};
 use crate::policy::Unorderable;
+use crate::schedule::MOST_RULES;
 use crate::wait::Wait;
 use crate::words::{NODE_NAME, capital};
 
@@ -41,7 +42,12 @@ pub(super) fn mutate(view: &View<'_>, submission: &Submission<'_>) -> Result<Ver
     {
         return Ok(Verdict::refuse(message));
     }
-    Ok(Verdict { warnings: verdict.warnings, ..Verdict::change(submission.object, object) })
+    let rules = pod.pending.as_ref().map_or(0, |pending| pending.needs.rule_count());
+    let too_many = (rules > MOST_RULES && edit::is_gated_or_pinned(&object)).then(|| {
+        format!("The pod has {rules} node selectors, affinity values and volumes. Above {MOST_RULES} gpuclaim searches no node for it, so it starts only where its claims are held already. Use fewer")
+    });
+    Ok(Verdict { warnings: verdict.warnings, ..Verdict::change(submission.object, object) }
+        .warning(too_many))
 }
 
 /// `given` gets the units that are added to the pod's requests.

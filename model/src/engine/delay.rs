@@ -7,9 +7,9 @@ use jiff::Timestamp;
 use super::pending_writes::Target;
 use super::{Engine, booked};
 use crate::Write;
-use crate::ledger::{Signal, Subject};
+use crate::ledger::{Fact, Signal, Subject};
 use crate::objects::{Key, Kind, Name};
-use crate::plan::{Plan, Wake};
+use crate::plan::{Plan, Wakes};
 
 /// So that a namespace whose writes time out does not take all the room for writes.
 const MOST_DOUBTED_IN_A_NAMESPACE: usize = 8;
@@ -21,7 +21,7 @@ pub(super) enum Delay {
     /// Another plan has booked one of its objects, or its namespace has too many writes in doubt.
     Busy(Signal),
     /// A write has failed. Users are told `why`, if that is known.
-    Failure { until: Wake, why: Option<Name> },
+    Failure { until: Wakes, why: Option<Name> },
 }
 
 impl Engine {
@@ -34,14 +34,14 @@ impl Engine {
         let targets: BTreeSet<_> =
             plan.writes.iter().map(Write::target).chain(booked(&plan.intent)).collect();
         if let Some((kind, key)) = targets.iter().find(|target| self.reserved.contains(target)) {
-            return Some(Delay::Busy(Signal::Writable(*kind, key.clone())));
+            return Some(Delay::Busy(Fact::Reserved(*kind, key).signal()));
         }
         if let Some(last) = self.failures.pausing(subject, plan, now) {
             if last.is_lasting {
                 self.queue.demote(subject.clone());
             }
             return Some(Delay::Failure {
-                until: Wake::At(last.paused_until),
+                until: Wakes { time: Some(last.paused_until), ..Wakes::default() },
                 why: last.message.clone(),
             });
         }
@@ -73,18 +73,19 @@ impl Engine {
         let first = self.reserved.range((Kind::Claim, Key::new(namespace.clone(), ""))..).next();
         let is_booking =
             first.is_some_and(|(kind, key)| *kind == Kind::Claim && key.namespace == *namespace);
-        let until = if is_booking {
-            Wake::Signal(writable_namespace(namespace))
+        let mut until = Wakes::default();
+        if is_booking {
+            until.reads.signals.push(writable_namespace(namespace));
         } else if paused_until > now {
-            Wake::At(paused_until)
+            until.at(paused_until);
         } else {
             return None;
-        };
+        }
         let why = "The API server does not take gpuclaim's writes in this namespace. They are tried again until they pass, and the controller's log has the errors";
         Some(Delay::Failure { until, why: Some(why.into()) })
     }
 }
 
 pub(super) fn writable_namespace(namespace: &Name) -> Signal {
-    Signal::Writable(Kind::Namespace, Key::cluster(namespace.clone()))
+    Fact::Reserved(Kind::Namespace, &Key::cluster(namespace.clone())).signal()
 }

@@ -9,7 +9,7 @@ use super::later;
 use crate::ledger::Subject;
 use crate::objects::{Key, Kind, Name};
 use crate::plan::Plan;
-use crate::{Event, Purpose, Write};
+use crate::{Event, Purpose, Write, backoff};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
@@ -20,11 +20,8 @@ const MEMORY: Duration = Duration::from_mins(1);
 /// After a write with no answer, others get this long to take the units that it had booked.
 const NAMESPACE_PAUSE: Duration = Duration::from_secs(1);
 
-/// Doubles with each failure, and is spread by `salt` so that writes that failed together do not return together.
 pub(super) fn pause(failures: u32, salt: u64) -> Duration {
-    let full = FIRST_PAUSE.saturating_mul(1 << failures.min(16)).min(LONGEST_PAUSE);
-    let spread = u32::try_from(salt.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 56).unwrap_or(0);
-    full / 2 + full / 512 * spread
+    backoff::pause(FIRST_PAUSE, LONGEST_PAUSE, failures, salt)
 }
 
 /// Why a write was not stored.
@@ -148,11 +145,13 @@ impl Failures {
         self.end(&attempt(write));
     }
 
-    pub fn forget_old(&mut self, now: Timestamp) {
+    /// Returns the namespaces that are no longer held back.
+    pub fn forget_old(&mut self, now: Timestamp) -> Vec<Name> {
         while let Some((_, attempt)) = self.by_expiry.first().filter(|(time, _)| *time <= now) {
             self.end(&attempt.clone());
         }
-        self.unanswered.retain(|_, until| later(*until, MEMORY) > now);
+        let forgotten = self.unanswered.extract_if(.., |_, until| later(*until, MEMORY) <= now);
+        forgotten.map(|(namespace, _)| namespace).collect()
     }
 
     fn end(&mut self, attempt: &Attempt) {

@@ -1,5 +1,9 @@
 //! The loop without its I/O: changes in, conditional writes out.
 //!
+//! ```text
+//! observe → ledger → queue → plan → delay? → pending_writes → step ⇢ API server ⇢ finish, observe
+//! ```
+//!
 //! A plan is booked in the ledger before its writes leave, and stays booked until all of them are over.
 //! Its subject is then planned again at once, so nobody slips in between two stages.
 
@@ -7,6 +11,7 @@ mod delay;
 mod failures;
 mod pending_writes;
 mod queue;
+mod waitlist;
 mod warnings;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -19,18 +24,28 @@ use self::failures::Failures;
 use self::pending_writes::{Ended, PendingWrites, Target};
 use self::queue::Queue;
 use self::warnings::Warnings;
-use crate::ledger::{Change, Intent, Ledger, Signal, Subject, Touched};
+use crate::ledger::{Change, Fact, Intent, Ledger, Subject, Touched};
 use crate::objects::{Key, Kind};
-use crate::plan::{Plan, Wake, plan, report_failure};
-use crate::{Event, Outcome, Rules, Write};
+use crate::plan::{Plan, Wakes, plan, report_failure};
+use crate::{Event, Outcome, Purpose, Rules, Write};
 
 const BOOKKEEPING_PERIOD: Duration = Duration::from_secs(1);
+/// A step ends after the plan that takes it past so many reads of the ledger, which is some milliseconds.
+const MOST_EFFORT: usize = 100_000;
+/// What a plan costs beside its reads.
+const EFFORT_OF_A_PLAN: usize = 100;
 
 /// What the controller is to send.
 #[derive(Debug, Default)]
 pub struct Step {
     pub writes: Vec<Write>,
     pub events: Vec<Event>,
+    /// Whether it ended only to let its caller take in changes and send writes. The next is due at once.
+    pub is_cut_short: bool,
+    /// The reads and rules that its plans went through.
+    pub effort: usize,
+    /// The writes that only [`Engine::replan`] has found, each of which is a wake-up that was missed.
+    pub missed: Vec<(Purpose, Key)>,
 }
 
 /// What a subject has booked while it waits for writes to end.
@@ -57,9 +72,15 @@ pub struct Engine {
     quiet_until: BTreeMap<Subject, Timestamp>,
     events: Vec<Event>,
     wakes_all: bool,
+    /// Those that the replan has yet to come to.
+    to_replan: BTreeSet<Subject>,
+    cut_short_at: Option<Timestamp>,
     /// Lets a test show that its checks fail without the booking.
     #[cfg(test)]
     pub(crate) skips_booking: bool,
+    /// Lets a test show that the replan finds missed wake-ups.
+    #[cfg(test)]
+    pub(crate) skips_offers: bool,
 }
 
 impl Engine {
@@ -74,6 +95,18 @@ impl Engine {
     /// Whether every kind has been listed. Until then nothing is decided.
     pub fn is_ready(&self) -> bool {
         self.ledger.knows(Kind::ALL)
+    }
+
+    /// Plans until nothing is left to do, however long that takes.
+    pub fn step_to_rest(&mut self, now: Timestamp) -> Vec<Write> {
+        let mut writes = Vec::new();
+        loop {
+            let step = self.step(now, usize::MAX);
+            writes.extend(step.writes);
+            if !step.is_cut_short {
+                return writes;
+            }
+        }
     }
 
     /// Whether no write is under way.
@@ -101,12 +134,16 @@ impl Engine {
 
     /// When [`Self::step`] has something to do even if nothing is observed or finished.
     pub fn next_time(&self) -> Option<Timestamp> {
-        let times =
-            [self.queue.next_time(), self.pending_writes.next_time(), self.failures.next_time()];
+        let times = [
+            self.queue.next_time(),
+            self.pending_writes.next_time(),
+            self.failures.next_time(),
+            self.cut_short_at,
+        ];
         times.into_iter().flatten().min()
     }
 
-    /// Plans until nothing is left to do, or `room` writes are ready.
+    /// Plans until nothing is left to do, `room` writes are ready, or the step has been long enough.
     pub fn step(&mut self, now: Timestamp, room: usize) -> Step {
         self.pending_writes.wake_due(now);
         self.queue.wake_due(now);
@@ -114,26 +151,64 @@ impl Engine {
         if self.is_ready() && std::mem::take(&mut self.wakes_all) {
             self.ledger.subjects().into_iter().for_each(|subject| self.queue.wake(subject));
         }
-        let mut writes = Vec::new();
-        while writes.len() < room {
+        let mut step = Step::default();
+        while step.writes.len() < room {
             if let Some(write) = self.pending_writes.next() {
-                writes.push(write);
-            } else if let Some((subject, previous)) = self.next_subject(now) {
+                step.writes.push(write);
+                continue;
+            }
+            if step.effort >= MOST_EFFORT {
+                step.is_cut_short = true;
+                break;
+            }
+            if let Some((subject, previous)) = self.next_subject(now) {
                 self.attend_to(subject, &previous, now);
+            } else if let Some(subject) = self.next_to_replan(now) {
+                step.missed.extend(self.plan_again(subject, now));
             } else {
                 break;
             }
+            step.effort += EFFORT_OF_A_PLAN + self.ledger.take_effort();
         }
+        self.cut_short_at = step.is_cut_short.then_some(now);
         self.events.extend(self.warnings.renew(now));
-        Step { writes, events: std::mem::take(&mut self.events) }
+        Step { events: std::mem::take(&mut self.events), ..step }
     }
 
-    /// Plans everything again. Unless a wake-up was missed, that changes nothing.
-    pub fn wake_all(&mut self) {
-        self.wakes_all = true;
+    /// Has the next steps plan everything again, whenever they have nothing else to do. Unless a wake-up was
+    /// missed, that only brings some reasons for waiting up to date.
+    /// False if the last replan is still under way, or nothing can be decided yet.
+    pub fn replan(&mut self) -> bool {
+        let begins = self.is_ready() && self.to_replan.is_empty();
+        if begins {
+            self.to_replan = self.ledger.subjects();
+        }
+        begins
+    }
+
+    /// None while a subject is due in the next step, since its writes are not missed.
+    fn next_to_replan(&mut self, now: Timestamp) -> Option<Subject> {
+        let is_any_due = self.queue.next_time().is_some_and(|time| time <= now);
+        if is_any_due { None } else { self.to_replan.pop_first() }
+    }
+
+    /// Returns the writes that a wake-up should have led to.
+    fn plan_again(&mut self, subject: Subject, now: Timestamp) -> Vec<(Purpose, Key)> {
+        // One that waits for a booking, its own or another's, is planned when that ends.
+        let awaits =
+            |(kind, key): &Target| self.queue.awaits(&subject, Fact::Reserved(*kind, key).signal());
+        if !self.work.contains_key(&subject) && !self.reserved.iter().any(awaits) {
+            self.queue.forget(&subject);
+            self.attend_to(subject, &Intent::default(), now);
+        }
+        let found = self.pending_writes.unsent().filter(|write| write.purpose != Purpose::Reword);
+        found.map(|write| (write.purpose, write.key.clone())).collect()
     }
 
     fn absorb(&mut self, touched: Touched) {
+        #[cfg(test)]
+        let touched =
+            if self.skips_offers { Touched { nodes: BTreeSet::new(), ..touched } } else { touched };
         self.wakes_all |= touched.everything;
         self.queue.absorb(touched);
     }
@@ -154,7 +229,8 @@ impl Engine {
         if self.work.get(&subject).is_some_and(|work| work.intent != Intent::default()) {
             // It is planned again when its writes are over.
         } else if let Some(until) = self.quiet_until.get(&subject).filter(|until| **until > now) {
-            self.queue.wait(subject, vec![Wake::At(*until)], &self.ledger);
+            let wakes = Wakes { time: Some(*until), ..Wakes::default() };
+            self.queue.wait(subject, wakes, &self.ledger);
         } else {
             let mut plan = plan(&self.ledger, &subject, previous, now);
             // One that is being booked keeps its turn, or the next earmark could come between two of its stages.
@@ -172,12 +248,14 @@ impl Engine {
                 Some(cause) => self.events.extend(self.failures.add(&write, cause, now)),
                 None => self.failures.clear(&write),
             }
-            self.queue.signal(&writable_namespace(&write.key.namespace));
+            self.queue.signal(writable_namespace(&write.key.namespace));
             for subject in self.awaiting.remove(&write.target()).unwrap_or_default() {
                 self.count_ended(subject);
             }
         }
-        self.failures.forget_old(now);
+        for namespace in self.failures.forget_old(now) {
+            self.queue.signal(writable_namespace(&namespace));
+        }
         std::mem::take(&mut self.failures.recovered)
             .into_iter()
             .for_each(|it| self.queue.restore(it));
@@ -230,11 +308,11 @@ impl Engine {
                 self.await_writes(subject, targets, intent, plan.wakes, now);
             }
             Some(Delay::Busy(signal)) => {
-                plan.wakes.push(Wake::Signal(signal));
+                plan.wakes.reads.signals.push(signal);
                 self.queue.wait(subject, plan.wakes, &self.ledger);
             }
             Some(Delay::Failure { until, why }) => {
-                plan.wakes.push(until);
+                plan.wakes.extend(until);
                 let why = why.filter(|_| plan.intent.books());
                 let mut report = why
                     .map(|why| report_failure(&self.ledger, &subject, &why, now))
@@ -244,7 +322,7 @@ impl Engine {
                     warning.is_known |=
                         plan.writes.iter().any(|it| it.regarding == warning.event.regarding);
                 }
-                report.wakes.append(&mut plan.wakes);
+                report.wakes.extend(plan.wakes);
                 self.carry_out(subject, report, now);
             }
         }
@@ -256,7 +334,8 @@ impl Engine {
             self.quiet_until.insert(subject.clone(), later(now, BOOKKEEPING_PERIOD));
         }
         if let Some(rejection) = plan.rejection {
-            self.ledger.reject(rejection, now);
+            let touched = self.ledger.reject(rejection, now);
+            self.absorb(touched);
         }
         let targets = plan.writes.iter().map(Write::target).collect();
         plan.writes.into_iter().for_each(|write| self.pending_writes.add(write));
@@ -269,7 +348,7 @@ impl Engine {
         subject: Subject,
         targets: Vec<Target>,
         intent: Intent,
-        wakes: Vec<Wake>,
+        wakes: Wakes,
         now: Timestamp,
     ) {
         #[cfg(test)]
@@ -297,8 +376,8 @@ impl Engine {
         let Some(Work { intent, .. }) = self.work.remove(subject) else { return Intent::default() };
         for (kind, key) in booked(&intent) {
             self.reserved.remove(&(kind, key.clone()));
-            self.queue.signal(&writable_namespace(&key.namespace));
-            self.queue.signal(&Signal::Writable(kind, key));
+            self.queue.signal(writable_namespace(&key.namespace));
+            self.queue.signal(Fact::Reserved(kind, &key).signal());
         }
         let touched = self.ledger.forget(&intent, now);
         self.absorb(touched);

@@ -95,6 +95,11 @@ impl PendingWrites {
         );
     }
 
+    /// Those that [`Self::next`] is yet to give.
+    pub fn unsent(&self) -> impl Iterator<Item = &Write> {
+        self.ready.iter().filter_map(|id| Some(&self.by_target.get(self.targets.get(id)?)?.write))
+    }
+
     /// The next write to send.
     pub fn next(&mut self) -> Option<Write> {
         while let Some(id) = self.ready.pop_front() {

@@ -22,7 +22,7 @@ impl Engine {
         let mut stored = Vec::new();
         changes.into_iter().for_each(|change| self.observe(change, now));
         for _ in 0..MOST_ROUNDS {
-            let writes = self.step(now, usize::MAX).writes;
+            let writes = self.step_to_rest(now);
             if writes.is_empty() {
                 break;
             }

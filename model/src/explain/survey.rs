@@ -25,9 +25,12 @@ impl Ledger {
             let misfit = schedule::fit(self, request, node.meta.name()).err();
             let (free, verdict) = match &misfit {
                 None => (0, "has room".to_owned()),
-                Some(Misfit::Units) => self.shortage(request, node),
+                Some(Misfit::Units | Misfit::TooSmall(_)) => self.shortage(request, node),
                 Some(misfit) => (0, self.obstacle(request, node, misfit)),
             };
+            // Among those that lack units, whatever their size.
+            let misfit =
+                misfit.map(|it| if let Misfit::TooSmall(_) = it { Misfit::Units } else { it });
             let key = (misfit.map(Reverse), Reverse(free), verdict);
             groups.entry(key).or_default().push(node.meta.name().clone());
         }
@@ -93,7 +96,8 @@ impl Ledger {
                 };
                 classes().find_map(closure).unwrap_or_else(|| "closed".into())
             }
-            Misfit::Units => self.shortage(request, node).1,
+            Misfit::TooManyRules => "not tried".into(),
+            Misfit::Units | Misfit::TooSmall(_) => self.shortage(request, node).1,
             Misfit::Earmarked if classes().all(|class| !self.is_earmarked(class.name(), name)) => {
                 "kept for a Lost claim".into()
             }

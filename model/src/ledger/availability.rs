@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-use super::{Account, Ledger, Link, Signal, Subject, Supply};
+use super::{Account, Fact, Ledger, Link};
 use crate::objects::{Claim, Class, Inventory, Name, Node};
 
 /// A node that a class selects and that offers its resource name.
@@ -110,7 +110,7 @@ impl ClassNodes {
 }
 
 /// The times that no object records. A restart starts them again, which can only lengthen a grace.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct NodeHistory {
     /// `None` if it is as it was first seen.
     pub changed_at: Option<Timestamp>,
@@ -120,12 +120,6 @@ pub(crate) struct NodeHistory {
     pub short_since: BTreeMap<Name, Timestamp>,
     /// By class, for those that hold units here.
     pub unselected_since: BTreeMap<Name, Timestamp>,
-}
-
-impl NodeHistory {
-    pub(super) fn is_troubled(&self) -> bool {
-        !self.short_since.is_empty() || !self.unselected_since.is_empty()
-    }
 }
 
 /// `old` with exactly the keys `current`: those that are new begin now.
@@ -139,14 +133,17 @@ fn continued(
 
 impl Ledger {
     pub fn class_nodes(&self, class: &Name) -> Option<&ClassNodes> {
+        self.note(Fact::ClassNodes(class));
         self.class_nodes.get(class)
     }
 
     pub(crate) fn availability(&self, class: &Name, node: &Name) -> Option<&NodeAvailability> {
+        self.note(Fact::Availability(node));
         self.class_nodes.get(class)?.get(node)
     }
 
     pub(crate) fn history(&self, node: &Name) -> Option<&NodeHistory> {
+        self.note(Fact::History(node));
         self.histories.get(node)
     }
 
@@ -173,6 +170,25 @@ impl Ledger {
         self.served(node, resource).saturating_sub(used)
     }
 
+    /// The free units that are not kept for a Lost claim.
+    pub(crate) fn open_units(&self, node: &Node, resource: &Name) -> u64 {
+        self.free(node, resource).saturating_sub(self.kept_for_lost(node.meta.name(), resource))
+    }
+
+    /// What would be free if all idle claims left.
+    pub(crate) fn unused(&self, node: &Node, resource: &Name) -> u64 {
+        let name = node.meta.name();
+        let attached = self.total(&Account::Attached(name.clone(), resource.clone()));
+        self.served(node, resource)
+            .saturating_sub(attached.saturating_add(self.unclaimed(name, resource)))
+    }
+
+    /// The most units that are free on one node of the class that has no earmark.
+    pub(crate) fn most_open(&self, class: &Name) -> u64 {
+        let mut nodes = self.class_nodes(class).into_iter().flat_map(ClassNodes::emptiest);
+        nodes.find(|(node, _)| !self.is_earmarked(class, node)).map_or(0, |(_, free)| free)
+    }
+
     /// The classes with this resource name that select the node.
     pub(crate) fn classes_on(&self, node: &Node, resource: &Name) -> impl Iterator<Item = &Class> {
         self.classes_with(resource).filter(|class| class.spec.selector.selects(&node.labels))
@@ -180,26 +196,15 @@ impl Ledger {
 
     /// CPU, memory or the like has come free on the node.
     pub(super) fn note_room(&mut self, node: &Name) {
-        for (class, class_nodes) in &self.class_nodes {
-            let Some(availability) = class_nodes.get(node) else { continue };
-            self.touched.signals.insert(Signal::Room(class.clone()));
-            // An idle claim may now be able to move there.
-            self.touched
-                .supplies
-                .extend((availability.free > 0).then(|| Supply::Scattered(class.clone())));
-        }
-        self.touched.signals.insert(Signal::AnyNode);
+        self.touched.nodes.insert(node.clone());
+        // An idle claim may now be able to move there.
+        let mut classes = self.class_nodes.values().filter_map(|it| it.get(node));
+        self.touched.may_repack |= classes.any(|it| it.free > 0);
     }
 
     pub(super) fn note_node(&mut self, name: &Name, old: Option<&Node>, now: Timestamp) {
         self.stale_nodes.insert(name.clone());
-        self.touched.signals.insert(Signal::Health(name.clone()));
-        let classes = self.class_nodes.iter().filter(|(_, class_nodes)| class_nodes.has(name));
-        for (class, _) in classes {
-            // New labels can let in a waiter that the same free units did not suit before.
-            self.touched.signals.insert(Signal::Nodes(class.clone()));
-            self.touched.offer_units(class);
-        }
+        self.touched.announce(Fact::History(name));
         if self.store.named::<Node>(name).is_none() {
             self.histories.remove(name);
             return;
@@ -221,27 +226,15 @@ impl Ledger {
             .collect();
         for (class, new) in class_nodes {
             let old = self.class_nodes.entry(class.clone()).or_default().replace(name, new);
-            let has_risen = |of: fn(NodeAvailability) -> u64| {
-                new.filter(|it| it.is_eligible).map(of) > old.filter(|it| it.is_eligible).map(of)
-            };
-            if has_risen(|it| it.free) {
-                self.touched.offer_units(&class);
-            } else if has_risen(|it| it.unused) {
-                self.touched.supplies.insert(Supply::Scattered(class.clone()));
-            }
-            let offer =
-                |availability: NodeAvailability| (availability.is_eligible, availability.served);
-            if new.map(offer) != old.map(offer) {
-                self.touched.signals.insert(Signal::Nodes(class.clone()));
-            }
             if new != old {
-                self.touched.subjects.insert(Subject::Class(class));
+                self.touched.announce(Fact::Availability(name));
+                self.touched.announce(Fact::ClassNodes(&class));
+                let room =
+                    |it: NodeAvailability| (it.is_eligible, it.free.saturating_add(it.unused));
+                self.touched.may_repack |= new.map(room) > old.map(room);
             }
         }
-        self.touched.signals.extend([Signal::Node(name.clone()), Signal::AnyNode]);
-        if self.store.named::<Inventory>(name).is_some() {
-            self.touched.subjects.insert(Subject::Node(name.clone()));
-        }
+        self.touched.nodes.insert(name.clone());
     }
 
     fn refresh_history(&mut self, name: &Name, now: Timestamp) {
@@ -274,8 +267,8 @@ impl Ledger {
             unselected_since: continued(&old.unselected_since, unselected, now),
             ..*old
         };
-        if old.is_troubled() || new.is_troubled() {
-            self.touched.signals.insert(Signal::Health(name.clone()));
+        if new != *old {
+            self.touched.announce(Fact::History(name));
         }
         self.histories.insert(name.clone(), new);
     }
@@ -288,11 +281,9 @@ impl Ledger {
         }
         let is_conflicted = self.classes_on(node, resource).nth(1).is_some();
         let short_since = self.history(name).and_then(|history| history.short_since.get(resource));
-        let served = self.served(node, resource);
-        let attached = self.total(&Account::Attached(name.clone(), resource.clone()));
         Some(NodeAvailability {
-            served,
-            unused: served.saturating_sub(attached.saturating_add(self.unclaimed(name, resource))),
+            served: self.served(node, resource),
+            unused: self.unused(node, resource),
             free: self.free(node, resource),
             is_eligible: !is_conflicted && node.admits(class.spec.tolerations.iter()),
             is_conflicted,

@@ -8,7 +8,7 @@ use gpuclaim_api::names::{KEY_PREFIX, TOTAL};
 use super::{Account, Ledger, Source};
 use crate::objects::{Budget, Kind, Name, Namespace, Quotas, Tenant};
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum BudgetId {
     /// A Cozystack tenant, by its namespace.
     Tenant(Name),
@@ -26,7 +26,7 @@ impl fmt::Display for BudgetId {
 }
 
 /// What a budget can put a number on.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Limit {
     Total,
     Class(Name),

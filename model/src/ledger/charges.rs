@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{BudgetId, Ledger, Limit, Link, Signal, Subject, Supply};
+use super::{BudgetId, Fact, Ledger, Limit, Link, Supply};
 use crate::objects::{Claim, ConsumerId, Key, Kind, Name, Pod, Resources, Vmi};
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Account {
     /// Units that claims hold, by node and resource name.
     Held(Name, Name),
@@ -115,7 +115,14 @@ impl Intents {
 
 impl Ledger {
     pub(crate) fn total(&self, account: &Account) -> u64 {
+        self.note(Fact::Total(account));
         self.totals.get(account).map_or(0, |total| u64::try_from(*total).unwrap_or(u64::MAX))
+    }
+
+    /// Whether a write that gives the claim to a consumer is under way.
+    pub(crate) fn is_being_attached(&self, claim: &Key) -> bool {
+        self.note(Fact::Reserved(Kind::Claim, claim));
+        self.intents.claims.get(claim).is_some_and(|booking| booking.is_attached)
     }
 
     /// What a consumer is charged on one account, beside its claims.
@@ -275,17 +282,8 @@ impl Ledger {
                     self.post(Account::Budget(id, limit.clone()), amount);
                 }
             }
-            Account::Budget(id, limit) => {
-                if amount < 0 {
-                    self.touched.supplies.insert(Supply::Budget(id.clone(), limit.clone()));
-                } else {
-                    self.touched.signals.insert(Signal::Spent(id.clone()));
-                }
-                if let BudgetId::Selector(name) = id {
-                    self.touched
-                        .subjects
-                        .insert(Subject::Budget(Kind::Budget, Key::cluster(name.clone())));
-                }
+            Account::Budget(id, limit) if amount < 0 => {
+                self.touched.supplies.insert(Supply::Budget(id.clone(), limit.clone()));
             }
             Account::Unclaimed(node, resource) if !self.is_class_resource(resource) => {
                 if amount < 0 {
@@ -295,14 +293,9 @@ impl Ledger {
             Account::Held(node, _) | Account::Attached(node, _) | Account::Unclaimed(node, _) => {
                 self.stale_nodes.insert(node.clone());
             }
-            Account::Charged(class) => {
-                _ = self.touched.subjects.insert(Subject::Class(class.clone()))
-            }
-            Account::Ungated(resource) => {
-                let classes = self.classes_by_resource.get(resource).into_iter().flatten();
-                self.touched.subjects.extend(classes.cloned().map(Subject::Class));
-            }
+            _ => {}
         }
+        self.touched.announce(Fact::Total(&account));
         let total = self.totals.get(&account).unwrap_or(&0) + amount;
         if total == 0 {
             self.totals.remove(&account);

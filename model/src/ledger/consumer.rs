@@ -28,6 +28,11 @@ impl<'a> Consumer<'a> {
         Some(self.reference.key.sibling(self.vmi?.vm.clone()?))
     }
 
+    /// The oldest is the least.
+    fn age(&self) -> (Timestamp, &Key) {
+        (self.created, &self.reference.key)
+    }
+
     /// Its newest pod, which is the gated one if it has two.
     pub fn pod(&self) -> Option<&'a Pod> {
         self.gated.or(self.ungated.first().copied())
@@ -157,18 +162,17 @@ impl Ledger {
     }
 
     /// The consumers whose set may have this claim in it.
-    pub(crate) fn possible_users(&self, claim: &Claim) -> Vec<ConsumerId> {
+    fn possible_users(&self, claim: &Claim) -> impl Iterator<Item = ConsumerId> + use<'_> {
         let link = || Link::Names(claim.meta.key.clone());
         let of_vm =
             claim.for_vm.clone().and_then(|vm| self.store.get::<Vmi>(&claim.meta.key.sibling(vm)));
         let vmis = self.store.linked::<Vmi>(link()).chain(of_vm).map(Vmi::id);
-        vmis.chain(self.store.linked::<Pod>(link()).filter_map(Pod::consumer)).collect()
+        vmis.chain(self.store.linked::<Pod>(link()).filter_map(Pod::consumer))
     }
 
     /// The consumers that have the claim in their set, whether or not they have got it.
     pub(crate) fn users<'a>(&'a self, claim: &'a Claim) -> impl Iterator<Item = Consumer<'a>> {
-        let possible_users =
-            self.possible_users(claim).into_iter().filter_map(|id| self.consumer(&id));
+        let possible_users = self.possible_users(claim).filter_map(|id| self.consumer(&id));
         possible_users.filter(|consumer| self.has_in_set(consumer, claim))
     }
 
@@ -178,8 +182,32 @@ impl Ledger {
             return Some(consumer.id());
         }
         (self.users(claim).filter(|consumer| self.is_starting(consumer)))
-            .min_by_key(|consumer| (consumer.created, consumer.reference.key.clone()))
+            .min_by(|a, b| a.age().cmp(&b.age()))
             .map(|consumer| consumer.id())
+    }
+
+    /// Whether a starting consumer is the [`Self::reporting_consumer`] of a claim in its set.
+    pub(crate) fn reports_on(&self, consumer: &Consumer<'_>, claim: &Claim) -> bool {
+        match claim.consumer() {
+            Some(other) => other.uid == consumer.reference.uid,
+            None => self.is_next_for(consumer, claim),
+        }
+    }
+
+    /// Whether no older consumer waits for the claim.
+    pub(crate) fn is_next_for(&self, consumer: &Consumer<'_>, claim: &Claim) -> bool {
+        let is_ahead = |id: &ConsumerId| {
+            let Some(other) = self.consumer(id) else { return false };
+            other.age() < consumer.age()
+                && !claim.is_attached_to(id)
+                && self.is_starting(&other)
+                && self.has_in_set(&other, claim)
+        };
+        // One that is ahead settles it. To depend on all would wake a whole queue for each that joins it.
+        match self.unrecorded(|| self.possible_users(claim).find(is_ahead)) {
+            Some(id) => !is_ahead(&id),
+            None => !self.possible_users(claim).any(|id| is_ahead(&id)),
+        }
     }
 
     fn has_in_set(&self, consumer: &Consumer<'_>, claim: &Claim) -> bool {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Account, Ledger, Link};
+use super::{Account, Fact, Ledger, Link};
 use crate::objects::{Claim, Key, Name, Node, Pod, Resources, Vm};
 
 impl Ledger {
@@ -45,6 +45,7 @@ impl Ledger {
 
     /// The claims that are held on the node, or are being booked there.
     pub(crate) fn claims_on<'a>(&'a self, node: &'a Name) -> impl Iterator<Item = &'a Claim> {
+        self.note(Fact::Availability(node));
         let coming = self.intents.claims_on(node).filter_map(|key| self.get(key));
         self.store.linked(Link::HeldOn(node.clone())).chain(coming)
     }

@@ -1,5 +1,12 @@
-//! Who holds and uses what. Totals change only by taking off a holder's old charge and adding its new
-//! one; only a change to a class or a budget rebuilds them.
+//! Who holds and uses what.
+//!
+//! ```text
+//! Change → observe → store (objects and indexes) → charges (totals) → availability (per node and class)
+//! ```
+//!
+//! Totals change only by taking off a holder's old charge and adding its new one; only a change to a class or
+//! a budget rebuilds them. Every accessor notes what it reads ([`reads`]), and every change what it has
+//! altered ([`touched`]). A new accessor of a new field needs both.
 
 mod availability;
 mod budgets;
@@ -9,10 +16,13 @@ mod consumer;
 mod earmarks;
 mod idle;
 mod observe;
+mod reads;
 mod rejections;
 mod store;
+mod subject;
 mod touched;
 mod unwritable;
+mod want;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -29,9 +39,12 @@ pub(crate) use self::consumer::Consumer;
 use self::earmarks::StarvingQueues;
 pub(crate) use self::earmarks::{Starving, Turn};
 pub use self::observe::Change;
+pub(crate) use self::reads::{Fact, Reads, Signal};
 pub(crate) use self::rejections::{REJECTION_SPAN, Rejection};
 pub(crate) use self::store::{Link, Store};
-pub(crate) use self::touched::{Signal, Subject, Supply, Touched};
+pub(crate) use self::subject::Subject;
+pub(crate) use self::touched::Touched;
+pub(crate) use self::want::{Level, NodeTest, Supply, Want};
 use crate::Rules;
 use crate::objects::{Class, Key, Kind, KubeVirt, Name, Permitted, Resources, Typed};
 
@@ -141,6 +154,7 @@ impl Ledger {
 
     /// Whether anything says that this resource name is a GPU's.
     pub fn is_gpu(&self, name: &str) -> bool {
+        self.note(Fact::ReportedNames);
         let is_told = self.rules.resource_names.contains(name)
             || self.reported_names.contains_key(name)
             || self.permitted().is_some_and(|table| table.gpu_names.contains(name));
@@ -149,25 +163,7 @@ impl Ledger {
     }
 
     pub(crate) fn unschedulable_since(&self, pod: &Key) -> Option<Timestamp> {
+        self.note(Fact::Object(Kind::Pod, pod));
         self.unschedulable_since.get(pod).copied()
-    }
-
-    /// The largest request that this supply can serve now.
-    pub(crate) fn room(&self, supply: &Supply) -> u64 {
-        match supply {
-            Supply::Units(class) => self.class_nodes(class).map_or(0, ClassNodes::most_free),
-            Supply::OpenUnits(class) => {
-                let nodes = self.class_nodes(class).into_iter().flat_map(ClassNodes::emptiest);
-                let mut open = nodes.filter(|(node, _)| !self.is_earmarked(class, node));
-                open.next().map_or(0, |(_, free)| free)
-            }
-            Supply::Scattered(class) => self.class_nodes(class).map_or(0, |class_nodes| {
-                class_nodes
-                    .least_used()
-                    .next()
-                    .map_or(0, |(_, unused)| unused.min(class_nodes.free()))
-            }),
-            Supply::Budget(budget, limit) => self.left(budget, limit),
-        }
     }
 }

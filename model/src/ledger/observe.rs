@@ -5,10 +5,8 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 
 use super::charges::Holder;
-use super::{Booking, Intent, Ledger, Link, Signal, Source, Subject, Supply, Touched};
-use crate::objects::{
-    Annotation, Claim, Class, Key, Kind, Name, Node, Object, Pod, Typed, Vmi, named_claims,
-};
+use super::{Booking, Fact, Intent, Ledger, Source, Touched};
+use crate::objects::{Class, Inventory, Key, Kind, Node, Object, Pod, Typed};
 
 /// What a watch reports.
 #[derive(Clone, Debug, PartialEq)]
@@ -60,11 +58,13 @@ impl Ledger {
     /// Books what is about to be written.
     pub(crate) fn intend(&mut self, intent: &Intent, now: Timestamp) -> Touched {
         self.recharge(&intent.holders(), |ledger| ledger.intents.insert(intent));
+        self.announce_bookings(intent);
         self.catch_up(now)
     }
 
     pub(crate) fn forget(&mut self, intent: &Intent, now: Timestamp) -> Touched {
         self.recharge(&intent.holders(), |ledger| ledger.intents.remove(intent));
+        self.announce_bookings(intent);
         // A booking that is stored now may be one too many for a node that has lost a card meanwhile.
         for Booking { class, node, .. } in intent.claims.iter().map(|(_, booking)| booking) {
             let (Some(name), Some(resource)) = (node, self.resource_of(class)) else { continue };
@@ -76,11 +76,12 @@ impl Ledger {
         self.catch_up(now)
     }
 
-    /// Everything that can be planned.
-    pub(crate) fn subjects(&self) -> BTreeSet<Subject> {
-        let objects = Kind::ALL.iter().flat_map(|kind| self.store.of_kind(*kind));
-        let resizes = self.all::<Claim>().filter_map(resize_of);
-        objects.flat_map(|it| [subject_of(it), retry_of(it)]).flatten().chain(resizes).collect()
+    /// The totals may be as they were, but a node also keeps units and memory for what is booked there.
+    fn announce_bookings(&mut self, intent: &Intent) {
+        for node in intent.claims.iter().filter_map(|(_, booking)| booking.node.as_ref()) {
+            self.touched.announce(Fact::Availability(node));
+            self.touched.nodes.insert(node.clone());
+        }
     }
 
     fn set_source(&mut self, kind: Kind, source: Source) {
@@ -106,138 +107,46 @@ impl Ledger {
         let holders = old.into_iter().chain(&new).flat_map(holders_of).collect();
         self.needs_rebuild |= alters_the_rules(old, new.as_ref());
         let old = self.recharge(&holders, |ledger| ledger.store.replace(kind, key, new));
-        self.note(kind, key, old.as_ref(), now);
-
-        let mut touched = std::mem::take(&mut self.touched);
-        touched.signals.insert(Signal::Object(kind, key.clone()));
         for object in old.iter().chain(self.store.object(kind, key)) {
-            self.touch(object, &mut touched);
+            self.touched.add(object);
         }
-        self.touched = touched;
-    }
-
-    /// Keeps what is derived from single objects in step.
-    fn note(&mut self, kind: Kind, key: &Key, old: Option<&Object>, now: Timestamp) {
-        if old.and_then(Pod::within).is_some_and(|pod| pod.anti_affinity.is_some()) {
-            // It may have kept idle claims from any node of its zone.
-            self.touched.signals.insert(Signal::AntiAffinity);
-            self.touched.supplies.extend(self.class_nodes.keys().cloned().map(Supply::Scattered));
-        }
-        let new = self.store.object(kind, key);
-        match (old, new) {
-            _ if kind == Kind::Node => self.note_node(&key.name, old.and_then(Node::within), now),
-            _ if kind == Kind::Inventory => {
-                for (object, step) in [(old, -1), (new, 1)] {
-                    let Some(Object::Inventory(inventory)) = object else { continue };
-                    for name in &inventory.resource_names {
-                        let count = self
-                            .reported_names
-                            .remove(name)
-                            .unwrap_or(0)
-                            .saturating_add_signed(step);
-                        self.reported_names.extend((count > 0).then(|| (name.clone(), count)));
-                    }
-                }
-                self.stale_nodes.insert(key.name.clone());
-            }
-            (Some(Object::Claim(old)), new) => {
-                let new = new.and_then(Claim::within);
-                if old.earmark().is_some_and(|node| new.and_then(Claim::earmark) != Some(node)) {
-                    self.touched.offer_units(&old.class);
-                    self.touched.signals.extend(old.earmark().cloned().map(Signal::Node));
-                }
-                if let Some(node) = old.lost_on() {
-                    // Units there may have been kept for it.
-                    self.touched.offer_units(&old.class);
-                    self.touched.signals.insert(Signal::Node(node.clone()));
-                }
-                let has_owner = old.last_user().is_some() || self.owning_vm(old).is_some();
-                if old.status.attached.is_none() && old.is_charged() && has_owner {
-                    // The rest of its group may be free to move without it.
-                    let classes = self.class_nodes.keys().cloned();
-                    self.touched.supplies.extend(classes.map(Supply::Scattered));
-                    // Its owner's CPU and memory may have kept other idle claims from its node.
-                    old.home().into_iter().for_each(|node| self.note_room(node));
-                }
-            }
-            (_, Some(Object::Pod(pod))) => {
-                let is_same = old.is_some_and(|old| old.meta().uid == pod.meta.uid);
-                let since = self.unschedulable_since.remove(key).filter(|_| is_same).unwrap_or(now);
-                if pod.pending.as_ref().is_some_and(|pending| pending.is_unschedulable) {
-                    self.unschedulable_since.insert(key.clone(), since);
-                }
-                if pod.node.is_some() {
-                    // The scheduler found room after all.
-                    self.rejections.retain(|rejection| rejection.pod != pod.meta.uid);
-                }
-            }
-            _ if matches!(kind, Kind::Volume | Kind::VolumeClaim) => {
-                // It may have kept an idle claim on its node.
-                self.touched
-                    .supplies
-                    .extend(self.class_nodes.keys().cloned().map(Supply::Scattered));
-            }
-            (Some(Object::Pod(_)), None) => _ = self.unschedulable_since.remove(key),
+        match kind {
+            Kind::Node => self.note_node(&key.name, old.as_ref().and_then(Node::within), now),
+            Kind::Inventory => self.note_inventory(key, old.as_ref().and_then(Inventory::within)),
+            Kind::Pod => self.note_scheduling(key, old.as_ref().and_then(Pod::within), now),
+            Kind::KubeVirt => self.touched.everything = true,
             _ => {}
         }
     }
 
-    fn touch(&self, object: &Object, touched: &mut Touched) {
-        let subject = subject_of(object);
-        if let Some(Subject::Consumer(id)) = &subject {
-            touched.signals.insert(Signal::Consumer(id.clone()));
+    fn note_inventory(&mut self, key: &Key, old: Option<&Inventory>) {
+        let before: Vec<_> = self.reported_names.keys().cloned().collect();
+        for (inventory, step) in [(old, -1), (self.store.get(key), 1)] {
+            for name in inventory.iter().flat_map(|it| &it.resource_names) {
+                let count =
+                    self.reported_names.remove(name).unwrap_or(0).saturating_add_signed(step);
+                self.reported_names.extend((count > 0).then(|| (name.clone(), count)));
+            }
         }
-        touched.subjects.extend(subject.into_iter().chain(retry_of(object)));
-        match object {
-            Object::Claim(claim) => {
-                touched.signals.insert(Signal::Claims(claim.meta.namespace().clone()));
-                touched.subjects.extend(claim.consumer().map(|it| Subject::Consumer(it.id())));
-                // Those that name it wait for it by name. This one cannot know its name.
-                if claim.for_vm.is_some() {
-                    touched
-                        .subjects
-                        .extend(self.possible_users(claim).into_iter().map(Subject::Consumer));
-                }
-                // Which claims are a short node's excess depends on all that are there.
-                let is_troubled =
-                    |node: &&Name| self.history(node).is_some_and(|it| it.is_troubled());
-                touched
-                    .signals
-                    .extend(claim.home().filter(is_troubled).cloned().map(Signal::Health));
-                touched.signals.extend(claim.home().cloned().map(Signal::Node));
-            }
-            // A starting consumer gives the reason on the idle claims of its set, which must learn of that.
-            Object::Pod(pod) if pod.is_plain() => {
-                touch_named(pod.annotation.as_ref(), &pod.meta.key, touched)
-            }
-            Object::Pod(pod) => {
-                let vmis = pod
-                    .consumer()
-                    .into_iter()
-                    .flat_map(|id| self.store.linked::<Vmi>(Link::Consumer(id)));
-                vmis.for_each(|vmi| {
-                    self.touch_set(vmi.annotation.as_ref(), &vmi.meta.key, touched)
-                });
-            }
-            Object::Vmi(vmi) => self.touch_set(vmi.annotation.as_ref(), &vmi.meta.key, touched),
-            Object::Vm(vm) => {
-                self.touch_set(vm.annotation.as_ref(), &vm.meta.key, touched);
-                // It may take a claim out of another VM's group, whose other members wait for that claim.
-                touched.signals.extend(
-                    vm.named_claims()
-                        .map(|name| Signal::Object(Kind::Claim, vm.meta.key.sibling(name))),
-                );
-            }
-            Object::KubeVirt(_) => touched.everything = true,
-            _ => {}
+        if !self.reported_names.keys().eq(&before) {
+            self.touched.announce(Fact::ReportedNames);
         }
+        self.stale_nodes.insert(key.name.clone());
     }
 
-    /// The claims that a VM or its VMI names, and those that are `for` it.
-    fn touch_set(&self, annotation: Option<&Annotation>, vm: &Key, touched: &mut Touched) {
-        touch_named(annotation, vm, touched);
-        let tied = self.store.linked::<Claim>(Link::For(vm.clone()));
-        touched.subjects.extend(tied.map(|claim| Subject::Claim(claim.meta.key.clone())));
+    fn note_scheduling(&mut self, key: &Key, old: Option<&Pod>, now: Timestamp) {
+        let since = self.unschedulable_since.remove(key);
+        let Some(pod) = self.store.get::<Pod>(key) else { return };
+        if pod.pending.as_ref().is_some_and(|pending| pending.is_unschedulable) {
+            let is_same = old.is_some_and(|old| old.meta.uid == pod.meta.uid);
+            self.unschedulable_since.insert(key.clone(), since.filter(|_| is_same).unwrap_or(now));
+        }
+        if pod.node.is_some() {
+            // The scheduler found room after all.
+            for ended in self.rejections.extract_if(.., |it| it.pod == pod.meta.uid) {
+                self.touched.announce(Fact::Rejections(&ended.workload));
+            }
+        }
     }
 
     fn catch_up(&mut self, now: Timestamp) -> Touched {
@@ -247,19 +156,7 @@ impl Ledger {
         for node in std::mem::take(&mut self.stale_nodes) {
             self.refresh_node(&node, now);
         }
-        let mut touched = std::mem::take(&mut self.touched);
-        let claims = touched.subjects.iter().filter_map(|subject| match subject {
-            Subject::Claim(key) => self.get::<Claim>(key),
-            _ => None,
-        });
-        // What matters to a claim can also let it shrink, or be moved.
-        for claim in claims.collect::<Vec<_>>() {
-            touched.subjects.extend(resize_of(claim));
-            if claim.home().is_some() && claim.status.attached.is_none() {
-                touched.supplies.insert(Supply::Scattered(claim.class.clone()));
-            }
-        }
-        touched
+        std::mem::take(&mut self.touched)
     }
 
     fn rebuild(&mut self) {
@@ -285,17 +182,12 @@ impl Ledger {
     }
 }
 
-fn touch_named(annotation: Option<&Annotation>, holder: &Key, touched: &mut Touched) {
-    touched
-        .subjects
-        .extend(named_claims(annotation).map(|name| Subject::Claim(holder.sibling(name))));
-}
-
 /// Whether totals that the old value went into no longer mean the same.
 fn alters_the_rules(old: Option<&Object>, new: Option<&Object>) -> bool {
     match (old, new) {
         (Some(Object::Class(old)), Some(Object::Class(new))) => {
-            old.spec != new.spec || old.meta.is_deleting != new.meta.is_deleting
+            (&old.spec, &old.meta.uid, old.meta.is_deleting)
+                != (&new.spec, &new.meta.uid, new.meta.is_deleting)
         }
         (Some(Object::Budget(old)), Some(Object::Budget(new))) => {
             old.selector != new.selector || old.quotas != new.quotas
@@ -315,26 +207,5 @@ fn holders_of(object: &Object) -> Vec<Holder> {
         Object::Vmi(vmi) => vec![Holder::Consumer(vmi.id())],
         Object::Namespace(_) => vec![Holder::Namespace(key.name)],
         _ => Vec::new(),
-    }
-}
-
-fn resize_of(claim: &Claim) -> Option<Subject> {
-    claim.is_resizing().then(|| Subject::Resize(claim.meta.key.clone()))
-}
-
-fn retry_of(object: &Object) -> Option<Subject> {
-    object.retry().map(|_| Subject::Retry(object.kind(), object.meta().key.clone()))
-}
-
-fn subject_of(object: &Object) -> Option<Subject> {
-    let key = || object.meta().key.clone();
-    match object {
-        Object::Claim(_) => Some(Subject::Claim(key())),
-        Object::Pod(pod) => pod.consumer().map(Subject::Consumer),
-        Object::Vmi(vmi) => Some(Subject::Consumer(vmi.id())),
-        Object::Class(_) => Some(Subject::Class(key().name)),
-        Object::Inventory(_) => Some(Subject::Node(key().name)),
-        Object::Budget(_) | Object::Tenant(_) => Some(Subject::Budget(object.kind(), key())),
-        _ => None,
     }
 }

@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::Ledger;
+use super::{Fact, Ledger, Touched};
 use crate::objects::{Key, Name, RejectedNode};
 
 pub(crate) const REJECTION_SPAN: SignedDuration = SignedDuration::from_mins(10);
@@ -18,14 +18,25 @@ pub(crate) struct Rejection {
 }
 
 impl Ledger {
-    pub(crate) fn reject(&mut self, rejection: Rejection, now: Timestamp) {
+    pub(crate) fn reject(&mut self, rejection: Rejection, now: Timestamp) -> Touched {
         self.rejections.retain(|known| known.node.until > now && known.pod != rejection.pod);
+        self.touched.announce(Fact::Rejections(&rejection.workload));
         self.rejections.push(rejection);
+        std::mem::take(&mut self.touched)
     }
 
     /// Those of the last ten minutes, whether or not their nodes have changed since.
     pub(crate) fn rejections(&self, now: Timestamp) -> impl Iterator<Item = &Rejection> {
         self.rejections.iter().filter(move |known| known.node.until > now)
+    }
+
+    pub(crate) fn rejections_of<'a>(
+        &'a self,
+        workload: &'a Key,
+        now: Timestamp,
+    ) -> impl Iterator<Item = &'a Rejection> {
+        self.note(Fact::Rejections(workload));
+        self.rejections(now).filter(move |known| known.workload == *workload)
     }
 
     pub(crate) fn is_in_force(&self, rejected: &RejectedNode, now: Timestamp) -> bool {

@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Ledger;
+use super::reads::Recorder;
+use super::{Fact, Ledger};
 use crate::objects::{ConsumerId, Key, Kind, Name, Object, Typed, named_claims};
 
 /// What a group of objects of one kind has in common.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Link {
     /// Is, belongs to, is attached to or was made for this consumer.
     Consumer(ConsumerId),
@@ -24,7 +25,7 @@ pub(crate) enum Link {
     Earmarks(Name),
 }
 
-fn links(object: &Object) -> Vec<Link> {
+pub(super) fn links(object: &Object) -> Vec<Link> {
     let key = &object.meta().key;
     let names = |annotation| named_claims(annotation).map(|name| Link::Names(key.sibling(name)));
     match object {
@@ -59,6 +60,7 @@ pub(crate) struct Store {
     objects: BTreeMap<Kind, BTreeMap<Key, Object>>,
     /// Flat, since most groups have one member, and a set for each would be mostly empty.
     linked: BTreeSet<(Kind, Link, Key)>,
+    pub(super) recorder: Recorder,
 }
 
 impl Ledger {
@@ -70,6 +72,7 @@ impl Ledger {
 
 impl Store {
     pub fn object(&self, kind: Kind, key: &Key) -> Option<&Object> {
+        self.recorder.note(Fact::Object(kind, key));
         self.objects.get(&kind)?.get(key)
     }
 
@@ -83,6 +86,7 @@ impl Store {
     }
 
     pub fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &Object> {
+        self.recorder.note(Fact::All(kind));
         self.objects.get(&kind).into_iter().flat_map(BTreeMap::values)
     }
 
@@ -95,6 +99,7 @@ impl Store {
         &'a self,
         namespace: &'a Name,
     ) -> impl Iterator<Item = &'a T> {
+        self.recorder.note(Fact::InNamespace(T::KIND, namespace));
         let from =
             self.objects.get(&T::KIND).map(|all| all.range(Key::new(namespace.clone(), "")..));
         let within =
@@ -103,9 +108,13 @@ impl Store {
     }
 
     pub fn linked<T: Typed>(&self, link: Link) -> impl Iterator<Item = &T> {
+        self.recorder.note(Fact::Linked(T::KIND, &link));
         let from = self.linked.range((T::KIND, link.clone(), Key::default())..);
         let group = from.take_while(move |(kind, other, _)| *kind == T::KIND && *other == link);
-        group.filter_map(|(.., key)| self.get(key))
+        group.filter_map(|(.., key)| {
+            self.recorder.count_effort(1);
+            T::within(self.objects.get(&T::KIND)?.get(key)?)
+        })
     }
 
     /// Stores or removes an object, and returns the one that was there.

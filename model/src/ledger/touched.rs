@@ -1,77 +1,56 @@
-//! What a change to the ledger may matter to.
+//! What changes to the ledger have altered, for the engine to wake those who depend on it.
 
 use std::collections::BTreeSet;
 
-use super::{BudgetId, Limit};
-use crate::objects::{ConsumerId, Key, Kind, Name};
-
-/// Something that is planned on its own.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Subject {
-    Consumer(ConsumerId),
-    Claim(Key),
-    /// A claim's new count, which has a place of its own in the queue.
-    Resize(Key),
-    Class(Name),
-    Node(Name),
-    /// A GPUBudget, or a tenant's release.
-    Budget(Kind, Key),
-    /// A VM or VMI for which KubeVirt is refused.
-    Retry(Kind, Key),
-}
-
-/// A change that wakes all who wait for it.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Signal {
-    Object(Kind, Key),
-    /// The consumer or one of its pods changed.
-    Consumer(ConsumerId),
-    /// The node, or the use of its GPUs, changed.
-    Node(Name),
-    /// The node changed or is in trouble, which is all that the claims held there must hear of.
-    Health(Name),
-    /// One of the class's nodes changed, joined or left.
-    Nodes(Name),
-    /// CPU, memory or the like came free on one of the class's nodes.
-    Room(Name),
-    /// Any node changed, or got room for more.
-    AnyNode,
-    /// A pod with a required anti-affinity changed or is gone.
-    AntiAffinity,
-    /// A claim in this namespace changed.
-    Claims(Name),
-    /// More of this budget is used.
-    Spent(BudgetId),
-    /// A claim of this class has become able, or unable, to have an earmark.
-    Earmarks(Name),
-    /// No plan has the object booked any more. For a namespace: a write or a booking there has ended.
-    Writable(Kind, Key),
-}
-
-/// Something countable. When more of it comes free, only waiters whose need it meets are woken.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Supply {
-    /// Free units on one node of a class.
-    Units(Name),
-    /// The same, on a node that is not earmarked.
-    OpenUnits(Name),
-    /// What repacking could at best bring together on one node of a class.
-    Scattered(Name),
-    Budget(BudgetId, Limit),
-}
+use super::store::links;
+use super::subject::subjects_of;
+use super::{Fact, Signal, Subject, Supply};
+use crate::objects::{Name, Object};
 
 #[derive(Debug, Default)]
 pub(crate) struct Touched {
+    /// Those whose own object has changed.
     pub subjects: BTreeSet<Subject>,
-    pub signals: BTreeSet<Signal>,
+    pub signals: Vec<Signal>,
+    /// Budgets that have more room.
     pub supplies: BTreeSet<Supply>,
+    /// Nodes that may meet a want now.
+    pub nodes: BTreeSet<Name>,
+    /// Whether a search for claims to move may end otherwise now.
+    pub may_repack: bool,
     pub everything: bool,
 }
 
 impl Touched {
-    /// The class may have room for a waiter that it had none for.
-    pub(super) fn offer_units(&mut self, class: &Name) {
-        let supplies = [Supply::Units, Supply::OpenUnits, Supply::Scattered];
-        self.supplies.extend(supplies.map(|supply| supply(class.clone())));
+    pub(super) fn announce(&mut self, fact: Fact<'_>) {
+        self.signals.push(fact.signal());
+    }
+
+    /// For the old and for the new value of an object that has changed.
+    pub(super) fn add(&mut self, object: &Object) {
+        let (kind, key) = (object.kind(), &object.meta().key);
+        self.subjects.extend(subjects_of(object));
+        self.announce(Fact::Object(kind, key));
+        self.announce(Fact::InNamespace(kind, &key.namespace));
+        self.announce(Fact::All(kind));
+        links(object).iter().for_each(|link| self.announce(Fact::Linked(kind, link)));
+        if let Object::Claim(claim) = object {
+            self.nodes.extend(claim.status.node.iter().chain(claim.earmark()).cloned());
+        }
+        self.may_repack |= bears_on_moves(object);
+    }
+}
+
+/// Whether the object can decide which idle claims may move, and where to. Room on nodes is counted apart.
+fn bears_on_moves(object: &Object) -> bool {
+    match object {
+        Object::Claim(claim) => claim.is_charged() || claim.earmark().is_some(),
+        Object::Pod(pod) => pod.consumer().is_some() || pod.anti_affinity.is_some(),
+        Object::Node(_)
+        | Object::Vm(_)
+        | Object::Vmi(_)
+        | Object::Volume(_)
+        | Object::VolumeClaim(_) => true,
+        _ => false,
     }
 }

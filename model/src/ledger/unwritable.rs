@@ -1,11 +1,12 @@
 //! Claims to which writes fail. Nobody else's order is made to depend on a write to one of them.
 
-use super::{Ledger, Signal, Supply, Touched};
-use crate::objects::{Claim, Key, Kind, Name};
+use super::{Fact, Ledger, Touched};
+use crate::objects::{Claim, Key, Name};
 
 impl Ledger {
     /// Why writes to the claim fail, in a whole sentence.
     pub(crate) fn write_failure(&self, claim: &Key) -> Option<&Name> {
+        self.note(Fact::Unwritable(claim));
         self.unwritable.get(claim)
     }
 
@@ -21,13 +22,9 @@ impl Ledger {
         }
         self.unwritable.remove(key);
         self.unwritable.extend(why.map(|why| (key.clone(), why)));
-        touched.signals.insert(Signal::Object(Kind::Claim, key.clone()));
-        touched.supplies.extend(self.class_nodes.keys().cloned().map(Supply::Scattered));
-        if let Some(claim) = self.get::<Claim>(key) {
-            touched.signals.insert(Signal::Earmarks(claim.class.clone()));
-            touched.signals.extend(claim.earmark().cloned().map(Signal::Node));
-            touched.offer_units(&claim.class);
-        }
+        touched.announce(Fact::Unwritable(key));
+        touched.nodes.extend(self.get(key).and_then(Claim::earmark).cloned());
+        touched.may_repack = true;
         touched
     }
 }

@@ -15,7 +15,7 @@ const SHARED_SIZES: std::ops::Range<usize> = 8..512;
 type Group = Arc<[(Name, Name)]>;
 
 /// Sorted by key. A node has a label for each feature of its processor, so equal groups are shared.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
 #[serde(from = "Option<BTreeMap<Name, Name>>")]
 pub struct Labels(Box<[Group]>);
 

@@ -8,7 +8,7 @@ use super::{Labels, Name, Node, Taint};
 const NAME_FIELD: &str = "metadata.name";
 
 /// The selectors, tolerations and volumes of a pod, a VMI or a VM's template.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Needs {
     pub selector: Labels,
     /// The required node affinity, if there is one. One term must match.
@@ -22,6 +22,24 @@ impl Needs {
     pub fn selects(&self, node: &Node) -> bool {
         self.selector.selects(&node.labels)
             && self.terms.as_ref().is_none_or(|terms| terms.iter().any(|term| term.matches(node)))
+    }
+
+    /// About how many comparisons it takes to match one node.
+    pub(crate) fn rule_count(&self) -> usize {
+        let terms = self.terms.iter().flatten();
+        let rules = terms.flat_map(|term| term.match_expressions.iter().chain(&term.match_fields));
+        let affinity: usize = rules.map(|rule| rule.values.len().max(1)).sum();
+        let empty_terms = self.terms.iter().flatten().filter(|term| term.is_empty()).count();
+        self.selector.iter().count() + affinity + empty_terms + self.volumes.len()
+    }
+
+    /// Labels that every node it selects must have.
+    pub(crate) fn required_labels(&self) -> impl Iterator<Item = (&Name, &Name)> {
+        let only_term = self.terms.iter().filter(|terms| terms.len() == 1).flatten();
+        let rules = only_term.flat_map(|term| &term.match_expressions);
+        let exact = rules.filter(|rule| rule.operator == "In" && rule.values.len() == 1);
+        let selector = self.selector.iter().map(|(key, value)| (key, value));
+        selector.chain(exact.map(|rule| (&rule.key, &rule.values[0])))
     }
 
     /// Whether every term that can match at all is limited to this node.
@@ -101,7 +119,7 @@ impl Needs {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Term {
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -131,7 +149,7 @@ impl Term {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize)]
 #[serde(default)]
 pub struct Requirement {
     pub key: Name,
@@ -164,7 +182,7 @@ impl Requirement {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Toleration {
     #[serde(skip_serializing_if = "Name::is_empty")]

@@ -13,7 +13,7 @@ pub const MEMORY: Name = Name(arcstr::literal!("memory"));
 pub const PODS: Name = Name(arcstr::literal!("pods"));
 
 /// Amounts by resource name, sorted. CPU is in thousandths.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(from = "Option<BTreeMap<Name, Value>>")]
 pub struct Resources(Vec<(Name, u64)>);
 

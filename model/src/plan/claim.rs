@@ -5,7 +5,6 @@ use gpuclaim_api::conditions::WAITING;
 use super::booking::{delete_template, remove_finalizer};
 use super::claim_status::Waiting;
 use super::{Planner, Wait};
-use crate::ledger::Signal;
 use crate::objects::{Claim, ClaimStatus, ConsumerRef, Key, Kind, Node, Pod};
 use crate::{Guard, Regarding, Write};
 
@@ -14,11 +13,9 @@ impl<'a> Planner<'a> {
         let Some(claim) = self.ledger.get::<Claim>(key) else { return };
         match claim.consumer() {
             Some(consumer) if self.ledger.is_over(consumer) => {
-                self.detach(claim, consumer, Some(Guard::Ended(consumer.clone())))
+                self.detach(claim, Some(Guard::Ended(consumer.clone())))
             }
-            Some(consumer) if self.is_abandoned(claim, consumer) => {
-                self.detach(claim, consumer, None)
-            }
+            Some(consumer) if self.is_abandoned(claim, consumer) => self.detach(claim, None),
             Some(consumer) => self.claim_in_use(claim, consumer),
             None if claim.lost_on().is_some() && !claim.is_template => self.lost_claim(claim),
             None if claim.is_protected() => self.write(remove_finalizer(claim)),
@@ -33,7 +30,6 @@ impl<'a> Planner<'a> {
     }
 
     fn claim_in_use(&mut self, claim: &Claim, consumer: &ConsumerRef) {
-        self.wake_on(Signal::Consumer(consumer.id()));
         if self.drop_earmark(claim, consumer) || self.warn_of_release(claim) {
             return;
         }
@@ -70,11 +66,10 @@ impl<'a> Planner<'a> {
         };
         let pod = ledger.get::<Pod>(&consumer.key).filter(|_| claim.is_lost()).filter(is_replaced);
         let Some(node) = pod.and_then(|pod| pod.node.as_ref()) else { return false };
-        self.wake_on(Signal::Health(node.clone()));
         ledger.store.named::<Node>(node).is_none_or(|node| node.down_since.is_some())
     }
 
-    fn detach(&mut self, claim: &Claim, consumer: &ConsumerRef, guard: Option<Guard>) {
+    fn detach(&mut self, claim: &Claim, guard: Option<Guard>) {
         let write = if !claim.is_template {
             self.set_status(claim, self.detached(claim), Waiting::Set(None))
         } else if claim.meta.is_deleting && claim.is_protected() {
@@ -85,7 +80,6 @@ impl<'a> Planner<'a> {
         } else {
             delete_template(claim)
         };
-        self.wake_on(Signal::Consumer(consumer.id()));
         self.write(write.map(|write| write.guarded(guard)));
     }
 
@@ -96,8 +90,7 @@ impl<'a> Planner<'a> {
         status: ClaimStatus,
         wait: Option<&Wait>,
     ) -> Option<Write> {
-        if let Some(reporting_consumer) = self.ledger.reporting_consumer(claim) {
-            self.wake_on(Signal::Consumer(reporting_consumer));
+        if self.ledger.reporting_consumer(claim).is_some() {
             return self.set_status(claim, status, Waiting::AsItIs);
         }
         let mut write = self.set_status(claim, status, Waiting::Set(wait))?;

@@ -186,6 +186,7 @@ impl Planner<'_> {
 }
 
 fn purpose(old: &ClaimStatus, new: &ClaimStatus) -> Purpose {
+    let is_waiting = |status: &ClaimStatus| status.conditions.get(WAITING).is_some();
     match (old.phase, new.phase) {
         (from, ClaimPhase::Released) if from != ClaimPhase::Released => Purpose::Release,
         (ClaimPhase::Released, ClaimPhase::Pending) => Purpose::Requeue,
@@ -199,6 +200,9 @@ fn purpose(old: &ClaimStatus, new: &ClaimStatus) -> Purpose {
         _ if old.attached != new.attached => Purpose::Detach,
         _ if new.earmarked.is_some() && new.earmarked != old.earmarked => Purpose::Earmark,
         _ if new.last_use != old.last_use => Purpose::RecordUse,
+        _ if is_waiting(old) && is_waiting(new) && old.earmarked == new.earmarked => {
+            Purpose::Reword
+        }
         _ => Purpose::Explain,
     }
 }

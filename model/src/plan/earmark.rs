@@ -4,9 +4,9 @@ use gpuclaim_api::conditions::WaitReason;
 use jiff::Timestamp;
 
 use super::claim_status::Waiting;
-use super::{Planner, Wait, Wake};
-use crate::ledger::{Signal, Starving, Subject, Turn};
-use crate::objects::{Claim, ClaimStatus, ConsumerRef, Kind};
+use super::{Planner, Wait};
+use crate::ledger::{Starving, Subject, Turn};
+use crate::objects::{Claim, ClaimStatus, ConsumerRef};
 use crate::schedule::{self, Misfit, Part, Request};
 use crate::wait::units_of_classes;
 
@@ -32,7 +32,6 @@ impl<'a> Planner<'a> {
         } else {
             return;
         };
-        request.claims().for_each(|claim| self.wake_on_object(Kind::Claim, &claim.meta.key));
         if request.claims().any(|claim| ledger.write_failure(&claim.meta.key).is_some()) {
             return;
         }
@@ -42,19 +41,18 @@ impl<'a> Planner<'a> {
         let starving = Starving { turn, classes };
         // The others find out whether they could ever fit when their turn comes.
         if ledger.is_first_to_starve(subject, &starving) {
-            starving.classes.iter().for_each(|class| self.wake_on(Signal::Nodes(class.clone())));
             let Some(node) = schedule::node_to_earmark(ledger, request) else { return };
-            self.wake_on(Signal::Node(node.clone()));
-            if self.may_have_earmark(subject, own) {
+            // Of all waiters, this one alone reads its budgets' totals: an earmark ends when they are spent.
+            let purchase = schedule::purchase(ledger, request);
+            let is_affordable = request.parts.iter().all(|part| part.unpaid() == 0)
+                || ledger.afford(&request.namespace, &purchase).is_ok();
+            if is_affordable && self.may_have_earmark(subject, own) {
                 let cause = match turn {
                     Turn::Lost(_) => {
                         format!("No node has {} free", units_of_classes(&request.units_by_class()))
                     }
                     Turn::Order(_) => "It has waited longest".into(),
                 };
-                // The earmark ends if its budget is spent on other things.
-                let budgets = ledger.budgets_containing(&request.namespace);
-                budgets.into_iter().for_each(|budget| self.wake_on(Signal::Spent(budget)));
                 wait.message = format!(
                     "{cause}, so node {node} is earmarked for it: units that come free there go to no newer order. This ends when that node, or another, has enough"
                 );
@@ -68,16 +66,12 @@ impl<'a> Planner<'a> {
         let (ledger, claims) = (self.ledger, || own.iter().filter_map(|part| part.claim));
         // After a restart, an older waiter may be planned later in the same step.
         if !ledger.is_starving(subject) && claims().all(|claim| claim.earmark().is_none()) {
-            self.plan.wakes.push(Wake::At(self.now));
+            self.plan.wakes.at(self.now);
             return false;
         }
-        own.iter().for_each(|part| self.wake_on(Signal::Earmarks(part.class.name().clone())));
         // A class has one earmark, so whoever has it now must give it up first.
-        let holders = own.iter().flat_map(|part| ledger.earmark_holders(part.class.name()));
-        let others =
-            Vec::from_iter(holders.filter(|it| claims().all(|own| own.meta.key != it.meta.key)));
-        others.iter().for_each(|other| self.wake_on_object(Kind::Claim, &other.meta.key));
-        others.is_empty()
+        let mut holders = own.iter().flat_map(|part| ledger.earmark_holders(part.class.name()));
+        holders.all(|holder| claims().any(|own| own.meta.key == holder.meta.key))
     }
 
     /// A consumer that has stopped waiting, as when it is being deleted, writes to its claims no more.

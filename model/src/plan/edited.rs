@@ -5,7 +5,7 @@ use super::booking::regarding;
 use super::{Planner, Wait};
 use crate::ledger::Consumer;
 use crate::objects::{Kind, Pod, Vm, Vmi};
-use crate::schedule::Request;
+use crate::schedule::{self, Blocked, Request};
 use crate::{Purpose, Write};
 
 impl<'a> Planner<'a> {
@@ -37,7 +37,6 @@ impl<'a> Planner<'a> {
     /// The consumer's VM, if that is newer than this start.
     fn edited_vm(&mut self, consumer: &Consumer<'a>) -> Option<&'a Vm> {
         let key = consumer.vm()?;
-        self.wake_on_object(Kind::Vm, &key);
         let started_from = match launcher(consumer) {
             Some(pod) => pod.pending.as_ref()?.vm_generation?,
             None => consumer.vmi?.vm_generation?,
@@ -50,9 +49,10 @@ impl<'a> Planner<'a> {
         let Some(misfit) = &wait.misfit else { return false };
         let corrected =
             Request { needs: Some(&vm.needs), load: vm.generous_load(), ..request.clone() };
-        match self.place(&corrected) {
+        match schedule::place(self.ledger, &corrected) {
             Ok(_) => true,
-            Err(other) => other.misfit.is_some_and(|other| other.is_nearer_than(misfit)),
+            Err(Blocked::NoNode { nearest, .. }) => nearest.is_nearer_than(misfit),
+            Err(_) => false,
         }
     }
 }

@@ -16,11 +16,11 @@ pub(crate) fn report_failure(
     why: &str,
     now: Timestamp,
 ) -> Plan {
-    let mut planner = Planner::new(ledger, now);
-    let write = planner.report(subject, &Wait::new(WaitReason::WriteRefused, why));
-    // The failure has had its event.
-    planner.write(write.map(|write| Write { event: None, ..write }));
-    planner.plan
+    Planner::new(ledger, now).run(|planner| {
+        let write = planner.report(subject, &Wait::new(WaitReason::WriteRefused, why));
+        // The failure has had its event.
+        planner.write(write.map(|write| Write { event: None, ..write }));
+    })
 }
 
 impl Planner<'_> {

@@ -55,9 +55,6 @@ impl Planner<'_> {
             return;
         };
         let old = claim.status.last_use.as_deref();
-        if let Some(vm) = consumer.vm() {
-            self.wake_on_object(Kind::Vm, &vm);
-        }
         let template = old.and_then(|old| old.template.clone()).or(self.template_of(&consumer));
         let new = self.last_use(&consumer, pod, template);
         if let Some(new) = new.filter(|new| Some(new) != old) {

@@ -5,7 +5,7 @@ use gpuclaim_api::names::MIGRATED_ANNOTATION;
 use serde_json::json;
 
 use super::Planner;
-use crate::ledger::{Consumer, Signal};
+use crate::ledger::Consumer;
 use crate::objects::{Claim, Kind};
 use crate::{Purpose, Write};
 
@@ -13,7 +13,6 @@ impl<'a> Planner<'a> {
     /// Hands a target pod over to its VMI, once that runs in it and the source has ended.
     pub(super) fn complete_migration(&mut self, consumer: &Consumer<'a>) {
         let (Some(id), [pod]) = (consumer.migrating_vmi(), &consumer.ungated[..]) else { return };
-        self.wake_on(Signal::Consumer(id.clone()));
         let has_arrived = self.ledger.consumer(&id).is_some_and(|vm| {
             vm.ungated.is_empty()
                 && pod.node.is_some()

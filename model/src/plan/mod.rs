@@ -1,7 +1,11 @@
-//! Planners. Each looks at one subject and the ledger, keeps no state, and says what to write and what
-//! would make it decide otherwise.
+//! Planners. Each looks at one subject and the ledger, keeps no state, and says what to write.
+//!
+//! ```text
+//! Subject → claim, start, running, resize, … → Request → schedule::assign → booking → Plan
+//! ```
+//!
+//! A planner places no wake-up: the ledger records what it reads, and [`Planner::has_come`] the times.
 
-mod assign;
 mod booking;
 mod claim;
 mod claim_status;
@@ -29,18 +33,28 @@ mod start;
 use jiff::Timestamp;
 
 pub(crate) use self::failure::report_failure;
-use crate::ledger::{Intent, Ledger, Rejection, Signal, Starving, Subject, Supply};
-use crate::objects::{Key, Kind, Name};
+use crate::ledger::{Intent, Ledger, Reads, Rejection, Starving, Subject};
+use crate::objects::Name;
 use crate::wait::Wait;
 use crate::{Event, Write};
 
-/// What a subject waits for.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Wake {
-    /// Room for so many units.
-    Supply(Supply, u64),
-    Signal(Signal),
-    At(Timestamp),
+/// When a subject is to be planned again.
+#[derive(Debug, Default)]
+pub(crate) struct Wakes {
+    pub reads: Reads,
+    pub time: Option<Timestamp>,
+}
+
+impl Wakes {
+    pub fn at(&mut self, time: Timestamp) {
+        self.time = Some(self.time.map_or(time, |known| known.min(time)));
+    }
+
+    pub fn extend(&mut self, other: Self) {
+        self.reads.signals.extend(other.reads.signals);
+        self.reads.wants.extend(other.reads.wants);
+        other.time.into_iter().for_each(|time| self.at(time));
+    }
 }
 
 /// A warning that is sent once for as long as its topic stands.
@@ -56,7 +70,7 @@ pub(crate) struct Warning {
 pub(crate) struct Plan {
     pub writes: Vec<Write>,
     pub intent: Intent,
-    pub wakes: Vec<Wake>,
+    pub wakes: Wakes,
     /// `None` leaves the standing warnings as they are.
     pub warnings: Option<Vec<Warning>>,
     pub rejection: Option<Rejection>,
@@ -80,12 +94,12 @@ impl<'a> Planner<'a> {
         Self { ledger, now, begun_on: None, plan: Plan::default() }
     }
 
-    fn wake_on(&mut self, signal: Signal) {
-        self.plan.wakes.push(Wake::Signal(signal));
-    }
-
-    fn wake_on_object(&mut self, kind: Kind, key: &Key) {
-        self.wake_on(Signal::Object(kind, key.clone()));
+    /// Runs `decide`, and returns its plan with what it has read.
+    fn run(mut self, decide: impl FnOnce(&mut Self)) -> Plan {
+        let ledger = self.ledger;
+        let ((), reads) = ledger.recording(|| decide(&mut self));
+        self.plan.wakes.reads = reads;
+        self.plan
     }
 
     /// Whether the span has passed. If not, the subject is woken when it has.
@@ -96,7 +110,7 @@ impl<'a> Planner<'a> {
     /// Whether the time has come. If not, the subject is woken when it has.
     fn has_come(&mut self, due: Timestamp) -> bool {
         if due > self.now {
-            self.plan.wakes.push(Wake::At(due));
+            self.plan.wakes.at(due);
         }
         due <= self.now
     }
@@ -122,8 +136,7 @@ impl<'a> Planner<'a> {
 pub(crate) fn plan(ledger: &Ledger, subject: &Subject, previous: &Intent, now: Timestamp) -> Plan {
     let attaching = previous.claims.iter().find(|(_, booking)| booking.is_attached);
     let begun_on = attaching.and_then(|(_, booking)| booking.node.clone());
-    let mut planner = Planner { begun_on, ..Planner::new(ledger, now) };
-    match subject {
+    Planner { begun_on, ..Planner::new(ledger, now) }.run(|planner| match subject {
         Subject::Consumer(id) => planner.consumer(id),
         Subject::Claim(key) => planner.claim(key),
         Subject::Resize(key) => planner.resize(key),
@@ -131,6 +144,5 @@ pub(crate) fn plan(ledger: &Ledger, subject: &Subject, previous: &Intent, now: T
         Subject::Node(name) => planner.inventory(name),
         Subject::Budget(kind, key) => planner.budget(*kind, key),
         Subject::Retry(kind, key) => planner.retry(*kind, key),
-    }
-    planner.plan
+    })
 }

@@ -1,8 +1,7 @@
 //! The moves that we choose, to repack or to leave a cordoned node. An idle claim makes one only to a node
 //! on which its owner is known to be able to start.
 
-use super::{Planner, Wait, Wake};
-use crate::ledger::Signal;
+use super::{Planner, Wait};
 use crate::objects::{Claim, Name, RejectedNode};
 use crate::policy;
 use crate::schedule::Request;
@@ -11,7 +10,6 @@ impl<'a> Planner<'a> {
     /// What the claim and its group need of another node, or why they stay where they are.
     pub(super) fn move_request(&mut self, claim: &'a Claim) -> Result<Request<'a>, Wait> {
         let request = self.group_request(claim)?;
-        self.wake_on_volumes(&request);
         for member in request.claims() {
             if let Some(obstacle) =
                 policy::obstacle_to_move(self.ledger, member, |it| request.has(it))
@@ -27,7 +25,6 @@ impl<'a> Planner<'a> {
         let mut request = Request { expected: None, ..self.with_owners_load(request) };
         if request.has_owner() {
             request.avoided_labels = self.ledger.repelling_labels(claim);
-            self.wake_on(Signal::AntiAffinity);
         }
         request.rejected = self.still_rejected(&claim.status.rejected);
         Ok(request)
@@ -51,7 +48,7 @@ impl<'a> Planner<'a> {
         let mut nodes = Vec::new();
         for rejected in all.into_iter().filter(|it| self.ledger.is_in_force(it, self.now)) {
             nodes.push(rejected.node_name.clone());
-            self.plan.wakes.push(Wake::At(rejected.until));
+            self.plan.wakes.at(rejected.until);
         }
         nodes
     }

@@ -3,18 +3,16 @@
 use super::booking::Goal;
 use super::{Planner, Wait};
 use crate::Guard;
-use crate::ledger::{Signal, Subject};
-use crate::objects::{Claim, Kind};
+use crate::ledger::Subject;
+use crate::objects::Claim;
 use crate::schedule::{self, Member, Request};
 
 impl<'a> Planner<'a> {
     /// For a claim that is Pending or Lost.
     pub(super) fn order(&mut self, claim: &'a Claim) {
         // Else a workload that cannot start would get the units back each time that they are released.
-        if let Some(reporting_consumer) =
-            claim.status.requeued_at.and_then(|_| self.ledger.reporting_consumer(claim))
-        {
-            return self.wake_on(Signal::Consumer(reporting_consumer));
+        if claim.status.requeued_at.is_some() && self.ledger.reporting_consumer(claim).is_some() {
+            return;
         }
         if let Err(mut wait) = self.book_group(claim, None) {
             // A starting consumer knows better which node will do, and makes way itself.
@@ -38,7 +36,7 @@ impl<'a> Planner<'a> {
         guard: Option<&Guard>,
     ) -> Result<(), Wait> {
         let request = self.idle_request(claim)?;
-        let mut assignment = self.assign(&request)?;
+        let mut assignment = schedule::assign(self.ledger, &request)?;
         // A node that also has CPU and memory for the owner is better, but any will do.
         if request.has_owner()
             && let Ok(node) = schedule::choose_node(self.ledger, &self.with_owners_load(request))
@@ -62,8 +60,6 @@ impl<'a> Planner<'a> {
         let Some(claim) = request.claims().next().filter(|_| request.has_owner()) else {
             return;
         };
-        self.wake_on(Signal::Nodes(claim.class.clone()));
-        self.wake_on_volumes(request);
         let is_met = |request: &Request<'_>| schedule::any_node_suits(ledger, request, claim);
         if !is_met(request) {
             request.remembered.clear();
@@ -98,7 +94,6 @@ impl<'a> Planner<'a> {
             None => ledger.used_with(claim).map(|it| it.meta.key.clone()).collect(),
         };
         for key in siblings {
-            self.wake_on_object(Kind::Claim, &key);
             let is_member = |other: &&'a Claim| {
                 other.consumer().is_none()
                     && !other.is_template

@@ -47,9 +47,11 @@ impl Planner<'_> {
         let is_told = old.is_some_and(|old| {
             (&old.status, &old.reason, &old.message) == (&new.status, &new.reason, &new.message)
         });
+        let has_waited = old.is_some_and(|old| !old.holds());
+        let purpose = if has_waited && wait.is_some() { Purpose::Reword } else { Purpose::Explain };
         let status = json!({"conditions": [new.after(old, self.stamp())]});
         (!is_told && !pod.meta.is_deleting)
-            .then(|| Write::status(Kind::Pod, &pod.meta, Purpose::Explain, status))
+            .then(|| Write::status(Kind::Pod, &pod.meta, purpose, status))
     }
 
     /// One event for each change of reason, on the consumer and on its VirtualMachine.

@@ -3,9 +3,8 @@
 use super::Planner;
 use super::booking::Goal;
 use crate::Guard;
-use crate::ledger::{Consumer, Signal};
-use crate::objects::{Key, Kind};
-use crate::schedule::{self, Member, Request};
+use crate::ledger::Consumer;
+use crate::schedule::{self, Member};
 
 impl<'a> Planner<'a> {
     /// False if the consumer is to start on claims.
@@ -33,27 +32,16 @@ impl<'a> Planner<'a> {
             self.warn(consumer, None);
             return true;
         }
-        self.wake_on_volume_claims(pod.meta.namespace(), &needs.volumes);
-        let nodes = match schedule::nodes_outside_classes(self.ledger, pod, needs) {
-            Ok(nodes) => nodes,
-            Err(selected) => {
-                // It may be the last such node.
-                self.wake_on(Signal::Health(selected.meta.name().clone()));
-                return false;
-            }
-        };
-        self.wake_on(Signal::AnyNode);
+        let nodes = schedule::nodes_outside_classes(self.ledger, pod, needs);
         if nodes.is_empty() {
             return false;
         }
-        self.wake_on_object(Kind::Namespace, &Key::cluster(pod.meta.namespace().clone()));
-        let assigned = schedule::assign_outside_classes(self.ledger, pod, needs, nodes);
-        match self.wake_after(&Request::default(), assigned) {
+        match schedule::assign_outside_classes(self.ledger, pod, needs, nodes) {
             Ok(assignment) => {
                 self.warn(consumer, None);
                 self.book(&assignment, Goal::Start { consumer, note: None });
             }
-            Err(wait) => self.keep_waiting(consumer, &[], false, &wait),
+            Err(blocked) => self.keep_waiting(consumer, &[], false, &blocked.into()),
         }
         true
     }

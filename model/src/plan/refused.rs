@@ -5,8 +5,8 @@ use std::time::Duration;
 use gpuclaim_api::conditions::WaitReason;
 
 use super::booking::regarding;
-use super::{Planner, Wait, Wake};
-use crate::ledger::{Consumer, REJECTION_SPAN, Rejection, Signal};
+use super::{Planner, Wait};
+use crate::ledger::{Consumer, REJECTION_SPAN, Rejection};
 use crate::objects::{ConsumerId, Kind, Name, Node, Pod, RejectedNode, Vm};
 use crate::schedule::{self, Member, Misfit, Request};
 use crate::{Guard, Purpose, Regarding, Write};
@@ -20,7 +20,6 @@ impl<'a> Planner<'a> {
         let ledger = self.ledger;
         let pods = ledger.live_pods(id).filter(|pod| !pod.is_gated() && !pod.meta.is_deleting);
         for (pod, name) in pods.filter_map(|pod| Some((pod, pod.our_pin()?))) {
-            self.wake_on(Signal::Node(name.clone()));
             let node = ledger.store.named::<Node>(name);
             let claims: Vec<_> =
                 ledger.attached_claims(id).filter(|claim| claim.home() == Some(name)).collect();
@@ -97,12 +96,10 @@ impl<'a> Planner<'a> {
         let ledger = self.ledger;
         let pending = pod.pending.as_ref().filter(|pending| !pending.is_nominated)?;
         let workload = consumer.workload().filter(|_| self.is_recreated(consumer, pod))?;
-        let earlier = ledger
-            .rejections(self.now)
-            .filter(|it| it.workload == workload && it.pod != pod.meta.uid);
-        let expiries: Vec<_> = earlier.map(|it| Wake::At(it.node.until)).collect();
+        let earlier = ledger.rejections_of(&workload, self.now).filter(|it| it.pod != pod.meta.uid);
+        let expiries: Vec<_> = earlier.map(|it| it.node.until).collect();
         if expiries.len() >= MOST_REJECTIONS {
-            self.plan.wakes.extend(expiries);
+            expiries.into_iter().for_each(|time| self.plan.wakes.at(time));
             return None;
         }
         let members = self.held_members(consumer);
@@ -110,7 +107,7 @@ impl<'a> Planner<'a> {
         let mut request = Request { needs: Some(&needs), ..self.request(consumer, &members).ok()? };
         request.load = ledger.load(&pod.requests);
         request.rejected.push(node.clone());
-        let other = self.place(&request).ok()?;
+        let other = schedule::place(self.ledger, &request).ok()?;
 
         let until = self.stamp().checked_add(REJECTION_SPAN).ok()?;
         self.plan.rejection = Some(Rejection {
@@ -133,10 +130,7 @@ impl<'a> Planner<'a> {
     /// Whether something will replace the pod, at no cost to its owner.
     fn is_recreated(&mut self, consumer: &Consumer<'_>, pod: &Pod) -> bool {
         match consumer.vm() {
-            Some(vm) => {
-                self.wake_on_object(Kind::Vm, &vm);
-                self.ledger.get::<Vm>(&vm).is_some_and(|vm| vm.restarts)
-            }
+            Some(vm) => self.ledger.get::<Vm>(&vm).is_some_and(|vm| vm.restarts),
             None => pod
                 .controller
                 .as_ref()

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use super::booking::Goal;
-use super::{Planner, Wait, Wake};
-use crate::ledger::{Link, Supply};
+use super::{Planner, Wait};
+use crate::ledger::{Link, Supply, Want};
 use crate::objects::{Claim, Node, Resources};
 use crate::policy;
-use crate::schedule::{self, Assignment, Misfit, Request, Search};
+use crate::schedule::{self, Assignment, Misfit, Part, Request, Search};
 
 /// How long a claim stays where it was put, so that none is moved back and forth.
 pub(crate) const REST: Duration = Duration::from_hours(1);
@@ -15,29 +15,39 @@ pub(crate) const REST: Duration = Duration::from_hours(1);
 impl<'a> Planner<'a> {
     /// Plans the moves, and keeps the room for the waiter. It is planned again when they have landed.
     pub(super) fn repack(&mut self, request: &Request<'a>, wait: &Wait) {
-        let rules = &self.ledger.rules;
-        if !rules.repacks || !rules.enabled || wait.misfit < Some(Misfit::Units) {
+        let ledger = self.ledger;
+        let Some(nearest) = wait.misfit.as_ref().filter(|it| **it >= Misfit::Units) else { return };
+        if !ledger.rules.repacks || !ledger.rules.enabled {
             return;
         }
         let (all, held) = (request.units(|_| true), request.held(|_| true));
-        let mut is_scattered = false;
-        for class in request.parts.iter().map(|part| part.class) {
-            let (supply, resource) =
-                (Supply::Scattered(class.name().clone()), &class.spec.resource);
-            let need = all.get(resource).saturating_sub(held.get(resource)).max(1);
-            is_scattered |= need <= self.ledger.room(&supply);
-            self.plan.wakes.push(Wake::Supply(supply, need));
+        let want = |part: &Part<'_>| {
+            let resource = &part.class.spec.resource;
+            let lacking = all.get(resource).saturating_sub(held.get(resource)).max(1);
+            Want::at_least(Supply::Scattered(part.class.name().clone()), lacking)
+        };
+        let is_met = |want: Want| want.amount <= ledger.room(&want.supply);
+        if ledger.unrecorded(|| request.parts.iter().map(want).any(is_met)) {
+            let nodes = schedule::nodes_to_clear(ledger, request, nearest);
+            if nodes.is_empty() {
+                return;
+            }
+            if let Some(assignment) = ledger.unrecorded(|| self.fewest_moves(request, nodes)) {
+                return self.book(&assignment, Goal::Hold(None));
+            }
         }
-        if let Some(assignment) = is_scattered.then(|| self.fewest_moves(request)).flatten() {
-            self.book(&assignment, Goal::Hold(None));
-        }
+        request.parts.iter().for_each(|part| ledger.want(|| want(part)));
     }
 
-    fn fewest_moves(&mut self, request: &Request<'a>) -> Option<Assignment<'a>> {
+    fn fewest_moves(
+        &mut self,
+        request: &Request<'a>,
+        nodes: Vec<&'a Node>,
+    ) -> Option<Assignment<'a>> {
         let ledger = self.ledger;
         let mut best = None;
         let mut search = Search::new(ledger);
-        for node in schedule::nodes_to_clear(ledger, request) {
+        for node in nodes {
             let missing = schedule::missing_units(ledger, request, node);
             let groups = self.movable_on(node, &missing, request);
             if let Some(displaced) = search.improve(&groups, missing) {
@@ -60,14 +70,11 @@ impl<'a> Planner<'a> {
             let is_same = |other: &Claim| other.meta.key == claim.meta.key;
             let could_help = claim.consumer().is_none()
                 && ledger.resource_of(&claim.class).is_some_and(|it| missing.get(it) > 0)
-                && claim.status.held <= ledger.room(&Supply::OpenUnits(claim.class.clone()))
+                && claim.status.held <= ledger.most_open(&claim.class)
                 && !groups.iter().flat_map(Request::claims).any(is_same);
-            // The claims of strangers are watched through the supply, not one by one.
-            let wakes = self.plan.wakes.len();
-            let group = could_help.then(|| self.move_request(claim).ok()).flatten();
-            let added = self.plan.wakes.split_off(wakes);
-            self.plan.wakes.extend(added.into_iter().filter(|wake| matches!(wake, Wake::At(_))));
-            let Some(group) = group else { continue };
+            let Some(group) = could_help.then(|| self.move_request(claim).ok()).flatten() else {
+                continue;
+            };
             if group.claims().all(|claim| self.may_move(claim, waiter)) {
                 groups.push(Request { is_repair: false, ..group });
             }

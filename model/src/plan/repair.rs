@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::booking::Goal;
 use super::claim_status::Waiting;
 use super::{Planner, Wait};
-use crate::ledger::{Link, Signal, Source};
+use crate::ledger::{Link, Source};
 use crate::objects::{Claim, Kind, Name, Node};
 use crate::{Guard, schedule};
 
@@ -53,16 +53,14 @@ impl<'a> Planner<'a> {
     }
 
     fn leave_cordoned_node(&mut self, claim: &'a Claim) -> Result<(), Wait> {
-        self.ledger.companions(claim).for_each(|it| self.wake_on_object(Kind::Claim, &it.meta.key));
         let request = self.move_request(claim)?;
-        let assignment = self.assign(&request)?;
+        let assignment = schedule::assign(self.ledger, &request)?;
         self.book(&assignment, Goal::Hold(None));
         Ok(())
     }
 
     /// Whether its node is gone or has been down for the grace, and if so, what must confirm that.
     fn has_failed(&mut self, claim: &Claim, home: &Name) -> (bool, Option<Guard>) {
-        self.wake_on(Signal::Health(home.clone()));
         let node = self.ledger.store.named::<Node>(home);
         let has_failed = node.is_none_or(|node| self.is_past_grace(claim, node, node.down_since));
         (has_failed, has_failed.then(|| Guard::NodeFailed(home.clone())))

@@ -6,8 +6,8 @@ use gpuclaim_api::conditions::WaitReason;
 use super::booking::Goal;
 use super::claim_status::Waiting;
 use super::{Planner, Wait};
-use crate::ledger::{Consumer, Signal, Subject};
-use crate::objects::{Claim, ClaimStatus, Key, Kind, Name};
+use crate::ledger::{Consumer, Subject};
+use crate::objects::{Claim, ClaimStatus, Key, Name};
 use crate::schedule::{self, Member, Misfit, Request};
 use crate::words::units;
 
@@ -15,7 +15,6 @@ impl<'a> Planner<'a> {
     pub(super) fn resize(&mut self, key: &Key) {
         let is_meant = |claim: &&Claim| claim.is_resizing() && !claim.meta.is_deleting;
         let Some(claim) = self.ledger.get::<Claim>(key).filter(is_meant) else { return };
-        self.wake_on_object(Kind::Claim, key);
         let held = claim.status.held;
         let (verb, outcome) = match claim.count < held {
             true => ("shrink", self.shrink(claim)),
@@ -32,11 +31,6 @@ impl<'a> Planner<'a> {
     fn shrink(&mut self, claim: &'a Claim) -> Result<(), Wait> {
         let waiter = || self.ledger.users(claim).find(|user| self.counts_on_old_size(user, claim));
         if let Some(user) = claim.consumer().cloned().or_else(|| Some(waiter()?.reference)) {
-            // What it asks for of this claim depends on its others.
-            let others = self.ledger.consumer(&user.id()).and_then(|it| it.annotation);
-            for name in crate::objects::named_claims(others) {
-                self.wake_on_object(Kind::Claim, &claim.meta.key.sibling(name));
-            }
             return Err(Wait::new(WaitReason::InUse, format!("This ends when {user} has stopped")));
         }
         // The booking keeps the claim from its next consumer until it has shrunk.
@@ -71,11 +65,11 @@ impl<'a> Planner<'a> {
         let Some(home) = claim.home() else {
             return Err(Wait::new(WaitReason::Capacity, "This ends when it has a node again"));
         };
-        self.wake_on(Signal::Node(home.clone()));
         let (request, in_place) = (self.grown_request(claim)?, self.grown_in_place(claim)?);
         let is_room_here = schedule::fit(self.ledger, &in_place, home).is_ok();
         let stays = is_room_here || request.confined_to.is_some();
-        let mut wait = match self.assign(if stays { &in_place } else { &request }) {
+        let mut wait = match schedule::assign(self.ledger, if stays { &in_place } else { &request })
+        {
             Ok(assignment) => {
                 self.book(
                     &assignment,
@@ -83,10 +77,11 @@ impl<'a> Planner<'a> {
                 );
                 return Ok(());
             }
-            Err(wait) => wait,
+            Err(blocked) => Wait::from(blocked),
         };
         if let (Some(user), Some(misfit)) = (claim.consumer(), &wait.misfit) {
             let cause = match misfit {
+                Misfit::TooSmall(_) => "is too small for it",
                 Misfit::Units | Misfit::Earmarked => "has no more units for it",
                 _ => "takes no new booking",
             };

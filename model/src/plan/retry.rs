@@ -10,7 +10,6 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::Planner;
-use crate::ledger::Signal;
 use crate::objects::{Claim, Class, Key, Kind, Name, Namespace, Object, digest, named_claims};
 use crate::{Guard, Purpose, Write};
 
@@ -49,12 +48,9 @@ impl<'a> Planner<'a> {
 
     fn circumstances(&mut self, object: &'a Object, refused_since: &Name) -> Name {
         let (ledger, namespace) = (self.ledger, object.meta().namespace());
-        self.wake_on(Signal::Claims(namespace.clone()));
-        self.wake_on_object(Kind::Namespace, &Key::cluster(namespace.clone()));
         let mut claims = Vec::new();
         for claim in self.claims_that_matter(object) {
             let user = claim.status.attached.as_deref();
-            user.iter().for_each(|user| self.wake_on(Signal::Consumer(user.id())));
             let user = user.map(|user| (&user.uid, ledger.is_leaving(user)));
             let (meta, status) = (&claim.meta, &claim.status);
             let booking = (status.phase, status.held, &status.node, status.idle_since);

@@ -5,8 +5,8 @@ use gpuclaim_api::conditions::WaitReason;
 use super::booking::Goal;
 use super::claim_status::Waiting;
 use super::{Planner, Wait};
-use crate::ledger::{Account, Consumer, Signal};
-use crate::objects::{Claim, ConsumerId, Kind, Node, named_claims};
+use crate::ledger::{Account, Consumer};
+use crate::objects::{Claim, ConsumerId, Node, named_claims};
 use crate::policy::{self, Unusable, User};
 use crate::schedule::{self, Assignment, Cover, Member, Request, Running};
 
@@ -77,7 +77,6 @@ impl<'a> Planner<'a> {
         let keys: Vec<_> = named_claims(consumer.annotation)
             .map(|name| consumer.reference.key.sibling(name))
             .collect();
-        keys.iter().for_each(|key| self.wake_on_object(Kind::Claim, key));
         let user = User { id: Some(&id), vm: vm.as_ref(), now: Some(self.now) };
         let is_free = |claim: &&Claim| {
             // With our finalizer on it, the takeover began before the claim was deleted.
@@ -118,14 +117,13 @@ impl<'a> Planner<'a> {
         member: Member<'a>,
         running: Running<'a>,
     ) -> Result<Assignment<'a>, Wait> {
-        self.wake_on(Signal::Node(running.node.clone()));
         let request = Request {
             namespace: member.key.namespace.clone(),
             parts: schedule::parts(self.ledger, [member])?,
             running: Some(running),
             ..Request::default()
         };
-        self.assign(&request)
+        Ok(schedule::assign(self.ledger, &request)?)
     }
 
     /// The node, and the units there that a template claim gave up for a takeover that has not come.

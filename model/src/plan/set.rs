@@ -4,8 +4,8 @@ use gpuclaim_api::annotation::{Claims, Entry};
 use gpuclaim_api::conditions::WaitReason;
 
 use super::{Planner, Wait};
-use crate::ledger::{Consumer, Signal};
-use crate::objects::{Claim, ConsumerRef, Key, Kind, Name, Resources};
+use crate::ledger::{Consumer, Ledger};
+use crate::objects::{Claim, ConsumerRef, Key, Name, Resources};
 use crate::policy::{self, Unusable, User};
 use crate::schedule::Member;
 use crate::words::capital;
@@ -15,7 +15,7 @@ const MOST_CHOICES: usize = 64;
 
 /// Why a set cannot be placed at all.
 pub(super) enum Obstacle {
-    /// A claim is about to be freed or queued. That takes a moment, and needs no message.
+    /// A claim is about to be freed, queued or given to another. That takes a moment, and needs no message.
     Passing,
     Lasting(Wait),
 }
@@ -159,7 +159,6 @@ impl<'a> Planner<'a> {
     }
 
     fn named_member(&mut self, consumer: &Consumer<'_>, key: &Key) -> Result<Member<'a>, Obstacle> {
-        self.wake_on_object(Kind::Claim, key);
         let name = &key.name;
         let Some(claim) = self.ledger.get::<Claim>(key) else {
             let message = format!("There is no GPUClaim {name} in this namespace. Create it");
@@ -169,10 +168,11 @@ impl<'a> Planner<'a> {
         let user = User { id: Some(&id), vm: vm.as_ref(), now: Some(self.now) };
         match policy::obstacles_to_use(claim, user).next() {
             Some(Unusable::InUse(other)) => {
-                Err(self.held_up_by(claim, other, || in_use(consumer, claim, other)))
+                Err(self.held_up_by(claim, other, || in_use(self.ledger, consumer, claim, other)))
             }
             Some(obstacle) => Err(Obstacle::Lasting(Wait::unusable(name, obstacle))),
             None if claim.is_attached_to(&id) => Ok(Member::of(claim)),
+            None if self.ledger.is_being_attached(key) => Err(self.passing(claim)),
             // It is about to be queued again, or to be released.
             None if claim.is_released() || claim.is_past_expiry(self.now) => {
                 Err(self.passing(claim))
@@ -188,7 +188,6 @@ impl<'a> Planner<'a> {
         class: Name,
         units: u64,
     ) -> Result<Member<'a>, Obstacle> {
-        self.wake_on_object(Kind::Claim, &key);
         let Some(claim) = self.ledger.get::<Claim>(&key) else {
             return Ok(Member { key, class, units, claim: None });
         };
@@ -225,12 +224,11 @@ impl<'a> Planner<'a> {
     }
 
     fn held_up_by(
-        &mut self,
+        &self,
         claim: &Claim,
         other: &ConsumerRef,
         wait: impl FnOnce() -> Wait,
     ) -> Obstacle {
-        self.wake_on(Signal::Consumer(other.id()));
         if self.ledger.is_over(other) { self.passing(claim) } else { Obstacle::Lasting(wait()) }
     }
 
@@ -248,16 +246,23 @@ fn on_failed_node(claim: &Claim) -> String {
     node.map(|node| format!(" on the failed node {node}")).unwrap_or_default()
 }
 
-fn in_use(consumer: &Consumer<'_>, claim: &Claim, other: &ConsumerRef) -> Wait {
+fn in_use(ledger: &Ledger, consumer: &Consumer<'_>, claim: &Claim, other: &ConsumerRef) -> Wait {
     let name = claim.name();
-    if claim.is_lost() {
+    // Only the next in line is told who has the claim, or each hand-over would be written to all who wait.
+    let mut wait = if !ledger.is_next_for(consumer, claim) {
+        let message = format!(
+            "GPUClaim {name} is in use, and older workloads wait for it too. This ends when those have had their turn"
+        );
+        Wait::new(WaitReason::InUse, message)
+    } else if claim.is_lost() {
         let message = format!(
             "GPUClaim {name} is in use by {other}{}. This ends when that pod is gone: bring the node back, or make sure that it is off and force-delete the pod",
             on_failed_node(claim)
         );
         return Wait::new(WaitReason::InUse, message);
-    }
-    let mut wait = Wait::unusable(name, Unusable::InUse(other));
+    } else {
+        Wait::unusable(name, Unusable::InUse(other))
+    };
     let owner = consumer.gated.and_then(|pod| pod.controller.as_ref());
     if owner.is_some_and(|owner| owner.kind == "ReplicaSet") {
         wait.message += ". A claim serves one pod at a time, so a Deployment needs one replica, and the strategy Recreate or maxSurge: 0";

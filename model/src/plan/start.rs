@@ -7,7 +7,7 @@ use super::booking::{Goal, create_template, delete_template};
 use super::claim_status::Waiting;
 use super::set::Obstacle;
 use super::{Planner, Wait};
-use crate::ledger::{Consumer, Signal, Subject};
+use crate::ledger::{Consumer, Subject};
 use crate::objects::{Claim, ConsumerId, Name, Node};
 use crate::schedule::{self, Assignment, Member, Misfit, Part, Request};
 use crate::{Guard, WhenNotReady};
@@ -106,11 +106,7 @@ impl<'a> Planner<'a> {
             self.repack(request, wait);
         }
         // An earmark is kept on the claims, so only the one that gives the reason on all of them can have one.
-        if request.claims().all(|claim| {
-            ledger
-                .reporting_consumer(claim)
-                .is_none_or(|reporting_consumer| reporting_consumer == id)
-        }) {
+        if request.claims().all(|claim| ledger.reports_on(consumer, claim)) {
             let unheld = request.claims().filter(|claim| claim.home().is_none());
             let since = unheld.filter_map(Claim::ordered_at).chain([consumer.created]).min();
             self.earmark(&Subject::Consumer(id), since, request, wait);
@@ -153,17 +149,17 @@ impl<'a> Planner<'a> {
                     "The VM was started with {asked} of {name}, but its claims have {held} now. Stop it, and start it again"
                 ),
             };
-            return Err(Wait::new(WaitReason::ClaimMissing, message));
+            return Err(Wait::new(WaitReason::ClaimTooSmall, message));
         }
         request.load = match (requests, consumer.vmi) {
             (Some(requests), _) => self.ledger.load(requests),
             (None, vmi) => vmi.map(|vmi| vmi.generous_load()).unwrap_or_default(),
         };
-        let mut assigned = self.assign(&request);
+        let mut assigned = schedule::assign(self.ledger, &request);
         if let Some(vmi) = consumer.vmi.filter(|_| requests.is_none() && assigned.is_err()) {
             // The margin is a guess, and must not keep a VM from a node that would do.
             request.load = vmi.load.clone();
-            assigned = self.assign(&request);
+            assigned = schedule::assign(self.ledger, &request);
         }
         // On a node that is only busy, the scheduler may preempt other pods for it.
         let is_large_enough = |home: &&Name| {
@@ -181,7 +177,7 @@ impl<'a> Planner<'a> {
             (Err(_), Some((home, Err(Misfit::Resource(name))))) => {
                 Ok((Assignment::new(&request, home), Some(Wait::short_of(home, &name))))
             }
-            (Err(wait), _) => Err(wait),
+            (Err(blocked), _) => Err(blocked.into()),
         }
     }
 
@@ -194,8 +190,8 @@ impl<'a> Planner<'a> {
         let parts = schedule::parts(ledger, members.iter().cloned())?;
 
         let workload = consumer.workload();
-        let remembered =
-            ledger.rejections(self.now).filter(|it| Some(&it.workload) == workload.as_ref());
+        let now = self.now;
+        let remembered = workload.iter().flat_map(|it| ledger.rejections_of(it, now));
         let written = members
             .iter()
             .filter_map(|member| member.claim)
@@ -255,18 +251,10 @@ impl<'a> Planner<'a> {
             };
             let gives_back = claim.is_attached_to(&id) && (claim.is_template || !is_whole);
             let status = if gives_back { self.unattached(claim) } else { claim.status.clone() };
-            match self
-                .ledger
-                .reporting_consumer(claim)
-                .filter(|reporting_consumer| *reporting_consumer != id)
-            {
-                Some(reporting_consumer) => self.wake_on(Signal::Consumer(reporting_consumer)),
-                None => {
-                    let write = self.set_status(claim, status, Waiting::Set(Some(wait)));
-                    self.write(write.map(|write| {
-                        write.guarded(gives_back.then(|| Guard::NotStarted(reference.clone())))
-                    }));
-                }
+            if self.ledger.reports_on(consumer, claim) {
+                let guard = gives_back.then(|| Guard::NotStarted(reference.clone()));
+                let write = self.set_status(claim, status, Waiting::Set(Some(wait)));
+                self.write(write.map(|write| write.guarded(guard)));
             }
         }
         self.delete_unused_templates(consumer, members);

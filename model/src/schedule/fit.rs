@@ -1,17 +1,26 @@
 //! Whether a request fits one node.
 
+use std::mem::discriminant;
+
 use super::{Part, Request};
-use crate::ledger::{Account, Ledger};
+use crate::ledger::{Account, Ledger, NodeAvailability};
 use crate::objects::{
-    Claim, Class, ConsumerId, Key, LastUse, Name, Needs, Node, Resources, Volume, VolumeClaim,
+    Claim, Class, ConsumerId, Key, LastUse, Name, Needs, Node, Resources, Term, Volume, VolumeClaim,
 };
+
+/// A search matches a workload's rules against every node, and nobody else is planned meanwhile.
+pub(crate) const MOST_RULES: usize = 1000;
 
 /// Why a request does not fit a node. A later one is a nearer miss.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Misfit {
+    /// It has more than [`MOST_RULES`], so only the nodes of its own claims were tried.
+    TooManyRules,
     /// The node does not offer every class.
     Unselected,
     Affinity,
+    /// The node serves only so many units, which would be too few even if all were free.
+    TooSmall(u64),
     /// It is down, cordoned, tainted or claimed by two classes.
     Closed,
     Units,
@@ -24,7 +33,11 @@ pub(crate) enum Misfit {
 
 impl Misfit {
     pub fn is_nearer_than(&self, other: &Self) -> bool {
-        self > other && !matches!(other, Self::Resource(_))
+        self > other && discriminant(self) != discriminant(other)
+    }
+
+    pub fn lacking(&self) -> Option<&Name> {
+        if let Self::Resource(name) = self { Some(name) } else { None }
     }
 }
 
@@ -59,16 +72,14 @@ pub(super) fn fits_beside(
 ) -> bool {
     let Some(node) = ledger.store.named::<Node>(name) else { return false };
     overlay.add(request);
-    overlay.units.iter().all(|(resource, units)| units <= open_units(ledger, node, resource))
+    overlay.units.iter().all(|(resource, units)| units <= ledger.open_units(node, resource))
         && lacking_for(ledger, request, node, &overlay.load).is_none()
         && fit(ledger, request, name).is_ok()
 }
 
 /// Whether the request would fit once all other claims and pods had left the node.
 pub(super) fn fits_when_empty(ledger: &Ledger, request: &Request<'_>, name: &Name) -> bool {
-    let Ok(node) = filter_node(ledger, request, name) else { return false };
-    request.units(|_| true).iter().all(|(resource, units)| units <= ledger.served(node, resource))
-        && request.load.fits_in(&node.allocatable)
+    filter_node(ledger, request, name).is_ok_and(|node| request.load.fits_in(&node.allocatable))
         && !request.rejected.contains(name)
 }
 
@@ -93,11 +104,6 @@ fn tolerates<'a>(
     node.admits(own.chain(classes.flat_map(|class| &class.spec.tolerations)))
 }
 
-/// The free units that are not kept for a Lost claim.
-pub(super) fn open_units(ledger: &Ledger, node: &Node, resource: &Name) -> u64 {
-    ledger.free(node, resource).saturating_sub(ledger.kept_for_lost(node.meta.name(), resource))
-}
-
 /// The node, if it is open to the set and suits it, however full it is.
 pub(super) fn filter_node<'a>(
     ledger: &'a Ledger,
@@ -116,6 +122,17 @@ pub(super) fn filter_node<'a>(
         || !suits_owner(ledger, request, node)
     {
         return Err(Misfit::Affinity);
+    }
+    // A node that is down may have stopped reporting its size.
+    let is_silent = |it: &NodeAvailability| it.served == 0 && node.down_since.is_some();
+    if !is_in_place && !class_nodes().flatten().any(is_silent) {
+        let units = request.units(|_| true);
+        let mut parts = request.parts.iter().zip(class_nodes().flatten());
+        if let Some((_, small)) =
+            parts.find(|(part, it)| it.served < units.get(&part.class.spec.resource))
+        {
+            return Err(Misfit::TooSmall(small.served));
+        }
     }
     let is_open = if is_in_place {
         tolerates(request.needs, request.parts.iter().map(|part| part.class), node)
@@ -257,14 +274,23 @@ fn has_clashing_claim(
 
 /// Whether the selectors, required affinity and bound volumes allow the node.
 pub(crate) fn suits(ledger: &Ledger, needs: &Needs, namespace: &Name, node: &Node) -> bool {
+    ledger.count_effort(needs.rule_count());
     needs.selects(node) && reaches(ledger, &needs.volumes, namespace, node)
 }
 
 fn reaches(ledger: &Ledger, volume_claims: &[Name], namespace: &Name, node: &Node) -> bool {
-    let terms = |claim: &Name| {
-        let claim = ledger.store.get::<VolumeClaim>(&Key::new(namespace.clone(), claim.clone()))?;
-        ledger.store.named::<Volume>(claim.volume.as_ref()?)?.terms.as_ref()
-    };
-    let mut volumes = volume_claims.iter().filter_map(terms);
-    volumes.all(|terms| terms.iter().any(|term| term.matches(node)))
+    volume_terms(ledger, volume_claims, namespace)
+        .all(|terms| terms.iter().any(|term| term.matches(node)))
+}
+
+/// The node affinity of each bound volume that has one.
+pub(super) fn volume_terms<'a>(
+    ledger: &'a Ledger,
+    volume_claims: &'a [Name],
+    namespace: &'a Name,
+) -> impl Iterator<Item = &'a [Term]> {
+    volume_claims.iter().filter_map(|name| {
+        let claim = ledger.store.get::<VolumeClaim>(&Key::new(namespace.clone(), name.clone()))?;
+        ledger.store.named::<Volume>(claim.volume.as_ref()?)?.terms.as_deref()
+    })
 }

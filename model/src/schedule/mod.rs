@@ -12,16 +12,17 @@ mod outside;
 mod repack;
 mod request;
 mod takeover;
+mod wants;
 
 use std::collections::BTreeMap;
 
 pub(crate) use self::choose::{any_node_suits, choose_node, node_to_earmark, nodes_to_clear};
-pub(crate) use self::fit::{Misfit, fit, lacking, may_start_on, missing_units, suits};
+pub(crate) use self::fit::{MOST_RULES, Misfit, fit, lacking, may_start_on, missing_units, suits};
 pub(crate) use self::outside::{assign_outside_classes, nodes_outside_classes};
 pub(crate) use self::repack::Search;
 pub(crate) use self::request::{Member, Part, Request};
 pub(crate) use self::takeover::{Cover, Running, takeover};
-use crate::ledger::{Ledger, Purchase, Shortfall};
+use crate::ledger::{Ledger, Purchase, Shortfall, Supply, Want};
 use crate::objects::{Class, ConsumerRef, Name, Namespace, Node, Resources};
 use crate::policy::{self, Unorderable};
 
@@ -84,7 +85,7 @@ pub(crate) fn assign<'a>(
     }
     if request.parts.iter().any(|part| part.unpaid() > 0) {
         check_order(ledger, request)?;
-        ledger.afford(&request.namespace, &purchase(ledger, request)).map_err(Blocked::Budget)?;
+        afford(ledger, &request.namespace, &purchase(ledger, request))?;
     }
     Ok(Assignment::new(request, &place(ledger, request)?))
 }
@@ -128,8 +129,19 @@ pub(crate) fn parts<'a>(
     members.into_iter().map(part).collect()
 }
 
+/// The answer depends on the budgets' totals only by a threshold, or each order would wake all waiters under them.
+fn afford(ledger: &Ledger, namespace: &Name, purchase: &Purchase) -> Result<(), Blocked> {
+    // Its labels decide which budgets apply.
+    ledger.store.named::<Namespace>(namespace);
+    let afforded = ledger.unrecorded(|| ledger.afford(namespace, purchase));
+    if let Err(Shortfall::Exceeded { budget, limit, net, .. }) = &afforded {
+        ledger.want(|| Want::at_least(Supply::Budget(budget.clone(), limit.clone()), *net));
+    }
+    afforded.map_err(Blocked::Budget)
+}
+
 /// What the request would add to budgets.
-fn purchase(ledger: &Ledger, request: &Request<'_>) -> Purchase {
+pub(crate) fn purchase(ledger: &Ledger, request: &Request<'_>) -> Purchase {
     let mut purchase = Purchase::default();
     for part in &request.parts {
         purchase.ask(ledger.limits_on(part.class.name()), part.unpaid());

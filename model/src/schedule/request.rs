@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Running;
+use super::{MOST_RULES, Running};
 use crate::objects::{Claim, Class, ConsumerId, Key, LastUse, Name, Needs, Resources, Vm};
 
 /// One claim of a set, before its class has been looked up. The claim may not exist yet.
@@ -106,6 +106,10 @@ impl<'a> Request<'a> {
 
     pub fn claims(&self) -> impl Iterator<Item = &'a Claim> {
         self.parts.iter().filter_map(|part| part.claim)
+    }
+
+    pub fn has_too_many_rules(&self) -> bool {
+        self.needs.is_some_and(|needs| needs.rule_count() > MOST_RULES)
     }
 
     /// Whether anything is known of who will start on these idle claims.

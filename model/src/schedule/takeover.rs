@@ -1,7 +1,6 @@
 //! Claims that take over the units of a running consumer where they are.
 
-use super::fit::open_units;
-use super::{Blocked, Request, check_order};
+use super::{Blocked, Request, afford, check_order};
 use crate::ledger::{Account, Consumer, Ledger, Limit, Purchase};
 use crate::objects::{Claim, ConsumerRef, Name, Node};
 
@@ -98,7 +97,7 @@ pub(super) fn check(
             purchase.ask([Limit::Total, Limit::Class(part.class.name().clone())], *units)
         }
     }
-    ledger.afford(&request.namespace, &purchase).map_err(Blocked::Budget)
+    afford(ledger, &request.namespace, &purchase)
 }
 
 /// Only the units beyond those in use must be free, and only those make it a new booking.
@@ -123,7 +122,7 @@ fn fits(
     let open = if claim.lost_on() == Some(name) {
         ledger.free(node, resource)
     } else {
-        open_units(ledger, node, resource)
+        ledger.open_units(node, resource)
     };
     let is_earmarked_for_another = !claim.is_charged()
         && claim.earmark() != Some(name)

@@ -109,6 +109,14 @@ pub const KEYS: &[Key] = &[
          that come free there then go to no newer order."
     ),
     key!(
+        "replanEvery",
+        rules.replan_every,
+        values::duration,
+        values::show_duration,
+        "How often the controller plans everything again in its spare time, in case it has missed a change. \
+         That also brings reasons for waiting up to date. Less than `1s` counts as `1s`."
+    ),
+    key!(
         "repack.enabled",
         rules.repacks,
         values::boolean,

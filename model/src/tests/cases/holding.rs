@@ -53,7 +53,7 @@ fn case_09_a_pod_that_came_before_its_claim_is_checked_at_the_gate() {
     world.create(pod("greedy", "a").spec(asking(json!({GPU: 2}))));
     assert_eq!(world.pods("greedy"), "gated/ClaimMissing");
     world.create(claim("a", 1));
-    assert_eq!(world.pods("greedy"), "gated/ClaimMissing");
+    assert_eq!(world.pods("greedy"), "gated/ClaimTooSmall");
     assert_names(world.why("a"), &["asks for 2", GPU]);
 }
 

@@ -18,6 +18,7 @@ mod raw;
 mod repacking;
 mod resize;
 mod vms;
+mod waking;
 
 use serde_json::{Value, json};
 

@@ -105,7 +105,7 @@ fn a_vm_that_was_started_just_before_its_claim_shrank_is_told_to_start_again() {
     let admitted = world.admit(vmi_of(&vm("v", "a"))).unwrap();
     world.recount("a", 1);
     world.store([admitted.with(json!({"metadata": {"ownerReferences": null}}))]);
-    assert_eq!(world.claims("a"), "Bound@n1/ClaimMissing");
+    assert_eq!(world.claims("a"), "Bound@n1/ClaimTooSmall");
     assert_names(world.why("a"), &["started with 2", "start it again"]);
 }
 
@@ -114,7 +114,7 @@ fn a_pod_may_ask_for_the_new_count_and_waits_for_it() {
     let mut world = World::new([node("n1", 2), claim("a", 1), claim("b", 1)]);
     world.recount("a", 2);
     world.create(pod("p", "a").spec(asking(json!({GPU: 2}))));
-    assert_eq!(world.pods("p"), "gated/ClaimMissing");
+    assert_eq!(world.pods("p"), "gated/ClaimTooSmall");
     world.delete(Kind::Claim, "b");
     assert_eq!((world.pods("p"), world.claims("a")), ("runs@n1".into(), "Attached@n1".into()));
 }

@@ -167,3 +167,8 @@ fn without_the_version_condition_a_late_write_takes_units_from_their_owner() {
 fn without_the_live_read_a_running_pod_loses_its_claim() {
     assert_caught(Sabotage::NoLiveReads, "promise 4");
 }
+
+#[test]
+fn without_offers_of_freed_units_the_replan_counts_writes() {
+    assert_caught(Sabotage::NoOffers, "a replan found");
+}

@@ -25,6 +25,7 @@ pub enum Sabotage {
     NoBooking,
     NoVersions,
     NoLiveReads,
+    NoOffers,
 }
 
 pub struct Play {
@@ -36,6 +37,8 @@ pub struct Play {
     pub broken: Option<(&'static str, Fate)>,
     /// A line for each write that was planned, if that is asked for.
     pub transcript: Option<String>,
+    /// Whether all is planned again in the middle of the history too. That renews reasons, so half do without.
+    replans: bool,
     stalled: BTreeSet<Kind>,
     stalled_for_webhook: BTreeSet<Kind>,
 }
@@ -71,6 +74,7 @@ impl Play {
             world.most_in_flight = rng.usize(1..4);
         }
         world.engine.skips_booking = sabotage == Sabotage::NoBooking;
+        world.engine.skips_offers = sabotage == Sabotage::NoOffers;
         world.api.ignores_versions = sabotage == Sabotage::NoVersions;
         world.skips_guards = sabotage == Sabotage::NoLiveReads;
         let judge = Judge::new(&world);
@@ -80,6 +84,7 @@ impl Play {
             on_the_way: Vec::new(),
             broken: None,
             transcript: None,
+            replans: seed % 2 == 1,
             stalled: BTreeSet::new(),
             stalled_for_webhook: BTreeSet::new(),
         }
@@ -112,11 +117,15 @@ impl Play {
             Move::Persist => self.world.persist(),
             Move::Scheduler => self.world.run_scheduler(),
             Move::Rounds(count) => {
+                if self.replans {
+                    self.world.engine.replan();
+                }
                 (0..*count).try_for_each(|_| self.round())?;
                 naive::compare(&self.world.webhook)?;
             }
             _ => self.change_cluster(next),
         }
+        self.world.check_nothing_missed()?;
         self.judge.look(&self.world, self.on_the_way.is_empty())
     }
 

@@ -20,7 +20,7 @@ use self::stored::text;
 use crate::admit::{self, Decision, Halt, Hook, Live, Submission, Verdict};
 use crate::ledger::Ledger;
 use crate::objects::{Key, Kind};
-use crate::{Action, Engine, Event, Guard, Outcome, Rules, Write};
+use crate::{Action, Engine, Event, Guard, Outcome, Purpose, Rules, Write};
 
 /// Just over the default grace.
 pub const GRACE: u64 = 301;
@@ -35,6 +35,10 @@ pub struct World {
     /// Planned, and not yet sent.
     pub outbox: Vec<Write>,
     pub events: Vec<Event>,
+    /// Of all steps so far.
+    pub effort: usize,
+    /// The writes that only a replan found.
+    pub missed: Vec<(Purpose, Key)>,
     /// Admitted and not yet stored, each with the VMI whose launcher it is.
     pub admitted: Vec<(Value, Option<Key>)>,
     /// Of the last object that KubeVirt could not create.
@@ -67,6 +71,8 @@ impl World {
             webhook_watcher: Watcher::default(),
             outbox: Vec::new(),
             events: Vec::new(),
+            effort: 0,
+            missed: Vec::new(),
             admitted: Vec::new(),
             last_refusal: String::new(),
             refusing: BTreeSet::new(),
@@ -154,7 +160,7 @@ impl World {
 
     /// Plans everything again. That may only renew a reason which another cause has overtaken.
     pub fn check_wakes(&mut self) -> Result<(), String> {
-        self.engine.wake_all();
+        self.engine.replan();
         self.step();
         let stored = &self.api.stored;
         let is_renewal = |write: &&Write| {
@@ -171,7 +177,13 @@ impl World {
             format!("a wake-up was missed: {:?} {}: {:?}", write.purpose, write.key, write.action)
         });
         self.run_until_quiet(|world, write| world.send(write));
-        missed.map_or(Ok(()), Err)
+        missed.map_or(Ok(()), Err)?;
+        self.check_nothing_missed()
+    }
+
+    /// By the engine's own count, over all replans so far.
+    pub fn check_nothing_missed(&self) -> Result<(), String> {
+        self.missed.first().map_or(Ok(()), |write| Err(format!("a replan found {write:?}")))
     }
 
     pub fn run_until_quiet(&mut self, mut send: impl FnMut(&mut Self, &Write) -> Outcome) {
@@ -228,6 +240,8 @@ impl World {
             self.engine.step(self.api.now, self.most_in_flight.saturating_sub(self.outbox.len()));
         self.outbox.extend(step.writes);
         self.events.extend(step.events);
+        self.missed.extend(step.missed);
+        self.effort += step.effort;
     }
 
     pub fn guards_hold(&self, write: &Write) -> bool {
@@ -258,9 +272,9 @@ impl World {
 
     /// A new leader.
     pub fn restart(&mut self) {
-        let skips_booking = self.engine.skips_booking;
+        let Engine { skips_booking, skips_offers, .. } = self.engine;
         (self.engine, self.engine_watcher) = (Engine::new(self.rules.clone()), Watcher::default());
-        self.engine.skips_booking = skips_booking;
+        (self.engine.skips_booking, self.engine.skips_offers) = (skips_booking, skips_offers);
         self.outbox.clear();
     }
 

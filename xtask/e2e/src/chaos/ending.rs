@@ -30,6 +30,30 @@ pub async fn come_to_rest(rig: &Rig) -> Result<()> {
     Ok(())
 }
 
+/// Waits until the leader has planned everything once more, which must find nothing to write.
+pub async fn see_a_whole_replan(rig: &Rig) -> Result<()> {
+    let leader = rig.leader().await?;
+    let read = async |metric: &str| -> Result<f64> {
+        let (_, page) = rig.local.probe(&leader, "/metrics").await?;
+        let line = page.lines().find(|line| line.starts_with(metric));
+        Ok(line
+            .and_then(|line| line.rsplit(' ').next())
+            .with_context(|| format!("{leader} lacks {metric}"))?
+            .parse()?)
+    };
+    let before = read("cozystack_gpu_replans_total").await?;
+    // One begins only when the last has ended.
+    rig.until("two more replans to begin", async || {
+        let begun = read("cozystack_gpu_replans_total").await? - before;
+        ensure!(begun >= 2.0, "{begun} have");
+        Ok(())
+    })
+    .await?;
+    let found = read("cozystack_gpu_replan_writes_total").await?;
+    ensure!(found == 0.0, "replans found {found} writes, which the log of {leader} names");
+    Ok(())
+}
+
 pub async fn empty(rig: &Rig) -> Result<()> {
     for kind in [VM, POD] {
         delete_all(rig, kind).await?;

@@ -37,7 +37,7 @@ use crate::harness::{Place, Setup};
 
 const SETUP: Setup = Setup {
     name: "chaos",
-    values: &["global.lostCapacityGrace=3s", "global.starvationAfter=10s"],
+    values: &["global.lostCapacityGrace=3s", "global.starvationAfter=10s", "global.replanEvery=2s"],
     kubevirt: true,
 };
 
@@ -85,6 +85,7 @@ pub async fn run(options: &Options) -> Result<()> {
             residents::cordon_the_owners_node(&rig).await?;
             run_with_faults(&rig, &proxy, dice, options.minutes).await?;
             ending::come_to_rest(&rig).await?;
+            ending::see_a_whole_replan(&rig).await?;
             proxy.set_rule(|_| None);
             ending::empty(&rig).await
         };
@@ -166,6 +167,11 @@ fn conclude(rig: &Rig, verdict: Verdict, played: Result<()>, is_long: bool) -> R
     );
     for (name, log) in rig.local.logs() {
         ensure!(!log.contains("panicked at"), "{name} logged a crash");
+        // The metric of a leader that was killed is gone, but its log has a line for each write.
+        if let Some(line) = log.lines().find(|line| line.contains("only the periodic replan found"))
+        {
+            bail!("{name} missed a wake-up: {line}");
+        }
     }
     let rarer = checker::EXPECTED.into_iter().chain(checker::EXPECTED_TRIALS).filter(|_| is_long);
     let always = [
@@ -178,7 +184,7 @@ fn conclude(rig: &Rig, verdict: Verdict, played: Result<()>, is_long: bool) -> R
         let count = verdict.counts.get(what).copied().unwrap_or(0);
         ensure!(count > 0, "there were no {what}, so the run shows too little: make it longer");
     }
-    println!("no violation, no stranded gate, no leaked claim or finalizer");
+    println!("no violation, no missed wake-up, no stranded gate, no leaked claim or finalizer");
     Ok(())
 }
 

@@ -7,12 +7,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::Value;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 use tokio::process::Command;
 use tokio::task::JoinSet;
 
 use super::Setup;
 use super::history::History;
 use crate::client::Client;
+use crate::object::Object;
 use crate::simulator::hardware::Sysfs;
 use crate::simulator::{Nodes, Simulator};
 
@@ -127,6 +130,23 @@ impl Local {
     /// A file of the cluster, such as `controller-0.log`.
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.join(name)
+    }
+
+    /// The head and the body of an answer from a process's probes, whose address is in its log.
+    pub async fn probe(&self, process: &str, path: &str) -> Result<(String, String)> {
+        let log = fs::read_to_string(self.path(&format!("{process}.log")))?;
+        let start = log
+            .lines()
+            .rfind(|line| line.contains(r#""probes":"#))
+            .context("it has not started")?;
+        let start: Value = serde_json::from_str(start)?;
+        let mut stream = TcpStream::connect(start.text("/probes")).await?;
+        let request = format!("GET {path} HTTP/1.1\r\nhost: probes\r\nconnection: close\r\n\r\n");
+        stream.write_all(request.as_bytes()).await?;
+        let mut answer = String::new();
+        tokio::time::timeout(Duration::from_secs(30), stream.read_to_string(&mut answer)).await??;
+        let (head, body) = answer.split_once("\r\n\r\n").context("the answer is cut off")?;
+        Ok((head.into(), body.into()))
     }
 
     /// The name and the text of each log of our services and the simulator.

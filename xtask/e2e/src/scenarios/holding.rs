@@ -68,7 +68,7 @@ async fn a_pod_gets_no_more_than_its_claim(w: &World) -> Result<()> {
     w.pod_waits("early", "ClaimMissing", &["late"]).await?;
     w.delete(&w.key(CLAIM, "a")).await?;
     w.create(w.claim("late", 1)).await?;
-    w.pod_waits("early", "ClaimMissing", &[&w.resource()]).await?;
+    w.pod_waits("early", "ClaimTooSmall", &[&w.resource()]).await?;
 
     w.create(w.pod("owner").using("b")).await?;
     let owner = w.pod_runs("owner", "n1").await?;

@@ -2,18 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use serde_json::{Value, json};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+use serde_json::json;
 use tokio::process::Command;
 
 use super::certificates::OPERATIONS;
 use crate::harness::{Build, Local, Scenario, World};
 use crate::kinds::{BUDGET, CLAIM, CLASS, POD};
-use crate::object::Object;
 use crate::scenario;
 
 const REFERENCE: &str = include_str!("../../../../docs/metrics.md");
@@ -104,13 +100,13 @@ async fn a_webhook_whose_view_is_stale_is_not_ready(w: &World) -> Result<()> {
     let all_say = async |status: &str, words: &str, failing: f64| {
         w.eventually(&format!("{status} {words:?} on /readyz"), async || {
             for webhook in WEBHOOKS {
-                let (head, body) = get(local, webhook, "/readyz").await?;
+                let (head, body) = local.probe(webhook, "/readyz").await?;
                 ensure!(head.contains(status) && body.contains(words), "{webhook} says {body:?}");
                 ensure!(
-                    get(local, webhook, "/healthz").await?.1 == "ok\n",
+                    local.probe(webhook, "/healthz").await?.1 == "ok\n",
                     "{webhook} is not alive"
                 );
-                let (_, page) = get(local, webhook, "/metrics").await?;
+                let (_, page) = local.probe(webhook, "/metrics").await?;
                 let gauge = sum(&page, r#"watch_failing{resource="gpuclaims"}"#);
                 ensure!(gauge == failing, "{webhook}'s watch_failing is {gauge}");
             }
@@ -132,23 +128,8 @@ async fn a_webhook_whose_view_is_stale_is_not_ready(w: &World) -> Result<()> {
 }
 
 async fn scrape(local: &Local, processes: &[&str]) -> Result<Vec<String>> {
-    let pages = processes.iter().map(async |process| Ok(get(local, process, "/metrics").await?.1));
+    let pages = processes.iter().map(async |process| Ok(local.probe(process, "/metrics").await?.1));
     futures::future::try_join_all(pages).await
-}
-
-/// The head and the body of an answer from a process's probes, whose address is in its log.
-pub async fn get(local: &Local, process: &str, path: &str) -> Result<(String, String)> {
-    let log = fs::read_to_string(local.path(&format!("{process}.log")))?;
-    let start =
-        log.lines().rfind(|line| line.contains(r#""probes":"#)).context("it has not started")?;
-    let start: Value = serde_json::from_str(start)?;
-    let mut stream = TcpStream::connect(start.text("/probes")).await?;
-    let request = format!("GET {path} HTTP/1.1\r\nhost: probes\r\nconnection: close\r\n\r\n");
-    stream.write_all(request.as_bytes()).await?;
-    let mut answer = String::new();
-    tokio::time::timeout(Duration::from_secs(30), stream.read_to_string(&mut answer)).await??;
-    let (head, body) = answer.split_once("\r\n\r\n").context("the answer is cut off")?;
-    Ok((head.into(), body.into()))
 }
 
 /// Of one series over all pages, so that a second replica that exports it too shows.

@@ -6,7 +6,6 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
-use super::monitoring;
 use super::operation::set_served;
 use crate::chaos::proxy::{Fault, Proxy};
 use crate::harness::{Build, Local, Scenario, Setup, World, is_gated, mentions};
@@ -150,7 +149,7 @@ fn copy_folder(from: &Path, to: &Path) -> std::io::Result<()> {
 async fn webhooks_answer(w: &World, path: &str, holds: impl Fn(&str) -> bool) -> Result<()> {
     for replica in WEBHOOKS {
         w.eventually(&format!("the expected {path} of {replica}"), async || {
-            let (head, body) = monitoring::get(w.local()?, replica, path).await?;
+            let (head, body) = w.local()?.probe(replica, path).await?;
             let response = head + &body;
             ensure!(holds(&response), "it is {response:.600}");
             Ok(())

@@ -1,0 +1,60 @@
+//! What is planned on its own.
+
+use std::collections::BTreeSet;
+
+use super::{Ledger, Link};
+use crate::objects::{ConsumerId, Key, Kind, Name, Object, Pod, Vmi};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Subject {
+    Consumer(ConsumerId),
+    Claim(Key),
+    /// A claim's new count, which has a place of its own in the queue.
+    Resize(Key),
+    Class(Name),
+    Node(Name),
+    /// A GPUBudget, or a tenant's release.
+    Budget(Kind, Key),
+    /// A VM or VMI for which KubeVirt is refused.
+    Retry(Kind, Key),
+}
+
+/// The subjects that exist because this object does.
+pub(super) fn subjects_of(object: &Object) -> impl Iterator<Item = Subject> + use<> {
+    let key = || object.meta().key.clone();
+    let own = match object {
+        Object::Claim(_) => Some(Subject::Claim(key())),
+        Object::Pod(pod) => pod.consumer().map(Subject::Consumer),
+        Object::Vmi(vmi) => Some(Subject::Consumer(vmi.id())),
+        Object::Class(_) => Some(Subject::Class(key().name)),
+        Object::Inventory(_) => Some(Subject::Node(key().name)),
+        Object::Budget(_) | Object::Tenant(_) => Some(Subject::Budget(object.kind(), key())),
+        _ => None,
+    };
+    let further = match object {
+        Object::Claim(claim) if claim.is_resizing() => Some(Subject::Resize(key())),
+        _ => object.retry().map(|_| Subject::Retry(object.kind(), key())),
+    };
+    own.into_iter().chain(further)
+}
+
+impl Ledger {
+    pub(crate) fn subjects(&self) -> BTreeSet<Subject> {
+        Kind::ALL.iter().flat_map(|kind| self.store.of_kind(*kind)).flat_map(subjects_of).collect()
+    }
+
+    pub(crate) fn exists(&self, subject: &Subject) -> bool {
+        let object = match subject {
+            Subject::Consumer(id) => {
+                let link = || Link::Consumer(id.clone());
+                return self.store.linked::<Pod>(link()).next().is_some()
+                    || self.store.linked::<Vmi>(link()).next().is_some();
+            }
+            Subject::Claim(key) | Subject::Resize(key) => self.store.object(Kind::Claim, key),
+            Subject::Class(name) => self.store.object(Kind::Class, &Key::cluster(name.clone())),
+            Subject::Node(name) => self.store.object(Kind::Inventory, &Key::cluster(name.clone())),
+            Subject::Budget(kind, key) | Subject::Retry(kind, key) => self.store.object(*kind, key),
+        };
+        object.is_some_and(|object| subjects_of(object).any(|it| it == *subject))
+    }
+}
