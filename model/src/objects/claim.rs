@@ -139,11 +139,6 @@ impl Claim {
             && self.status.conditions.get(READY).is_some_and(|ready| ready.reason == EXPIRED)
     }
 
-    /// Whether it takes no new consumer, whatever its phase says yet.
-    pub fn is_past_expiry(&self, now: Timestamp) -> bool {
-        self.expires_at.is_some_and(|time| time <= now)
-    }
-
     /// Since when it has asked for the units that it lacks. `None` for a new count that is yet to be noted.
     pub fn ordered_at(&self) -> Option<Timestamp> {
         let since = |kind| self.status.conditions.get(kind)?.last_transition_time;

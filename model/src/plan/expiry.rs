@@ -38,7 +38,7 @@ impl Planner<'_> {
     /// For a claim with no consumer. True if nothing else is to be done about it now.
     pub(super) fn release_or_requeue(&mut self, claim: &Claim) -> bool {
         let ledger = self.ledger;
-        let is_past_expiry = claim.expires_at.is_some_and(|time| self.has_come(time));
+        let is_past_expiry = claim.expiry().is_some_and(|time| self.has_come(time));
         // One that waits behind another party's gate has no use for the units yet.
         let is_needed = |user: Consumer<'_>| ledger.is_starting(&user) || !user.ungated.is_empty();
         let is_released = if is_past_expiry {
@@ -127,7 +127,7 @@ impl Planner<'_> {
 }
 
 fn expiry_deadline(claim: &Claim) -> Option<Deadline> {
-    let time = claim.expires_at?;
+    let time = claim.expiry()?;
     let life = time.duration_since(claim.meta.created).try_into().unwrap_or_default();
     let message = format!(
         "From {time:.0} on, it gives up its units as soon as it is idle. To keep them, extend its expiresAt"

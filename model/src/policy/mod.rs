@@ -1,5 +1,6 @@
 //! What is allowed, however much room there is. Admission, planning and the plugin all ask here.
 
+mod expiry;
 mod moves;
 mod order;
 mod rank;
