@@ -285,10 +285,9 @@ impl Ledger {
             Account::Budget(id, limit) if amount < 0 => {
                 self.touched.supplies.insert(Supply::Budget(id.clone(), limit.clone()));
             }
+            Account::Unclaimed(_, resource) if !self.is_class_resource(resource) && amount > 0 => {}
             Account::Unclaimed(node, resource) if !self.is_class_resource(resource) => {
-                if amount < 0 {
-                    self.note_room(node);
-                }
+                self.note_room(node)
             }
             Account::Held(node, _) | Account::Attached(node, _) | Account::Unclaimed(node, _) => {
                 self.stale_nodes.insert(node.clone());
