@@ -226,3 +226,32 @@ tests:
             exp_annotations:
               summary: The agent on n1 cannot sync, so its GPUNode is stale.
               runbook: docs/monitoring.md#gpuclaimagentfailing
+
+  - name: a scheduler that stays down, not one that restarts
+    interval: 1m
+    input_series:
+      - {series: 'cozystack_gpu_scheduler_up', values: '1 0 0 1x3 0x10'}
+    alert_rule_test:
+      - {alertname: GpuclaimSchedulerDown, eval_time: 8m}
+      - alertname: GpuclaimSchedulerDown
+        eval_time: 13m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: gpuclaim's scheduler is down, so its Pending pods wait and new ones are pinned.
+              runbook: docs/monitoring.md#gpuclaimschedulerdown
+
+  - name: most of the scheduler's calls fail, not a few
+    interval: 1m
+    input_series:
+      - {series: 'cozystack_gpu_extender_calls_total{verb="bind", outcome="answered"}', values: '0+10x20 200x30'}
+      - {series: 'cozystack_gpu_extender_calls_total{verb="bind", outcome="failed"}', values: '0+1x50'}
+    alert_rule_test:
+      - {alertname: GpuclaimExtenderFailing, eval_time: 20m}
+      - alertname: GpuclaimExtenderFailing
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Most of the scheduler's calls to the controller fail.
+              runbook: docs/monitoring.md#gpuclaimextenderfailing

@@ -2,6 +2,7 @@
 # them. `cargo xtask generate` writes each chart's values.schema.json from this and its values.yaml.
 global.rawResourceNames: {enum: [booked, forbidden, allowed]}
 global.whenNotReady: {enum: [gate, deny]}
+global.routeTo: {enum: [gpuclaim, default-scheduler, none]}
 global.resourceNamePrefixes:
   type: array
   items: {type: string, pattern: '^[a-z0-9]([-a-z0-9.]*[a-z0-9])?/[-_.A-Za-z0-9]*$'}

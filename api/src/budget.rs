@@ -34,6 +34,11 @@ pub struct GPUBudgetSpec {
     /// no key has no limit of its own. Lowering a limit takes nothing away.
     #[schemars(schema_with = "limits_schema")]
     pub limits: BTreeMap<String, i64>,
+
+    /// The highest priority with which these namespaces' claims and pods queue for GPUs. A higher one counts as
+    /// this. It does not limit whom the scheduler preempts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_priority: Option<i32>,
 }
 
 /// How much of a budget is taken.

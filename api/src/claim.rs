@@ -1,5 +1,7 @@
 //! GPUClaim: a tenant's order, and the booking that answers it.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube_derive::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
@@ -73,6 +75,26 @@ pub struct GPUClaimSpec {
     #[schemars(length(max = 40), regex(pattern = crate::duration::PATTERN))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub release_after_idle: Option<String>,
+
+    /// A PriorityClass, whose value ranks the claim in the queue. It takes no other claim's units away. A budget's
+    /// maxPriority may cap it. Unset: the cluster's default class, or else 0.
+    #[schemars(length(min = 1, max = 253))]
+    #[x_kube(validation = Rule::new("!self.startsWith('system-')")
+        .message("the system- classes are for the cluster's own pods: name another PriorityClass"))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub priority_class_name: Option<String>,
+
+    /// Labels that the claim's node must have, beside those of its class. An idle claim leaves a node that lacks
+    /// them, once another has room.
+    #[schemars(extend("maxProperties" = 32))]
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub node_selector: BTreeMap<String, String>,
+
+    /// Taints that do not keep the claim off a node, beside those that its class tolerates. They are added to the
+    /// pods that use it.
+    #[schemars(length(max = 32))]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tolerations: Vec<crate::Toleration>,
 }
 
 fn one() -> i32 {
@@ -87,6 +109,9 @@ impl Default for GPUClaimSpec {
             for_: None,
             expires_at: None,
             release_after_idle: None,
+            priority_class_name: None,
+            node_selector: BTreeMap::new(),
+            tolerations: Vec::new(),
         }
     }
 }

@@ -230,6 +230,10 @@ pub struct GPUClassStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_free_per_node: Option<i64>,
 
+    /// Who waits for units of the class, some seconds ago. Absent while nobody does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queue: Option<crate::Queue>,
+
     /// LostCapacity, ResourceNameConflict, ResourceNameNotPermitted and Unguarded. True means trouble.
     #[x_kube(merge_strategy = ListMerge::Map(vec!["type".into()]))]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -14,7 +14,7 @@ pub const EXPIRING: &str = "Expiring";
 pub const EXPIRED: &str = "Expired";
 /// The reason of [`READY`] on a claim that was released by its `releaseAfterIdle`.
 pub const IDLE: &str = "Idle";
-/// On a gated pod: False, with a [`WaitReason`], while it waits.
+/// On a GPU pod: False, with a [`WaitReason`], while it waits.
 pub const POD_CLAIMS_READY: &str = "gpu.cozystack.io/ClaimsReady";
 /// On a class or GPUNode: a node has been down, or short of held units, for the whole grace period.
 pub const LOST_CAPACITY: &str = "LostCapacity";
@@ -67,7 +67,7 @@ wait_reasons! {
     ClaimMissing,
     /// Another claim has the name that a template claim needs.
     NameTaken,
-    /// The scheduler refused the pod on the node that has room.
+    /// The scheduler does not place the pod, for a reason other than GPUs.
     NodeRejected,
     /// No node of the class suits the consumer's selectors, affinity or volumes.
     NodeAffinity,
@@ -81,6 +81,8 @@ wait_reasons! {
     WriteRefused,
     /// The pod or VM asks for more than its claims hold.
     ClaimTooSmall,
+    /// The pod names gpuclaim's scheduler, which is not running.
+    SchedulerDown,
 }
 
 impl fmt::Display for WaitReason {

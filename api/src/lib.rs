@@ -26,6 +26,7 @@ mod last_use;
 pub mod names;
 mod node;
 pub mod persistent_pod_state;
+mod queue;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube_core::CustomResourceExt;
@@ -41,6 +42,7 @@ pub use class::{
 pub use duration::{DurationError, parse_duration};
 pub use last_use::LastUse;
 pub use node::{Device, DeviceFunction, DeviceUser, GPUNode, GPUNodeSpec, GPUNodeStatus};
+pub use queue::{Queue, QueueEntry};
 
 /// The definitions of all kinds in [`names::GROUP`].
 pub fn crds() -> Vec<CustomResourceDefinition> {

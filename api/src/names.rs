@@ -9,11 +9,12 @@ pub const KEY_PREFIX: &str = "gpu.cozystack.io/";
 
 /// On a VM's template, a VMI or a pod: the claims it uses. See [`crate::annotation`].
 pub const CLAIMS_ANNOTATION: &str = "gpu.cozystack.io/claims";
-/// On a pod: the node that gpuclaim pinned it to.
+/// On a pod: the node that gpuclaim pinned or bound it to.
 pub const NODE_ANNOTATION: &str = "gpu.cozystack.io/node";
 /// On the target pod of a live migration, once its VM runs in it: the pod's own UID.
 pub const MIGRATED_ANNOTATION: &str = "gpu.cozystack.io/migrated";
-/// On a VM or VMI that admission refuses. Each new value makes KubeVirt try again at once.
+/// On a VM or VMI that admission refuses, or a pod that the scheduler has turned down. Each new value makes
+/// KubeVirt or the scheduler try again at once.
 pub const RETRY_ANNOTATION: &str = "gpu.cozystack.io/retry";
 /// Set to `"true"` on every object that has [`CLAIMS_ANNOTATION`], so that they can be listed.
 pub const CLAIM_REFERENCE_LABEL: &str = "gpu.cozystack.io/claim-reference";
@@ -26,6 +27,10 @@ pub const VGPU_ENTITLEMENT_LABEL: &str = "namespace.cozystack.io/vgpu";
 
 /// Holds a pod back from the scheduler until its claims are ready.
 pub const SCHEDULING_GATE: &str = "gpu.cozystack.io/claims";
+/// The `schedulerName` of the pods that gpuclaim's scheduler places.
+pub const SCHEDULER_NAME: &str = "gpuclaim";
+/// The Lease of that scheduler, in gpuclaim's namespace.
+pub const SCHEDULER_LEASE: &str = "gpuclaim-scheduler";
 /// On a claim while it is attached.
 pub const CLAIM_FINALIZER: &str = "gpu.cozystack.io/claim-protection";
 /// On a class while one of its claims is held or Lost.

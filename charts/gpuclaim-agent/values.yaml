@@ -7,6 +7,7 @@ global:
   ignoredResourceNames: []
   exemptNamespaces: [kube-system, gpu-operator]
   whenNotReady: gate
+  routeTo: gpuclaim
   lostCapacityGrace: 5m
   starvationAfter: 15m
   replanEvery: 10m

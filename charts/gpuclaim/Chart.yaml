@@ -21,6 +21,11 @@ dependencies:
     version: 0.1.0
     repository: file://../gpuclaim-controller
     condition: controller.enabled
+  - name: gpuclaim-scheduler
+    alias: scheduler
+    version: 0.1.0
+    repository: file://../gpuclaim-scheduler
+    condition: scheduler.enabled
   - name: gpuclaim-agent
     alias: agent
     version: 0.1.0

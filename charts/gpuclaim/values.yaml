@@ -14,6 +14,8 @@ global:
   exemptNamespaces: [kube-system, gpu-operator]
   # A VM's pod whose claims are not ready waits (gate) or is refused (deny).
   whenNotReady: gate
+  # The scheduler that places GPU pods: gpuclaim, default-scheduler (with our extender) or none.
+  routeTo: gpuclaim
   # How long a node may be down or short of GPUs before its claims move.
   lostCapacityGrace: 5m
   # How long the oldest order of a class waits before a node is earmarked for it.
@@ -50,6 +52,8 @@ crds:
 webhook:
   enabled: true
 controller:
+  enabled: true
+scheduler:
   enabled: true
 agent:
   enabled: true

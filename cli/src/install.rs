@@ -1,8 +1,9 @@
 //! Where gpuclaim is installed, with which settings, and whether its controller runs.
 
 use anyhow::{Context, Result};
+use gpuclaim_api::names::SCHEDULER_LEASE;
 use gpuclaim_model::Rules;
-use gpuclaim_service::Settings;
+use gpuclaim_service::{Settings, scheduler};
 use jiff::SignedDuration;
 use k8s_openapi::api::coordination::v1::Lease;
 use serde_json::Value;
@@ -44,6 +45,13 @@ pub async fn rules(cluster: &Cluster) -> Rules {
         output::aside(format!("Warning: this assumes the default settings: {error:#}"));
         Rules::default()
     })
+}
+
+/// `None` if our scheduler has never run here.
+pub async fn is_scheduler_up(cluster: &Cluster, home: &str) -> Result<Option<bool>, Failure> {
+    let path = format!("/apis/coordination.k8s.io/v1/namespaces/{home}/leases/{SCHEDULER_LEASE}");
+    let lease = cluster.get::<Lease>(&path).await?;
+    Ok(lease.map(|lease| !scheduler::time_left(&lease, cluster.now()).is_zero()))
 }
 
 /// The replica that holds the Lease, unless it has stopped renewing it.

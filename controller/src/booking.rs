@@ -4,24 +4,30 @@ mod budget_notices;
 mod events;
 mod metrics;
 mod outbox;
+mod queues;
 mod write_limit;
 mod writer;
 
+use std::collections::BTreeMap;
 use std::pin::pin;
 use std::time::Duration;
 
 use futures::StreamExt;
+use gpuclaim_model::ledger::Change;
 use gpuclaim_model::objects::Kind;
 use gpuclaim_model::{Engine, Outcome};
 use gpuclaim_service::{Check, Service, feed};
 use jiff::Timestamp;
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};
 
 use self::budget_notices::BudgetNotices;
 use self::events::Events;
 pub use self::metrics::Metrics;
 use self::outbox::Outbox;
+use self::queues::Queues;
 use self::writer::{WRITE_DEADLINE, Writer};
+use crate::extender::Asked;
 use crate::leader::Term;
 
 const CENSUS_PERIOD: Duration = Duration::from_secs(2);
@@ -32,10 +38,19 @@ const DRAIN_DEADLINE: Duration = Duration::from_secs(1);
 ///
 /// Returns whether every write has been answered. If not, one may still be stored, and the lease must
 /// run out instead of being handed over.
-pub async fn run(service: &Service, term: &Term, metrics: &Metrics, check: Check) -> bool {
+pub async fn run(
+    service: &Service,
+    term: &Term,
+    metrics: &Metrics,
+    check: Check,
+    mut calls: mpsc::Receiver<Asked>,
+    mut is_scheduler_up: watch::Receiver<bool>,
+) -> bool {
     let rules = service.settings.rules();
     let replan_every = rules.replan_every.max(SHORTEST_REPLAN_PERIOD);
     let mut engine = Engine::new(rules);
+    engine.observe(Change::SchedulerUp(*is_scheduler_up.borrow_and_update()), Timestamp::now());
+    let (mut replies, mut last_call) = (BTreeMap::<u64, oneshot::Sender<_>>::new(), 0);
     // An optional kind that fails does not count: a broken Flux must not make the controller look down.
     let mut news = feed::news(&service.client, Kind::ALL, check, |kind| !kind.is_optional());
     let mut lists = feed::Lists::default();
@@ -47,6 +62,7 @@ pub async fn run(service: &Service, term: &Term, metrics: &Metrics, check: Check
         metrics: metrics.clone(),
     };
     let notices = BudgetNotices::start(service.client.clone(), term.clone());
+    let queues = Queues::start(service.client.clone(), term.clone());
     let (mut outbox, event_sender) = (Outbox::new(writer), events.sender());
     let mut census = interval(CENSUS_PERIOD);
     census.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -56,6 +72,10 @@ pub async fn run(service: &Service, term: &Term, metrics: &Metrics, check: Check
         let step = engine.step(Timestamp::now(), outbox.room());
         step.events.into_iter().for_each(|event| event_sender.send(event));
         outbox.send(step.writes);
+        for (id, answer) in step.answers {
+            // The scheduler may have hung up.
+            let _ = replies.remove(&id).map(|reply| reply.send(answer));
+        }
         for (purpose, key) in step.missed {
             metrics.found_by_replan();
             tracing::warn!(write = purpose.label(), object = %key, "only the periodic replan found this write");
@@ -72,6 +92,7 @@ pub async fn run(service: &Service, term: &Term, metrics: &Metrics, check: Check
                 if engine.is_ready() {
                     metrics.count(engine.ledger().census(), counted_at.elapsed());
                     notices.update(engine.ledger());
+                    queues.update(engine.ledger());
                 }
                 counted_at = Instant::now();
             }
@@ -88,6 +109,14 @@ pub async fn run(service: &Service, term: &Term, metrics: &Metrics, check: Check
                 }
                 engine.finish(id, outcome, Timestamp::now());
             }
+            Ok(()) = is_scheduler_up.changed() => {
+                engine.observe(Change::SchedulerUp(*is_scheduler_up.borrow_and_update()), Timestamp::now());
+            }
+            Some((call, reply)) = calls.recv() => {
+                last_call += 1;
+                replies.insert(last_call, reply);
+                engine.ask(last_call, call, Timestamp::now());
+            }
             Some(batch) = news.next() => {
                 for news in batch {
                     if let Some(change) = lists.change(news, engine.ledger()) {
@@ -99,6 +128,7 @@ pub async fn run(service: &Service, term: &Term, metrics: &Metrics, check: Check
         }
     }
     metrics.forget();
+    drop((calls, replies));
     let last = timeout(DRAIN_DEADLINE, outbox.drain()).await;
     let is_answered = |outcome: &Outcome| !matches!(outcome, Outcome::Unknown { .. });
     last.is_ok_and(|last| last.iter().all(is_answered))

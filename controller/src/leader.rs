@@ -8,6 +8,7 @@ mod record;
 #[cfg(test)]
 mod tests;
 
+use std::net::SocketAddr;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -15,12 +16,15 @@ use gpuclaim_service::retry::{Backoff, CallError, within};
 use gpuclaim_service::{CancellationToken, Lenient, metrics};
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
+use kube::ResourceExt;
 use kube::api::{Api, PostParams};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use self::record::{Sighting, Tenure};
 
+/// On the Lease: where its holder serves the extender.
+const ADDRESS_ANNOTATION: &str = "gpu.cozystack.io/extender-address";
 const LEASE_NAME: &str = "gpuclaim-controller";
 
 #[derive(Clone, Copy, Debug)]
@@ -51,6 +55,8 @@ pub struct Elector {
     leases: Leases,
     identity: String,
     sighting: Option<Sighting>,
+    address: Option<SocketAddr>,
+    rival: watch::Sender<Option<SocketAddr>>,
 }
 
 /// The right to write, until it is lost or released. Renewals stop when the last clone is dropped.
@@ -67,7 +73,22 @@ impl Elector {
     pub fn new(client: kube::Client, namespace: &str, identity: &str) -> Self {
         metrics::LEADER.gauge().record(0, &[]);
         let leases = Leases { api: Api::namespaced(client, namespace), timing: TIMING };
-        Self { leases, identity: identity.into(), sighting: None }
+        Self {
+            leases,
+            identity: identity.into(),
+            sighting: None,
+            address: None,
+            rival: watch::Sender::default(),
+        }
+    }
+
+    /// Publishes `address` while this replica leads. The receiver has that of another replica that does.
+    pub fn exchange_addresses(
+        &mut self,
+        address: Option<SocketAddr>,
+    ) -> watch::Receiver<Option<SocketAddr>> {
+        self.address = address;
+        self.rival.subscribe()
     }
 
     /// Waits until this replica leads. Call it again after a term is lost.
@@ -110,13 +131,23 @@ impl Elector {
         let is_free = self.sighting.insert(sighting).is_free(Instant::now());
         let own =
             attempt.take().filter(|tenure| found.as_ref().is_some_and(|lease| tenure.holds(lease)));
-        if !is_free && own.is_none() {
+        let is_taken = !is_free && own.is_none();
+        let rival = found
+            .as_ref()
+            .filter(|_| is_taken)
+            .and_then(|it| it.annotations().get(ADDRESS_ANNOTATION)?.parse().ok());
+        self.rival.send_if_modified(|known| std::mem::replace(known, rival) != rival);
+        if is_taken {
             return Ok(None);
         }
         let tenure =
             attempt.insert(own.unwrap_or_else(|| Tenure::new(&self.identity, Timestamp::now())));
         let mut lease = found.unwrap_or_default();
         lease.metadata.name = Some(LEASE_NAME.into());
+        lease.annotations_mut().remove(ADDRESS_ANNOTATION);
+        lease
+            .annotations_mut()
+            .extend(self.address.map(|it| (ADDRESS_ANNOTATION.into(), it.to_string())));
         let sent_at = Instant::now();
         let lease = self.leases.write(&tenure.renew(lease, Timestamp::now(), timing.lease)).await?;
         self.sighting = Some(Sighting::after(None, Some(&lease), Instant::now(), timing.lease));

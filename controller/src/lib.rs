@@ -1,6 +1,7 @@
 //! gpuclaim's controller: feeds the model and carries out its writes.
 
 pub mod booking;
+pub mod extender;
 pub mod leader;
 mod reconciler;
 pub mod sticky;

@@ -2,8 +2,8 @@
 
 use clap::Parser;
 use gpuclaim_controller::leader::Elector;
-use gpuclaim_controller::{booking, sticky, usage};
-use gpuclaim_service::Service;
+use gpuclaim_controller::{booking, extender, sticky, usage};
+use gpuclaim_service::{Check, Service, scheduler};
 
 /// gpuclaim's controller
 #[derive(Parser)]
@@ -13,6 +13,8 @@ struct Args {
     #[arg(long, env = "POD_NAME", value_name = "NAME", default_value = "gpuclaim-controller")]
     identity: String,
     #[command(flatten)]
+    extender: extender::Args,
+    #[command(flatten)]
     service: gpuclaim_service::Args,
 }
 
@@ -21,8 +23,24 @@ struct Args {
 async fn main() -> anyhow::Result<()> {
     let args = Args::parse();
     let service = Service::start("gpuclaim-controller", &args.service).await?;
-    let (ledger, metrics) = (service.readiness.check("ledger"), booking::Metrics::register());
+    let (ledger, inbox) = (service.readiness.check("ledger"), extender::Inbox::default());
     let mut elector = Elector::new(service.client.clone(), &service.namespace, &args.identity);
+    let leader = elector.exchange_addresses(args.extender.advertised());
+    let (serve, shutdown) = (
+        extender::serve(&service, &args.extender, inbox.clone(), leader)?,
+        service.shutdown.clone(),
+    );
+    let extender = tokio::spawn(async move { serve.await.inspect_err(|_| shutdown.cancel()) });
+    lead(&service, elector, ledger, &inbox).await;
+    let served = extender.await;
+    service.stop().await;
+    served?
+}
+
+/// Stands by and leads in turn, until the service shuts down.
+async fn lead(service: &Service, mut elector: Elector, ledger: Check, inbox: &extender::Inbox) {
+    let metrics = booking::Metrics::register();
+    let is_scheduler_up = scheduler::follow(&service.client, &service.namespace).await;
     loop {
         // A standby keeps no ledger. It is ready, or a rolling update would wait for it for ever.
         ledger.ready();
@@ -36,12 +54,18 @@ async fn main() -> anyhow::Result<()> {
         let (sticky_client, sticky_term, sticky_settings) =
             (client.clone(), term.clone(), settings.persistent_pod_state.clone());
         jobs.spawn(async move { sticky::run(sticky_client, sticky_term, &sticky_settings).await });
-        let is_all_answered = booking::run(&service, &term, &metrics, ledger.clone()).await;
+        let is_all_answered = booking::run(
+            service,
+            &term,
+            &metrics,
+            ledger.clone(),
+            inbox.open(),
+            is_scheduler_up.clone(),
+        )
+        .await;
         jobs.shutdown().await;
         if is_all_answered {
             term.release().await;
         }
     }
-    service.stop().await;
-    Ok(())
 }

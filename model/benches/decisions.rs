@@ -10,8 +10,9 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use gpuclaim_api::names::SCHEDULING_GATE;
+use gpuclaim_api::names::{SCHEDULER_NAME, SCHEDULING_GATE};
 use gpuclaim_model::Rules;
+use gpuclaim_model::extender::{Answer, Call, Question};
 use gpuclaim_model::ledger::{Change, Ledger};
 use gpuclaim_model::objects::{Claim, Key, Kind, Name, Node, Pod};
 use serde_json::{Value, json};
@@ -73,6 +74,38 @@ fn main() {
         runs: pairs(3),
     }
     .print(None);
+
+    let runs = Vec::from_iter((0..self::runs()).map(|run| (filter(5000, run), filter(500, run))));
+    let row = Row {
+        measure: "A filter call over 5,000 nodes".into(),
+        unit: "ms",
+        beside: "over 500",
+        runs,
+    };
+    row.print(Some(("under 5 ms", row.median(|value, _| value) < 5.0)));
+}
+
+/// All nodes are offered, and about half have room. From the parsed call to its answer, in milliseconds.
+fn filter(nodes: u64, seed: u64) -> f64 {
+    let dice = &mut Rng::with_seed(seed);
+    let mut cluster = cluster(nodes, std::iter::empty(), || vec![1, 1, 2, dice.u64(1..=4)]);
+    cluster.engine.observe(Change::SchedulerUp(true), cluster.now);
+    let offered = Vec::from_iter((0..nodes).map(|node| Name::shared(&node_name(node))));
+    median((0..SAMPLES).map(|index| {
+        let key = Key::new(tenant(0), format!("routed-{index}"));
+        let pod = cluster.create(pod(&key, json!({GPU: 2}), json!({"schedulerName": SCHEDULER_NAME})));
+        let call = Call { pod: key.clone(), uid: pod.meta().uid.clone(), question: Question::Filter(offered.clone()) };
+        cluster.settle(Some(Change::Applied(pod)), |turn| turn());
+        let mut answers = Vec::new();
+        let time = microseconds(|| {
+            cluster.engine.ask(index, call, cluster.now);
+            answers = cluster.engine.step(cluster.now, usize::MAX).answers;
+        });
+        assert!(matches!(&answers[..], [(_, Answer::Filtered { fitting, refused })] if !fitting.is_empty() && !refused.is_empty()));
+        let change = cluster.remove(Kind::Pod, &key);
+        cluster.settle(Some(change), |turn| turn());
+        time / 1e3
+    }))
 }
 
 /// The number after `--runs`.

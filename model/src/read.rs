@@ -41,7 +41,7 @@ impl Read {
 pub enum Guard {
     /// It has ended or is gone, and none of its pods is live.
     Ended(ConsumerRef),
-    /// None of its live pods is past our gate.
+    /// None of its live pods is bound, or pinned and past our gate.
     NotStarted(ConsumerRef),
     /// It is gone or not Ready.
     NodeFailed(Name),
@@ -91,7 +91,8 @@ impl Guard {
                 of_type::<Vmi>(found).all(|vmi| vmi.meta.uid != consumer.uid || vmi.has_ended)
                     && live_pods(consumer).next().is_none()
             }
-            Self::NotStarted(consumer) => live_pods(consumer).all(Pod::is_gated),
+            Self::NotStarted(consumer) => live_pods(consumer)
+                .all(|pod| pod.is_gated() || (pod.node.is_none() && pod.our_pin().is_none())),
             Self::NodeFailed(_) => of_type::<Node>(found).all(|node| node.down_since.is_some()),
             Self::Unchanged { version, .. } => found.iter().any(|it| it.meta().version == *version),
             Self::WebhookAnswers(_) => true,

@@ -17,6 +17,7 @@ pub struct Rules {
     pub ignored_resource_names: BTreeSet<String>,
     pub exempt_namespaces: BTreeSet<String>,
     pub when_not_ready: WhenNotReady,
+    pub route_to: RouteTo,
     pub lost_capacity_grace: Duration,
     pub starvation_after: Duration,
     pub repacks: bool,
@@ -44,6 +45,17 @@ pub enum WhenNotReady {
     Deny,
 }
 
+/// Which scheduler chooses the node of a new GPU pod, with the controller as its extender.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum RouteTo {
+    #[default]
+    Gpuclaim,
+    DefaultScheduler,
+    /// The controller chooses, and pins the pod.
+    None,
+}
+
 impl Default for Rules {
     fn default() -> Self {
         Self {
@@ -56,6 +68,7 @@ impl Default for Rules {
             ignored_resource_names: BTreeSet::new(),
             exempt_namespaces: ["kube-system", "gpu-operator"].map(String::from).into(),
             when_not_ready: WhenNotReady::default(),
+            route_to: RouteTo::default(),
             lost_capacity_grace: Duration::from_mins(5),
             starvation_after: Duration::from_mins(15),
             repacks: true,

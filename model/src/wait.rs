@@ -77,6 +77,23 @@ impl Wait {
         Self::new(WaitReason::Cordoned, message)
     }
 
+    pub fn unselected(node: &Name) -> Self {
+        let message = format!(
+            "Node {node} does not match the claim's nodeSelector. The claim keeps its units there until a node that does has room for it and for its last pod"
+        );
+        Self::new(WaitReason::NodeAffinity, message)
+    }
+
+    pub fn turned_down() -> Self {
+        let message = "The scheduler finds no node for the pod, and not for lack of GPUs. The pod's condition PodScheduled says why";
+        Self::new(WaitReason::NodeRejected, message)
+    }
+
+    pub fn scheduler_down() -> Self {
+        let message = "The pod is for the scheduler gpuclaim, which is not running. This ends when it runs again. A pod that is created anew does without it";
+        Self::new(WaitReason::SchedulerDown, message)
+    }
+
     pub fn short_of(node: &Name, resource: &Name) -> Self {
         let message = format!(
             "The GPUs are held on {node}, which is short of {resource}. This ends when other pods leave that node or the scheduler preempts them"
@@ -157,13 +174,17 @@ impl From<Blocked> for Wait {
                     "Node {node} does not serve the units that {consumer} runs on. This ends when it does"
                 ),
             ),
-            Blocked::NoRoomOutsideClasses(gpus) => (
-                WaitReason::Capacity,
-                format!(
+            Blocked::NoRoomOutsideClasses(gpus) => {
+                let message = format!(
                     "The pod selects only nodes outside every GPUClass, and none of those is open and has room for it with {}. This ends when other pods leave one",
                     listed(gpus.iter().map(|(name, units)| format!("{units} of {name}")))
-                ),
-            ),
+                );
+                // As far as can be told. Repacking and earmarks are for classes, and need a nearer miss.
+                return Self {
+                    misfit: Some(Misfit::Closed),
+                    ..Self::new(WaitReason::Capacity, message)
+                };
+            }
         };
         Self::new(reason, message)
     }
@@ -202,7 +223,7 @@ fn no_node(asked: &str, misfit: &Misfit) -> Wait {
         Misfit::Affinity => (
             WaitReason::NodeAffinity,
             format!(
-                "No node that offers {asked} suits the workload's node selector, required affinity and volumes. Change those, or add such a node"
+                "No node that offers {asked} suits the node selector, required affinity and volumes of the workload or its claim. Change those, or add such a node"
             ),
         ),
         Misfit::Closed => (

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use gpuclaim_api::names::NODE_ANNOTATION;
 use serde_json::{Value, json};
 
 use crate::objects::{Key, Kind, Meta, Name};
@@ -34,6 +35,8 @@ pub enum Action {
     Create(Value),
     Patch(Value),
     PatchStatus(Value),
+    /// A pod's Binding.
+    Bind(Value),
     Delete {
         uid: Name,
     },
@@ -105,6 +108,17 @@ impl Write {
     pub(crate) fn status(kind: Kind, meta: &Meta, purpose: Purpose, status: Value) -> Self {
         let patch = json!({"metadata": {"resourceVersion": meta.version}, "status": status});
         Self::new(kind, meta, purpose, Action::PatchStatus(patch))
+    }
+
+    /// The API server copies the annotation to the pod.
+    pub(crate) fn bind(pod: &Meta, node: &Name) -> Self {
+        let binding = json!({
+            "apiVersion": "v1",
+            "kind": "Binding",
+            "metadata": {"name": pod.name(), "uid": pod.uid, "resourceVersion": pod.version, "annotations": {NODE_ANNOTATION: node}},
+            "target": {"kind": "Node", "name": node},
+        });
+        Self::new(Kind::Pod, pod, Purpose::BindPod, Action::Bind(binding))
     }
 
     pub(crate) fn delete(kind: Kind, meta: &Meta, purpose: Purpose) -> Self {

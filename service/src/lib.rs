@@ -3,12 +3,14 @@
 //! Nothing here decides anything about GPUs. A binary flattens [`Args`] into its own flags, calls
 //! [`Service::start`], works until [`Service::shutdown`] is cancelled, and calls [`Service::stop`].
 
+pub mod crypto;
 pub mod feed;
 pub mod flags;
 pub mod lenient;
 pub mod metrics;
 mod probes;
 pub mod retry;
+pub mod scheduler;
 pub mod settings;
 mod start;
 mod telemetry;

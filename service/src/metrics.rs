@@ -103,6 +103,10 @@ catalogue! { WEBHOOK:
 catalogue! { CONTROLLER:
     LEADER = Kind::Gauge, "cozystack_gpu_leader", [],
         "1 on the replica that holds the lease, else 0.";
+    EXTENDER_CALLS = Kind::Counter, "cozystack_gpu_extender_calls_total", ["verb", "outcome"],
+        "The scheduler's calls by outcome: answered, forwarded (to the leader), failed, malformed or too_large.";
+    EXTENDER_DURATION = CALL_SECONDS, "cozystack_gpu_extender_duration_seconds", ["verb"],
+        "Time from the first byte of the scheduler's call to its answer.";
 }
 
 catalogue! { LEDGER:
@@ -128,6 +132,10 @@ catalogue! { LEDGER:
         "Time from the creation of a gated pod to its release.";
     GATED_PODS = Kind::Gauge, "cozystack_gpu_gated_pods", [],
         "Pods at gpuclaim's scheduling gate.";
+    ROUTED_PODS = Kind::Gauge, "cozystack_gpu_routed_pods", [],
+        "GPU pods past the gate that wait for a scheduler to place them through the extender.";
+    SCHEDULER_UP = Kind::Gauge, "cozystack_gpu_scheduler_up", [],
+        "1 if gpuclaim's scheduler has renewed its Lease within a minute, else 0.";
     WRITES = Kind::Counter, "cozystack_gpu_writes_total", ["write", "outcome"],
         "Writes to the API server by outcome: applied, conflict, refused or unknown.";
     REPLANS = Kind::Counter, "cozystack_gpu_replans_total", [],

@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use futures::{Stream, StreamExt, future};
 use gpuclaim_model::admit::{self, Decision, Halt, Hook, Live, Submission, Verdict};
-use gpuclaim_model::ledger::Ledger;
+use gpuclaim_model::ledger::{Change, Ledger};
 use gpuclaim_model::objects::{Kind, Pod};
 use gpuclaim_model::{Read, Rules};
 use gpuclaim_service::feed::{self, Lists, News};
 use jiff::Timestamp;
 use serde::Deserialize;
+use tokio::sync::watch;
 use tokio::time::Instant;
 
 use self::admitted::Admitted;
@@ -22,10 +23,11 @@ use crate::server::Hooks;
 /// For all reads of one review together. Well inside the hook's timeout, so that a pod is gated and not refused.
 const READ_DEADLINE: Duration = Duration::from_secs(3);
 
-const ROUTES: [(&str, Hook); 5] = [
+const ROUTES: [(&str, Hook); 6] = [
     ("/mutate/vmi", Hook::MutateVmi),
     ("/mutate/pod", Hook::MutatePod),
     ("/validate/pod", Hook::ValidatePod),
+    ("/validate/binding", Hook::ValidateBinding),
     ("/validate/claim", Hook::ValidateClaim),
     ("/validate/vm", Hook::ValidateVm),
 ];
@@ -72,11 +74,24 @@ impl Admission {
         }
     }
 
+    /// Keeps the ledger told whether our scheduler runs.
+    pub async fn follow_scheduler(&self, mut is_up: watch::Receiver<bool>) {
+        is_up.mark_changed();
+        while is_up.changed().await.is_ok() {
+            let change = Change::SchedulerUp(*is_up.borrow_and_update());
+            self.ledger
+                .write()
+                .unwrap_or_else(PoisonError::into_inner)
+                .observe(change, Timestamp::now());
+        }
+    }
+
     async fn answer(self: Arc<Self>, hook: Hook, review: Review) -> Result<Answer, BadRequest> {
-        let judges_updates = matches!(hook, Hook::ValidateClaim | Hook::ValidateVm);
+        let judges_updates =
+            matches!(hook, Hook::MutatePod | Hook::ValidateClaim | Hook::ValidateVm);
         let is_judged = review.operation == Operation::Create
             || (review.operation == Operation::Update && judges_updates);
-        if !is_judged || review.sub_resource.is_some() {
+        if !is_judged || (review.sub_resource.is_some() && hook != Hook::ValidateBinding) {
             return Ok(Answer::allow());
         }
         let (mut live, deadline) = (Live::default(), Instant::now() + READ_DEADLINE);

@@ -2,7 +2,7 @@
 
 use clap::Parser;
 use gpuclaim_model::admit;
-use gpuclaim_service::{Service, feed};
+use gpuclaim_service::{Service, feed, scheduler};
 use gpuclaim_webhook::gpu::{self, Admission};
 use gpuclaim_webhook::server::{self, Hooks};
 use gpuclaim_webhook::sticky;
@@ -26,10 +26,12 @@ async fn main() -> anyhow::Result<()> {
     let hooks = sticky::add_hooks(admission.add_hooks(Hooks::default()), &service);
     let check = service.readiness.check("ledger");
     let news = feed::news(&service.client, &admit::kinds(), check, gpu::is_essential);
+    let is_scheduler_up = scheduler::follow(&service.client, &service.namespace).await;
     // The ledger stays on this thread: the allocator keeps a heap for each thread that builds a part of it.
     let served = tokio::select! {
         served = server::serve(&service, &args.server, hooks) => served,
         () = admission.follow(news) => Ok(()),
+        () = admission.follow_scheduler(is_scheduler_up) => Ok(()),
     };
     service.stop().await;
     Ok(served?)

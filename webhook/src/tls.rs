@@ -14,12 +14,14 @@ use gpuclaim_service::flags::{duration_between, object_name};
 use gpuclaim_service::{Service, metrics};
 use jiff::Timestamp;
 use rustls::ServerConfig;
-use rustls::crypto::CryptoProvider;
+
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use x509_cert::der::Decode;
+
+pub use gpuclaim_service::crypto::provider;
 
 pub use self::folder::Folder;
 use self::keyring::Terms;
@@ -141,15 +143,6 @@ impl ResolvesServerCert for Certificates {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         self.0.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
-}
-
-/// The cryptography in use, which is also that of the client for the API server.
-#[allow(
-    deprecated,
-    reason = "ring lacks post-quantum key exchange, but a second provider would break kube's choice of one"
-)]
-pub fn provider() -> CryptoProvider {
-    rustls::crypto::ring::default_provider()
 }
 
 /// A PEM pair that is whole and whose halves fit, and when it expires.

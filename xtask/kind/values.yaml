@@ -8,3 +8,8 @@ webhook: &service
     - {key: CriticalAddonsOnly, operator: Exists}
 controller: *service
 agent: *service
+scheduler:
+  nodeSelector:
+    e2e.gpu.cozystack.io/real: "true"
+  tolerations:
+    - {key: CriticalAddonsOnly, operator: Exists}

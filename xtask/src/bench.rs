@@ -31,6 +31,8 @@ enum Name {
     Pods,
     /// The same with a claimTemplate
     Templates,
+    /// The same with no claim, beside DRA and stock pods, and the race of the two schedulers
+    Claimless,
     /// The time from an order to Bound
     Latency,
     /// The webhook's time to answer

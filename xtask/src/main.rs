@@ -26,8 +26,14 @@ use crate::cluster::{Folder, UpOptions};
 /// Of the whole workspace, its images and its charts.
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The folders in charts/ that can be installed, the umbrella first.
-const CHARTS: [&str; 5] =
-    ["gpuclaim", "gpuclaim-crds", "gpuclaim-webhook", "gpuclaim-controller", "gpuclaim-agent"];
+const CHARTS: [&str; 6] = [
+    "gpuclaim",
+    "gpuclaim-crds",
+    "gpuclaim-webhook",
+    "gpuclaim-controller",
+    "gpuclaim-scheduler",
+    "gpuclaim-agent",
+];
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about = "Development tasks for gpuclaim")]

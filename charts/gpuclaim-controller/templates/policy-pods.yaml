@@ -7,8 +7,9 @@ spec:
       # A write to a pod's status can change its labels and annotations too.
       - {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [pods, pods/status]}
   matchConditions:
-    - name: gated-or-pinned
+    - name: gated-routed-or-pinned
       expression: >-
+        oldObject.spec.?schedulerName.orValue('') == 'gpuclaim' ||
         oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'gpu.cozystack.io/claims') ||
         oldObject.metadata.?annotations[?'gpu.cozystack.io/node'].hasValue() ||
         object.metadata.?annotations[?'gpu.cozystack.io/node'].hasValue()

@@ -26,6 +26,10 @@ rules:
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]
+  # The scheduler leaves binding to its extender.
+  - apiGroups: [""]
+    resources: [pods/binding]
+    verbs: [create]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
@@ -50,9 +54,18 @@ rules:
     resources: [leases]
     resourceNames: [gpuclaim-controller]
     verbs: [get, update]
+  {{- include "gpuclaim.schedulerLeaseRule" . | nindent 2 }}
+  # The extender's certificates.
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [gpuclaim-extender]
+    verbs: [get]
   # RBAC cannot limit `create` to one name.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [secrets]
     verbs: [create]
 ---
 {{ include "gpuclaim.binding" (list . "Role") }}

@@ -48,6 +48,13 @@ spec:
                 x-kubernetes-validations:
                 - message: each key is a class's name or 'total', with no prefix
                   rule: self.all(key, key.matches('^[a-z0-9][-a-z0-9]{0,62}$'))
+              maxPriority:
+                description: |-
+                  The highest priority with which these namespaces' claims and pods queue for GPUs. A higher one counts as
+                  this. It does not limit whom the scheduler preempts.
+                format: int32
+                nullable: true
+                type: integer
               namespaceSelector:
                 description: The namespaces that share this budget. An empty selector selects all.
                 properties:

@@ -96,6 +96,25 @@ spec:
                 required:
                 - virtualMachine
                 type: object
+              nodeSelector:
+                additionalProperties:
+                  type: string
+                description: |-
+                  Labels that the claim's node must have, beside those of its class. An idle claim leaves a node that lacks
+                  them, once another has room.
+                maxProperties: 32
+                type: object
+              priorityClassName:
+                description: |-
+                  A PriorityClass, whose value ranks the claim in the queue. It takes no other claim's units away. A budget's
+                  maxPriority may cap it. Unset: the cluster's default class, or else 0.
+                maxLength: 253
+                minLength: 1
+                nullable: true
+                type: string
+                x-kubernetes-validations:
+                - message: "the system- classes are for the cluster's own pods: name another PriorityClass"
+                  rule: "!self.startsWith('system-')"
               releaseAfterIdle:
                 description: |-
                   How long the claim may stay idle before it is Released, such as 8h or 7d. It queues again when a VM or
@@ -104,6 +123,58 @@ spec:
                 nullable: true
                 pattern: ^([0-9]{1,6}(ms|s|m|h|d)){1,5}$
                 type: string
+              tolerations:
+                description: |-
+                  Taints that do not keep the claim off a node, beside those that its class tolerates. They are added to the
+                  pods that use it.
+                items:
+                  description: "A toleration, as on a pod, and checked as strictly: a bad one would make every consumer's pod invalid."
+                  properties:
+                    effect:
+                      description: What a taint does to pods that do not tolerate it.
+                      enum:
+                      - NoSchedule
+                      - PreferNoSchedule
+                      - NoExecute
+                      nullable: true
+                      type: string
+                    key:
+                      description: The taint's key. Empty, with the operator Exists, matches all taints.
+                      maxLength: 317
+                      nullable: true
+                      pattern: >-
+                        ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                      type: string
+                    operator:
+                      description: How a toleration compares a taint's value.
+                      enum:
+                      - Equal
+                      - Exists
+                      nullable: true
+                      type: string
+                    tolerationSeconds:
+                      description: "How long a pod stays on a node after a NoExecute taint appears. Unset: for ever."
+                      format: int64
+                      nullable: true
+                      type: integer
+                    value:
+                      description: The taint's value.
+                      maxLength: 63
+                      nullable: true
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                      type: string
+                  type: object
+                  x-kubernetes-validations:
+                  - message: set key, or set operator to Exists to tolerate every taint
+                    rule: >-
+                      (has(self.key) && self.key != '') || (has(self.operator) && self.operator ==
+                      'Exists')
+                  - message: leave value out when operator is Exists
+                    rule: "!has(self.operator) || self.operator != 'Exists' || !has(self.value) || self.value == ''"
+                  - message: set tolerationSeconds only with the effect NoExecute
+                    rule: "!has(self.tolerationSeconds) || (has(self.effect) && self.effect == 'NoExecute')"
+                maxItems: 32
+                type: array
             required:
             - className
             type: object

@@ -263,6 +263,54 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              queue:
+                description: Who waits for units of the class, some seconds ago. Absent while nobody does.
+                nullable: true
+                properties:
+                  head:
+                    description: >-
+                      The first 100 of them, in the order in which free units are offered. One that
+                      does not fit is passed over.
+                    items:
+                      description: One order that waits.
+                      properties:
+                        lost:
+                          description: Whether it is a Lost claim, which comes before all others.
+                          type: boolean
+                        priority:
+                          description: Its priority, after any cap.
+                          format: int32
+                          type: integer
+                        since:
+                          description: The time by which it is ranked.
+                          format: date-time
+                          nullable: true
+                          type: string
+                        uid:
+                          description: The UID of its GPUClaim.
+                          type: string
+                        units:
+                          description: The units that it lacks.
+                          format: uint32
+                          minimum: 0.0
+                          type: integer
+                      required:
+                      - lost
+                      - priority
+                      - uid
+                      - units
+                      type: object
+                    maxItems: 100
+                    type: array
+                  length:
+                    description: How many orders wait.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                required:
+                - head
+                - length
+                type: object
             type: object
         required:
         - spec

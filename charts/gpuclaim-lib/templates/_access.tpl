@@ -23,11 +23,22 @@ subjects:
 - apiGroups: [""]
   resources: [nodes, pods, namespaces, persistentvolumeclaims, persistentvolumes]
   verbs: [list, watch]
+- apiGroups: [scheduling.k8s.io]
+  resources: [priorityclasses]
+  verbs: [list, watch]
 - apiGroups: [kubevirt.io]
   resources: [virtualmachineinstances, kubevirts]
   verbs: [list, watch]
 - apiGroups: [helm.toolkit.fluxcd.io]
   resources: [helmreleases]
+  verbs: [list, watch]
+{{- end }}
+
+{{/* For a Role: the Lease that shows whether our scheduler runs. */}}
+{{- define "gpuclaim.schedulerLeaseRule" -}}
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [gpuclaim-scheduler]
   verbs: [list, watch]
 {{- end }}
 

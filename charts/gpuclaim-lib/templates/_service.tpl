@@ -61,6 +61,10 @@ spec:
   ingress:
     - ports: [{port: metrics}]
       from: {{- .Values.networkPolicy.metricsFrom | default (list (dict "podSelector" dict)) | toYaml | nindent 8 }}
+    {{- if eq (include "gpuclaim.name" .) "gpuclaim-controller" }}
+    # Mutual TLS guards this port, and the cluster's own scheduler may call it from a node's network.
+    - ports: [{port: extender}]
+    {{- end }}
     {{- if hasKey .Values.networkPolicy "admissionFrom" }}
     - ports: [{port: https}]
       {{- with .Values.networkPolicy.admissionFrom }}

@@ -1,17 +1,18 @@
 {{/*
 A service's pod template. Takes a dict of `root` and, each optional, `args`, `ports`,
-`mounts`, `volumes`, `lifecycle`, `user` (default 65532) and `spread`.
+`mounts`, `volumes`, `lifecycle`, `user` (default 65532) and `spread`. A program that is not ours also has
+`repository`, `tag`, `settings`, and `program` with its container's arguments, ports and probes.
 */}}
 {{- define "gpuclaim.pod" -}}
 {{- $ := .root }}
 {{- $values := $.Values }}
 {{- $user := hasKey . "user" | ternary .user 65532 | int }}
-{{- $repository := list $values.global.imageRegistry $values.image.repository | compact | join "/" -}}
+{{- $repository := .repository | default (list $values.global.imageRegistry $values.image.repository | compact | join "/") -}}
 metadata:
   labels: {{- merge (include "gpuclaim.labels" $ | fromYaml) $values.podLabels | toYaml | nindent 4 }}
   annotations:
     # Settings are read at the start, so a change must replace the pods.
-    checksum/settings: {{ include "gpuclaim.settings" $ | sha256sum | quote }}
+    checksum/settings: {{ .settings | default (include "gpuclaim.settings" $) | sha256sum | quote }}
     {{- with $values.podAnnotations }}{{ toYaml . | nindent 4 }}{{ end }}
 spec:
   serviceAccountName: {{ include "gpuclaim.name" $ }}
@@ -45,22 +46,23 @@ spec:
       {{- if $values.image.digest }}
       image: {{ printf "%s@%s" $repository $values.image.digest | quote }}
       {{- else }}
-      image: {{ printf "%s:%s" $repository ($values.image.tag | default $.Chart.AppVersion) | quote }}
+      image: {{ printf "%s:%s" $repository ($values.image.tag | default .tag | default $.Chart.AppVersion) | quote }}
       {{- end }}
       imagePullPolicy: {{ $values.image.pullPolicy }}
-      args:
-        - --config=/etc/gpuclaim/settings/settings.yaml
-        - --probe-address=0.0.0.0:8080
-        - --log-format={{ $values.logFormat }}
-        {{- with .args }}{{ toYaml . | nindent 8 }}{{ end }}
       env:
-        {{- range $name, $field := dict "POD_NAME" "metadata.name" "POD_NAMESPACE" "metadata.namespace" "NODE_NAME" "spec.nodeName" }}
+        {{- range $name, $field := dict "POD_NAME" "metadata.name" "POD_NAMESPACE" "metadata.namespace" "NODE_NAME" "spec.nodeName" "POD_IP" "status.podIP" }}
         - name: {{ $name }}
           valueFrom:
             fieldRef:
               fieldPath: {{ $field }}
         {{- end }}
         {{- with $values.env }}{{ toYaml . | nindent 8 }}{{ end }}
+      {{- if .program }}{{ toYaml .program | nindent 6 }}{{ else }}
+      args:
+        - --config=/etc/gpuclaim/settings/settings.yaml
+        - --probe-address=0.0.0.0:8080
+        - --log-format={{ $values.logFormat }}
+        {{- with .args }}{{ toYaml . | nindent 8 }}{{ end }}
       ports:
         - name: metrics
           containerPort: 8080
@@ -74,6 +76,7 @@ spec:
         httpGet: {path: /readyz, port: metrics}
         periodSeconds: 5
         timeoutSeconds: 3
+      {{- end }}
       {{- with .lifecycle }}
       lifecycle: {{- toYaml . | nindent 8 }}
       {{- end }}

@@ -14,6 +14,16 @@ webhooks:
     # A later mutator may add GPUs or affinity terms.
     reinvocationPolicy: IfNeeded
     {{- include "gpuclaim-webhook.gpuPods" . | nindent 4 }}
+  {{- include "gpuclaim-webhook.hook" (list . "scheduler-name" "/mutate/pod") | nindent 2 }}
+    # For a manifest that spells out the default scheduler, and is applied again. Without us, that only fails.
+    failurePolicy: Ignore
+    rules:
+      - {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
+    matchConditions:
+      - name: undoes-the-route
+        expression: >-
+          oldObject.spec.?schedulerName.orValue('') == 'gpuclaim' &&
+          object.spec.?schedulerName.orValue('') == 'default-scheduler'
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -21,6 +31,16 @@ metadata: {{- include "gpuclaim-webhook.configurationMetadata" . | nindent 2 }}
 webhooks:
   {{- include "gpuclaim-webhook.hook" (list . "pod" "/validate/pod") | nindent 2 }}
     {{- include "gpuclaim-webhook.gpuPods" . | nindent 4 }}
+  {{- include "gpuclaim-webhook.hook" (list . "binding" "/validate/binding") | nindent 2 }}
+    # A binding does not show whether its pod has GPUs, and the other pods must not depend on us.
+    failurePolicy: Ignore
+    rules:
+      - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods/binding, bindings]}
+    matchConditions:
+      - name: not-a-scheduler
+        expression: >-
+          request.userInfo.username != 'system:kube-scheduler' &&
+          !authorizer.group('').resource('pods').subresource('binding').check('create').allowed()
   {{- include "gpuclaim-webhook.hook" (list . "claim" "/validate/claim") | nindent 2 }}
     failurePolicy: Fail
     rules:

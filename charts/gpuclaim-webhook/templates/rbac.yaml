@@ -15,11 +15,14 @@ rules:
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [cozystack-gpu]
     verbs: [get, patch]
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {{- include "gpuclaim.metadata" . | nindent 2 }}
 rules:
+  {{- include "gpuclaim.schedulerLeaseRule" . | nindent 2 }}
+{{- if eq .Values.tls.mode "selfManaged" }}
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [{{ include "gpuclaim-webhook.secret" . }}]
@@ -28,6 +31,6 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [create]
+{{- end }}
 ---
 {{ include "gpuclaim.binding" (list . "Role") }}
-{{- end }}

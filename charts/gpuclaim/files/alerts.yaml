@@ -23,6 +23,16 @@ groups:
           summary: gpuclaim skips {{ $labels.resource }} that it cannot read.
           runbook: docs/monitoring.md#gpuclaimobjectsunreadable
 
+  - name: gpuclaim-scheduler
+    rules:
+      - alert: GpuclaimSchedulerDown
+        expr: max(cozystack_gpu_scheduler_up) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: gpuclaim's scheduler is down, so its Pending pods wait and new ones are pinned.
+          runbook: docs/monitoring.md#gpuclaimschedulerdown
+
   - name: gpuclaim-controller
     rules:
       - alert: GpuclaimNoLeader
@@ -32,6 +42,16 @@ groups:
         annotations:
           summary: No controller leads, so nothing is booked and gated pods stay gated.
           runbook: docs/monitoring.md#gpuclaimnoleader
+
+      - alert: GpuclaimExtenderFailing
+        expr: |
+          sum(rate(cozystack_gpu_extender_calls_total{outcome!~"answered|forwarded"}[5m]))
+          > sum(rate(cozystack_gpu_extender_calls_total{outcome="answered"}[5m]))
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Most of the scheduler's calls to the controller fail.
+          runbook: docs/monitoring.md#gpuclaimextenderfailing
 
       - alert: GpuclaimWritesFailing
         expr: sum by (write) (rate(cozystack_gpu_writes_total{outcome=~"refused|unknown"}[5m])) > 0

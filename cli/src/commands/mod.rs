@@ -11,6 +11,7 @@ mod eject;
 mod extend;
 mod keep;
 mod list;
+mod queue;
 mod release;
 mod repack;
 mod resize;
@@ -71,6 +72,9 @@ pub enum Command {
         after_help = "Examples:\n  kubectl gpu why train\n  kubectl gpu why vm/trainer\n  kubectl gpu why pod/notebook -o json"
     )]
     Why(why::Args),
+    /// Show who waits for each class, in the order in which they are served
+    #[command(after_help = "Examples:\n  kubectl gpu queue\n  kubectl gpu queue l40s -o json")]
+    Queue(queue::Args),
     /// Show limits, use and remainder
     #[command(
         alias = "budgets",
@@ -116,6 +120,7 @@ impl Command {
             Self::Attach(args) => attach::attach(cluster, args).await,
             Self::Detach(args) => attach::detach(cluster, args).await,
             Self::Why(args) => why::run(cluster, args).await,
+            Self::Queue(args) => queue::run(cluster, args).await,
             Self::Budget(args) => budget::run(cluster, args).await,
             Self::Top(args) => top::run(cluster, args).await,
             Self::DrainCheck(args) => drain_check::run(cluster, args).await,

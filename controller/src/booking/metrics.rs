@@ -50,8 +50,10 @@ impl Metrics {
             });
             series.collect()
         });
-        this.observe(&metrics::GATED_PODS, |census| {
-            census.gated_pods.map(|count| (count, Vec::new())).into_iter().collect()
+        this.observe(&metrics::GATED_PODS, |census| single(census.gated_pods));
+        this.observe(&metrics::ROUTED_PODS, |census| single(census.routed_pods));
+        this.observe(&metrics::SCHEDULER_UP, |census| {
+            single(census.is_scheduler_up.map(u64::from))
         });
         this
     }
@@ -116,6 +118,10 @@ fn locked(census: &Mutex<Census>) -> MutexGuard<'_, Census> {
 
 fn label(key: &'static str, value: &str) -> KeyValue {
     KeyValue::new(key, value.to_owned())
+}
+
+fn single(value: Option<u64>) -> Series {
+    value.map(|value| (value, Vec::new())).into_iter().collect()
 }
 
 fn by_class(census: &Census, value: fn(&ClassCensus) -> u64) -> Series {

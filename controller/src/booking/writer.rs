@@ -124,6 +124,7 @@ fn request(write: &Write, deadline: Duration) -> Result<http::Request<Vec<u8>>, 
             };
             (Method::PATCH, format!("/{name}/status"), strategy, patch.clone())
         }
+        Action::Bind(binding) => (Method::POST, format!("/{name}/binding"), JSON, binding.clone()),
         Action::Confirm => (Method::GET, format!("/{name}"), JSON, json!({})),
         Action::Delete { uid } => (
             Method::DELETE,

@@ -6,10 +6,11 @@ use super::set::unknown_class;
 use super::view::View;
 use super::{Halt, Submission, Verdict, parse};
 use crate::ledger::{ClassNodes, Purchase, Shortfall, Supply};
-use crate::objects::{Claim, Class, Vmi};
+use crate::objects::{Claim, Class, Key, Kind, PriorityClass, Vmi};
 use crate::schedule::takeover;
 use crate::wait::Wait;
 use crate::words::{capital, duration, units};
+use crate::{Read, policy};
 
 pub(super) fn validate(view: &View<'_>, submission: &Submission<'_>) -> Result<Verdict, Halt> {
     let claim: Claim = parse(submission.object)?;
@@ -40,6 +41,7 @@ pub(super) fn validate(view: &View<'_>, submission: &Submission<'_>) -> Result<V
         view.fetch_surroundings()?;
         return Ok(Verdict::refuse_all(faults));
     }
+    let verdict = verdict.warning(priority_warning(view, &claim, old.as_ref())?);
     let user = old
         .as_ref()
         .filter(|old| old.count != claim.count && held != claim.count)
@@ -47,6 +49,28 @@ pub(super) fn validate(view: &View<'_>, submission: &Submission<'_>) -> Result<V
     Ok(verdict.warning(user.map(|user| {
         format!("The claim is in use by {user}, which keeps the GPUs that it has until it is started anew")
     })))
+}
+
+fn priority_warning(
+    view: &View<'_>,
+    claim: &Claim,
+    old: Option<&Claim>,
+) -> Result<Option<String>, Halt> {
+    let is_new = old.is_none_or(|old| old.priority_class != claim.priority_class);
+    let Some(name) = claim.priority_class.as_ref().filter(|_| is_new) else { return Ok(None) };
+    let key = Key::cluster(name.clone());
+    if view.get::<PriorityClass>(&key).is_none() {
+        view.fetch([Read::all(Kind::PriorityClass, "")])?;
+    }
+    let Some(class) = view.get::<PriorityClass>(&key) else {
+        return Ok(Some(format!(
+            "There is no PriorityClass {name}, so the claim queues with the default priority until there is"
+        )));
+    };
+    let most = policy::capped(view.ledger, &view.namespace, class.value);
+    Ok((most < class.value).then(|| {
+        format!("PriorityClass {name} has the value {}, but a budget's maxPriority caps it: the claim queues with {most}", class.value)
+    }))
 }
 
 fn idle_too_long(view: &View<'_>, claim: &Claim) -> Result<Option<String>, Halt> {

@@ -3,14 +3,15 @@
 use std::collections::BTreeSet;
 
 use gpuclaim_api::annotation::{Claims, Entry};
+use gpuclaim_api::names::SCHEDULER_NAME;
 use serde_json::Value;
 
 use super::set::{Item, Set};
 use super::view::View;
-use super::{Halt, Verdict, edit};
+use super::{Halt, Verdict, edit, route};
 use crate::WhenNotReady;
 use crate::ledger::Source;
-use crate::objects::{ConsumerRef, Kind, Name, Node, Pod};
+use crate::objects::{ConsumerRef, Kind, Name, Node, Pod, VolumeClaim};
 use crate::schedule::may_start_on;
 use crate::words::listed;
 
@@ -58,11 +59,30 @@ pub(super) fn admit(
         )));
     }
     set.mark_and_tolerate(pod, object);
-    match node.filter(|node| is_known && !pod.is_gated() && may_pin(view, pod, &set, vmi, node)) {
-        Some(node) => edit::pin(object, node),
-        None => edit::gate(object),
-    }
-    Ok(Verdict::default())
+    let may_be_pinned = is_known && !pod.is_gated() && !needs_scheduler(view, pod, &set, vmi);
+    let Some(node) = node.filter(|node| may_be_pinned && may_pin(view, pod, &set, vmi, node))
+    else {
+        return Ok(route::send(view, pod, Some(vmi), set.is_ready(view, Some(vmi)), object));
+    };
+    edit::pin(object, node);
+    let has_hard_rule = pod.pending.as_ref().is_some_and(|it| !it.hard_rules.is_empty());
+    Ok(Verdict::default().warning(route::cancelled_rules(pod).filter(|_| has_hard_rule)))
+}
+
+/// Whether a scheduler could choose for the pod, and a pin might not meet its rules.
+fn needs_scheduler(view: &View<'_>, pod: &Pod, set: &Set<'_>, vmi: &ConsumerRef) -> bool {
+    let Some(pending) =
+        pod.pending.as_ref().filter(|_| route::scheduler(view, pod, Some(vmi)).is_some())
+    else {
+        return false;
+    };
+    let is_unbound = |name: &Name| {
+        view.ledger.get::<VolumeClaim>(&view.key(name)).is_some_and(|it| it.volume.is_none())
+    };
+    pending.scheduler == SCHEDULER_NAME
+        || !pending.hard_rules.is_empty()
+        || pending.needs.volumes.iter().any(is_unbound)
+        || set.named().count() < set.0.len()
 }
 
 /// The one node on which all of the set is held for this VMI.
@@ -78,14 +98,14 @@ fn common_node<'a>(set: &Set<'a>, vmi: &ConsumerRef) -> Option<&'a Name> {
     homes.first().copied().flatten().filter(|_| homes.len() == 1)
 }
 
-/// Whatever is in doubt goes to the gate, where the controller can move the set or say why it waits.
+/// Whatever is in doubt is left to the controller, which can move the set or say why it waits.
 fn may_pin(view: &View<'_>, pod: &Pod, set: &Set<'_>, vmi: &ConsumerRef, node: &Name) -> bool {
     let (Some(node), Some(pending)) = (view.ledger.store.named::<Node>(node), &pod.pending) else {
         return false;
     };
     let consulted = [Kind::Node, Kind::Pod, Kind::VolumeClaim, Kind::Volume];
     consulted.iter().all(|kind| view.ledger.source(*kind) == Source::Listed)
-        && may_start_on(view.ledger, &pending.needs, &view.namespace, set.classes(), node)
+        && may_start_on(view.ledger, &pending.needs, &view.namespace, set.tolerations(), node)
         && view.ledger.live_pods(&vmi.id()).next().is_none()
 }
 

@@ -9,6 +9,7 @@ mod launcher;
 mod pod;
 mod quota;
 mod raw;
+mod route;
 mod set;
 mod view;
 mod vmi;
@@ -31,10 +32,12 @@ pub fn kinds() -> Vec<Kind> {
 pub enum Hook {
     /// Adds the `gpus` entries.
     MutateVmi,
-    /// Pins or gates.
+    /// Routes, pins or gates.
     MutatePod,
     /// Judges the pod as all mutators have left it.
     ValidatePod,
+    /// Asked only about those who are not schedulers.
+    ValidateBinding,
     ValidateClaim,
     /// Only warns.
     ValidateVm,
@@ -110,8 +113,12 @@ pub fn admit(
         Hook::ValidateClaim => claim::validate(&view, submission),
         _ if ledger.rules.exempts(submission.namespace) => Ok(Verdict::default()),
         Hook::MutateVmi => vmi::mutate(&view, submission),
+        Hook::MutatePod if !submission.old_object.is_null() => {
+            Ok(route::restore_scheduler(submission.object, submission.old_object))
+        }
         Hook::MutatePod => pod::mutate(&view, submission),
         Hook::ValidatePod => pod::validate(&view, submission),
+        Hook::ValidateBinding => route::validate_binding(&view, submission.object),
         Hook::ValidateVm => vmi::validate_vm(submission),
     }
 }

@@ -1,12 +1,12 @@
 //! The pin webhook, and the pass that checks its work after all other mutators.
 
 use gpuclaim_api::annotation::Claims;
-use gpuclaim_api::names::NODE_ANNOTATION;
+use gpuclaim_api::names::{NODE_ANNOTATION, SCHEDULER_NAME};
 use serde_json::Value;
 
 use super::set::Set;
 use super::view::View;
-use super::{Decision, Halt, Submission, Verdict, edit, launcher, parse, quota, raw};
+use super::{Decision, Halt, Submission, Verdict, edit, launcher, parse, quota, raw, route};
 use crate::objects::{Pod, Resources};
 use crate::policy::Unorderable;
 use crate::schedule::MOST_RULES;
@@ -37,13 +37,15 @@ pub(super) fn mutate(view: &View<'_>, submission: &Submission<'_>) -> Result<Ver
     }
     // The quota will count the GPUs that we have added.
     given.iter().for_each(|(resource, units)| pod.requests.add(resource, units));
-    if edit::is_gated_or_pinned(&object)
+    let is_routed =
+        view.ledger.is_routed(&pod) || object["spec"]["schedulerName"] == SCHEDULER_NAME;
+    if (is_routed || edit::is_gated_or_pinned(&object))
         && let Some(message) = quota::refusal(view, &pod, vmi.as_ref())?
     {
         return Ok(Verdict::refuse(message));
     }
     let rules = pod.pending.as_ref().map_or(0, |pending| pending.needs.rule_count());
-    let too_many = (rules > MOST_RULES && edit::is_gated_or_pinned(&object)).then(|| {
+    let too_many = (rules > MOST_RULES && !is_routed && edit::is_gated_or_pinned(&object)).then(|| {
         format!("The pod has {rules} node selectors, affinity values and volumes. Above {MOST_RULES} gpuclaim searches no node for it, so it starts only where its claims are held already. Use fewer")
     });
     Ok(Verdict { warnings: verdict.warnings, ..Verdict::change(submission.object, object) }
@@ -76,11 +78,10 @@ fn plain(
     *given = set.units(|item| item.units).only(|resource| pod.requests.get(resource) == 0);
     given.iter().for_each(|(resource, units)| edit::give(object, resource, units));
     set.mark_and_tolerate(pod, object);
-    edit::gate(object);
-    Ok(Verdict::default())
+    Ok(route::send(view, pod, None, set.is_ready(view, None), object))
 }
 
-/// The final pod must be at the gate, or be where the pin webhook would put it now.
+/// The final pod must be routed or at the gate, or be where the pin webhook would put it now.
 pub(super) fn validate(view: &View<'_>, submission: &Submission<'_>) -> Result<Verdict, Halt> {
     let pod: Pod = parse(submission.object)?;
     let expected: Pod = match mutate(view, submission)?.decision {
@@ -88,7 +89,9 @@ pub(super) fn validate(view: &View<'_>, submission: &Submission<'_>) -> Result<V
         Decision::Refuse(message) => return Ok(Verdict::refuse(message)),
         Decision::Change(object) => parse(&object)?,
     };
-    if pod.is_gated() || (!expected.is_gated() && expected.our_pin() == pod.our_pin()) {
+    if view.ledger.waits_for_us(&pod)
+        || (!view.ledger.waits_for_us(&expected) && expected.our_pin() == pod.our_pin())
+    {
         return Ok(Verdict::default());
     }
     if view.live.has_failure() {
@@ -97,6 +100,6 @@ pub(super) fn validate(view: &View<'_>, submission: &Submission<'_>) -> Result<V
         ));
     }
     Ok(Verdict::refuse(
-        "The pod uses GPUs, but has neither gpuclaim's scheduling gate nor a pin to the node of its claims. Try again. If this repeats, a mutating webhook that runs after gpuclaim's adds the GPUs or undoes the pin: ask for the GPUs in the manifest itself",
+        "The pod uses GPUs, but has neither gpuclaim's scheduler, its scheduling gate nor a pin to the node of its claims. Try again. If this repeats, a mutating webhook that runs after gpuclaim's adds the GPUs, changes the scheduler or undoes the pin: ask for the GPUs in the manifest itself",
     ))
 }

@@ -51,7 +51,7 @@ pub(super) fn refusal(
 
 /// Whether the claim has its units and a pod is yet to come for it, so that no quota counts them now.
 fn awaits_its_pod(ledger: &Ledger, claim: &Claim) -> bool {
-    let has_pod = |user: Consumer<'_>| user.gated.is_some() || !user.ungated.is_empty();
+    let has_pod = |user: Consumer<'_>| user.waiting.is_some() || !user.placed.is_empty();
     claim.is_charged()
         && !claim.is_template
         && !claim.meta.is_deleting

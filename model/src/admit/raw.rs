@@ -5,9 +5,9 @@ use gpuclaim_api::names::{CLAIMS_ANNOTATION, MAX_UNITS};
 use serde_json::Value;
 
 use super::view::View;
-use super::{Halt, Verdict, edit};
+use super::{Halt, Verdict, edit, route};
 use crate::RawResourceNames;
-use crate::objects::{ConsumerRef, Name, Pod, Resources};
+use crate::objects::{Claim, ConsumerRef, Name, Pod, Resources};
 use crate::policy::{self, Unusable, User};
 use crate::words::{NODE_NAME, listed};
 
@@ -33,21 +33,49 @@ pub(super) fn pod(
     let vm = vmi.filter(|_| !pod.is_migration_target).map(|vmi| &vmi.key.name);
     // A VM's claims can follow it only to units that have been booked for it.
     let brings_claims = |vmi: &ConsumerRef| view.ledger.attached_claims(&vmi.id()).next().is_some();
-    let is_booked = rules.raw_resource_names == RawResourceNames::Booked
+    let is_always_booked = rules.raw_resource_names == RawResourceNames::Booked;
+    let is_routed = route::scheduler(view, pod, vmi).is_some();
+    let tied =
+        if is_always_booked && !is_routed { Vec::new() } else { claims_for(view, vm, &gpus)? };
+    let is_booked = is_always_booked
         || vmi.is_some_and(|vmi| pod.is_migration_target && brings_claims(vmi))
-        || has_claim_for(view, vm, &gpus)?;
+        || !tied.is_empty();
     let has_class = view.classes().iter().any(|class| gpus.get(&class.spec.resource) > 0);
     // What could not be read is left to the controller, which lets go a pod that no class serves.
     let is_in_doubt = view.live.has_failure() && (is_booked || vm.is_some());
-    let needs_gate = (is_booked && has_class) || is_in_doubt;
-    if !needs_gate {
+    if !(is_booked && has_class) && !is_in_doubt {
         return Ok(if is_booked { Verdict::default() } else { unbooked(view, "pod", &gpus) });
     }
     if pod.node.is_some() {
         return Ok(Verdict::refuse(NODE_NAME));
     }
-    edit::gate(object);
-    Ok(Verdict::default())
+    let classes = view.classes();
+    let classes_with = |resource: &Name| {
+        Vec::from_iter(classes.iter().copied().filter(|it| it.spec.resource == *resource))
+    };
+    if let Some(pending) = pod.pending.as_ref().filter(|_| is_routed) {
+        // Its class follows from its node, so it gets the tolerations of all that it could have.
+        let of_classes =
+            gpus.iter().flat_map(|(it, _)| classes_with(it)).flat_map(|it| &it.spec.tolerations);
+        edit::tolerate(
+            object,
+            &pending.needs,
+            of_classes.chain(tied.iter().flat_map(|it| it.tolerations())),
+        );
+    }
+    let can_have = |(resource, asked): (&Name, u64)| {
+        let own =
+            tied.iter().filter(|claim| view.ledger.resource_of(&claim.class) == Some(resource));
+        let (units, classes) =
+            (asked.saturating_sub(own.map(|it| it.units()).sum()), classes_with(resource));
+        units == 0
+            || classes.is_empty()
+            || classes.into_iter().any(|it| route::can_order(view, [(it, units)]))
+    };
+    let is_ready = is_routed
+        && tied.iter().all(|it| route::is_free_for(view, it, vmi))
+        && gpus.iter().all(can_have);
+    Ok(route::send(view, pod, vmi, is_ready, object))
 }
 
 pub(super) fn vmi(
@@ -57,13 +85,18 @@ pub(super) fn vmi(
 ) -> Result<Verdict, Halt> {
     let gpus = gpus(view, devices)?;
     let is_booked = view.ledger.rules.raw_resource_names == RawResourceNames::Booked
-        || has_claim_for(view, vm, &gpus)?;
+        || !claims_for(view, vm, &gpus)?.is_empty();
     Ok(if is_booked { Verdict::default() } else { unbooked(view, "VM", &gpus) })
 }
 
-fn has_claim_for(view: &View<'_>, vm: Option<&Name>, gpus: &Resources) -> Result<bool, Halt> {
+fn claims_for<'a>(
+    view: &'a View<'_>,
+    vm: Option<&Name>,
+    gpus: &Resources,
+) -> Result<Vec<&'a Claim>, Halt> {
+    let mut tied = Vec::new();
     if vm.is_none() || gpus.is_empty() {
-        return Ok(false);
+        return Ok(tied);
     }
     for claim in view.claims_in_namespace()?.into_iter().filter(|claim| claim.for_vm.as_ref() == vm)
     {
@@ -74,10 +107,10 @@ fn has_claim_for(view: &View<'_>, vm: Option<&Name>, gpus: &Resources) -> Result
         if !policy::obstacles_to_use(claim, User { vm, ..User::default() }).any(rules_out)
             && view.class(&claim.class)?.is_some_and(|class| gpus.get(&class.spec.resource) > 0)
         {
-            return Ok(true);
+            tied.push(claim);
         }
     }
-    Ok(false)
+    Ok(tied)
 }
 
 /// The answer under `forbidden` and `allowed`.

@@ -4,8 +4,8 @@ use gpuclaim_api::annotation::{Claims, Entry};
 use serde_json::Value;
 
 use super::view::View;
-use super::{Halt, edit};
-use crate::objects::{Claim, Class, ConsumerRef, Key, Name, Pod, Resources};
+use super::{Halt, edit, route};
+use crate::objects::{Claim, Class, ConsumerRef, Key, Name, Pod, Resources, Toleration};
 use crate::policy::{self, Unorderable, Unusable, User};
 use crate::wait::Wait;
 use crate::words::listed;
@@ -68,12 +68,27 @@ impl<'a> Set<'a> {
         self.0.iter().filter_map(|item| item.class)
     }
 
-    /// What a pod with the annotation gets whether it is pinned or gated.
+    /// Those of its classes and claims.
+    pub fn tolerations(&self) -> impl Iterator<Item = &'a Toleration> + Clone {
+        let own = self.0.iter().filter_map(|item| item.claim).flat_map(Claim::tolerations);
+        self.classes().flat_map(|class| &class.spec.tolerations).chain(own)
+    }
+
+    /// Whether nothing but the choice of a node stands between it and a start.
+    pub fn is_ready(&self, view: &View<'_>, vmi: Option<&ConsumerRef>) -> bool {
+        let is_unbooked = |item: &&Item<'_>| item.claim.is_none_or(|claim| !claim.is_charged());
+        let orders =
+            self.0.iter().filter(is_unbooked).filter_map(|item| Some((item.class?, item.units)));
+        self.0.iter().all(|item| item.class.is_some())
+            && self.named().all(|claim| route::is_free_for(view, claim, vmi))
+            && route::can_order(view, orders)
+    }
+
+    /// What a pod with the annotation gets, however it comes to its node.
     pub fn mark_and_tolerate(&self, pod: &Pod, object: &mut Value) {
         edit::mark(object);
         if let Some(pending) = &pod.pending {
-            let tolerations = self.classes().flat_map(|class| &class.spec.tolerations);
-            edit::tolerate(object, &pending.needs, tolerations);
+            edit::tolerate(object, &pending.needs, self.tolerations());
         }
     }
 

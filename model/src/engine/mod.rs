@@ -7,6 +7,7 @@
 //! A plan is booked in the ledger before its writes leave, and stays booked until all of them are over.
 //! Its subject is then planned again at once, so nobody slips in between two stages.
 
+mod calls;
 mod delay;
 mod failures;
 mod pending_writes;
@@ -19,11 +20,13 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use self::calls::Calls;
 use self::delay::{Delay, writable_namespace};
 use self::failures::Failures;
 use self::pending_writes::{Ended, PendingWrites, Target};
 use self::queue::Queue;
 use self::warnings::Warnings;
+use crate::extender::Answer;
 use crate::ledger::{Change, Fact, Intent, Ledger, Subject, Touched};
 use crate::objects::{Key, Kind};
 use crate::plan::{Plan, Wakes, plan, report_failure};
@@ -40,6 +43,8 @@ const EFFORT_OF_A_PLAN: usize = 100;
 pub struct Step {
     pub writes: Vec<Write>,
     pub events: Vec<Event>,
+    /// By the ids that [`Engine::ask`] was given.
+    pub answers: Vec<(u64, Answer)>,
     /// Whether it ended only to let its caller take in changes and send writes. The next is due at once.
     pub is_cut_short: bool,
     /// The reads and rules that its plans went through.
@@ -61,6 +66,7 @@ pub struct Engine {
     queue: Queue,
     pending_writes: PendingWrites,
     failures: Failures,
+    calls: Calls,
     work: BTreeMap<Subject, Work>,
     /// Who waits for the write to each object.
     awaiting: BTreeMap<Target, Vec<Subject>>,
@@ -138,6 +144,7 @@ impl Engine {
             self.queue.next_time(),
             self.pending_writes.next_time(),
             self.failures.next_time(),
+            self.calls.next_time(),
             self.cut_short_at,
         ];
         times.into_iter().flatten().min()
@@ -163,12 +170,17 @@ impl Engine {
             }
             if let Some((subject, previous)) = self.next_subject(now) {
                 self.attend_to(subject, &previous, now);
+            } else if self.answer_calls(&mut step.answers, true, now) {
+                // Those that it woke come next.
             } else if let Some(subject) = self.next_to_replan(now) {
                 step.missed.extend(self.plan_again(subject, now));
             } else {
                 break;
             }
             step.effort += EFFORT_OF_A_PLAN + self.ledger.take_effort();
+        }
+        if step.is_cut_short || step.writes.len() >= room {
+            step.is_cut_short |= self.answer_calls(&mut step.answers, false, now);
         }
         self.cut_short_at = step.is_cut_short.then_some(now);
         self.events.extend(self.warnings.renew(now));
@@ -237,6 +249,18 @@ impl Engine {
             if plan.starving.is_some() || plan.intent.claims.is_empty() || plan.writes.is_empty() {
                 let affected = self.ledger.note_starving(&subject, plan.starving.take());
                 affected.into_iter().for_each(|other| self.queue.wake(other));
+            }
+            if let Some(rejection) = plan.rejection.take() {
+                let touched = self.ledger.reject(rejection, now);
+                self.absorb(touched);
+            }
+            if let Subject::Consumer(id) = &subject {
+                if let (Some(attempt), Some(why)) = (&plan.attempt, &plan.refused_bind) {
+                    self.calls.refuse_bind(attempt, why);
+                }
+                self.ledger.set_attempt(id, plan.attempt.take());
+                let touched = self.ledger.set_first_call(id, plan.first_call.take(), now);
+                self.absorb(touched);
             }
             self.carry_out(subject, plan, now);
         }
@@ -333,10 +357,7 @@ impl Engine {
             self.quiet_until.retain(|_, until| *until > now);
             self.quiet_until.insert(subject.clone(), later(now, BOOKKEEPING_PERIOD));
         }
-        if let Some(rejection) = plan.rejection {
-            let touched = self.ledger.reject(rejection, now);
-            self.absorb(touched);
-        }
+
         let targets = plan.writes.iter().map(Write::target).collect();
         plan.writes.into_iter().for_each(|write| self.pending_writes.add(write));
         self.await_writes(subject, targets, plan.intent, plan.wakes, now);

@@ -46,7 +46,7 @@ impl Ledger {
             let has_template = entries.any(|entry| matches!(entry, Entry::Template { .. }));
             return if has_template { Err(NotKeepable::Template) } else { Ok(Vec::new()) };
         }
-        if consumer.ungated.iter().all(|pod| pod.node.is_none()) {
+        if consumer.placed.iter().all(|pod| pod.node.is_none()) {
             return Err(NotKeepable::Stopped);
         }
         let mut keeps = Vec::new();

@@ -45,6 +45,10 @@ pub struct Asked {
     pub held: u64,
     pub free: Option<u64>,
     pub max_free_per_node: Option<u64>,
+    /// Its place in the class's queue, from 1. `None` if it is not in it, or too far back for a tenant to see.
+    pub place: Option<usize>,
+    /// How many orders wait for the class.
+    pub queue_length: usize,
 }
 
 /// One limit that the order counts against.
@@ -78,6 +82,10 @@ impl Why {
 
 fn wait_of(claim: &Claim) -> Option<&Condition> {
     claim.status.conditions.get(WAITING).filter(|condition| condition.holds())
+}
+
+fn waiting_place(pod: &Pod) -> &'static str {
+    if pod.is_gated() { "waits at gpuclaim's gate" } else { "waits for the scheduler" }
 }
 
 fn state_of(claim: &Claim) -> String {
@@ -146,8 +154,8 @@ impl Ledger {
         }
         match pod.consumer().and_then(|id| self.consumer(&id)) {
             // A second launcher waits behind the one that runs.
-            Some(consumer) if pod.is_gated() && !consumer.ungated.is_empty() => {
-                (Why::waiting("waits at gpuclaim's gate", pod.claims_ready.as_deref()), None)
+            Some(consumer) if self.waits_for_us(pod) && !consumer.placed.is_empty() => {
+                (Why::waiting(waiting_place(pod), pod.claims_ready.as_deref()), None)
             }
             Some(consumer) => self.why_consumer(&consumer, now),
             None if pod.consumer().is_some() => (Why::settled("has outlived its VM"), None),
@@ -163,7 +171,7 @@ impl Ledger {
         let on_claims = || self.claims_of(&consumer.id()).filter_map(wait_of);
         let is_target = |pod: &&Pod| {
             pod.is_migration_target
-                && pod.is_gated()
+                && self.waits_for_us(pod)
                 && pod.vmi.as_ref() == Some(&consumer.reference.uid)
         };
         if let Some(target) = self.all::<Pod>().find(is_target) {
@@ -173,7 +181,7 @@ impl Ledger {
                 request,
             );
         }
-        let why = if let Some(pod) = consumer.ungated.first() {
+        let why = if let Some(pod) = consumer.placed.first() {
             match (&pod.node, pod.our_pin()) {
                 (Some(node), _) if on_claims().next().is_none() => {
                     Why::settled(format!("is on {node}, and waits for no GPU"))
@@ -185,12 +193,17 @@ impl Ledger {
                 (None, Some(node)) => Why::waiting(&format!("is pinned to {node}"), on_claims()),
                 (None, None) => Why::settled("has no gate of gpuclaim, and is with the scheduler"),
             }
-        } else if let Some(pod) = consumer.gated {
+        } else if let Some(pod) = consumer.waiting {
             let gates = pod.pending.iter().flat_map(|pending| &pending.gates);
             match listed(gates.filter(|gate| *gate != SCHEDULING_GATE)) {
                 others if others.is_empty() => {
                     let told = pod.claims_ready.as_deref().filter(|told| !told.holds());
-                    Why::waiting("waits at gpuclaim's gate", told)
+                    let scheduled = pod
+                        .pending
+                        .as_ref()
+                        .and_then(|it| it.refusal.as_deref())
+                        .filter(|_| !pod.is_gated());
+                    Why::waiting(waiting_place(pod), told.into_iter().chain(scheduled))
                 }
                 others => Why::settled(format!("gets GPUs only after {others} has let it through")),
             }
@@ -237,6 +250,7 @@ impl Ledger {
 
     fn asked(&self, request: &Request<'_>) -> Vec<Asked> {
         let mut by_class = BTreeMap::<&Name, Asked>::new();
+        let queues = self.knows(Kind::ALL).then(|| self.queues());
         for part in &request.parts {
             let (class, name) = (part.class, part.class.name());
             let live = self.class_nodes(name).filter(|_| self.knows(Kind::ALL));
@@ -246,6 +260,17 @@ impl Ledger {
                 max_free_per_node: live.map(|it| it.most_free()).or(class.max_free_per_node),
                 ..Asked::default()
             });
+            let uids: Vec<&str> = match &queues {
+                Some(queues) => {
+                    queues.get(name).into_iter().flatten().map(|it| &*it.entry.uid).collect()
+                }
+                None => class.queue.iter().flat_map(|it| &it.head).map(|it| &*it.uid).collect(),
+            };
+            let told = class.queue.as_ref().filter(|_| queues.is_none());
+            asked.queue_length = told.map_or(uids.len(), |queue| queue.length as usize);
+            let index =
+                uids.iter().position(|uid| part.claim.is_some_and(|it| it.meta.uid == *uid));
+            asked.place = asked.place.into_iter().chain(index.map(|index| index + 1)).min();
             asked.units = asked.units.saturating_add(part.units);
             asked.held += part.home().map_or(0, |_| part.units - part.unpaid());
         }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 
 use super::{Account, Fact, Ledger, Link};
-use crate::objects::{Claim, Class, Inventory, Name, Node};
+use crate::objects::{Claim, Class, ConsumerId, Inventory, Name, Node};
 
 /// A node that a class selects and that offers its resource name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,6 +17,8 @@ pub struct NodeAvailability {
     pub is_eligible: bool,
     /// Whether a second class with the same resource name selects the node.
     pub is_conflicted: bool,
+    /// Whether only taints keep the class off it, which a claim or a pod may tolerate.
+    pub is_tainted: bool,
     /// Since when it has been down, or has served fewer units than are held.
     pub troubled_since: Option<Timestamp>,
 }
@@ -26,6 +28,7 @@ pub struct NodeAvailability {
 pub struct ClassNodes {
     nodes: BTreeMap<Name, NodeAvailability>,
     eligible: BTreeSet<(u64, Name)>,
+    tainted: BTreeSet<(u64, Name)>,
     /// The eligible nodes that have idle claims, by unused and then by free units.
     with_idle: BTreeSet<(u64, u64, Name)>,
     troubled: BTreeSet<(Timestamp, Name)>,
@@ -53,6 +56,11 @@ impl ClassNodes {
     /// The eligible nodes with at least so many units free, the fullest first.
     pub fn with_room(&self, units: u64) -> impl Iterator<Item = &Name> {
         self.eligible.range((units, Name::default())..).map(|(_, node)| node)
+    }
+
+    /// As [`Self::with_room`], for the nodes that the class does not tolerate.
+    pub fn tainted_with_room(&self, units: u64) -> impl DoubleEndedIterator<Item = &Name> {
+        self.tainted.range((units, Name::default())..).map(|(_, node)| node)
     }
 
     /// The eligible nodes with their free units, the emptiest first.
@@ -89,6 +97,7 @@ impl ClassNodes {
             if self.eligible.remove(&(old.free, node.clone())) {
                 self.free -= u128::from(old.free);
             }
+            self.tainted.remove(&(old.free, node.clone()));
             self.with_idle.remove(&(old.unused, old.free, node.clone()));
             old.troubled_since.map(|since| self.troubled.remove(&(since, node.clone())));
             self.conflicts -= usize::from(old.is_conflicted);
@@ -101,6 +110,7 @@ impl ClassNodes {
                     self.with_idle.insert((new.unused, new.free, node.clone()));
                 }
             }
+            self.tainted.extend(new.is_tainted.then(|| (new.free, node.clone())));
             self.troubled.extend(new.troubled_since.map(|since| (since, node.clone())));
             self.conflicts += usize::from(new.is_conflicted);
             self.nodes.insert(node.clone(), new);
@@ -164,9 +174,15 @@ impl Ledger {
         self.total(&Account::Unclaimed(node.clone(), resource.clone()))
     }
 
+    /// The part of [`Self::unclaimed`] that is one consumer's.
+    pub(crate) fn unclaimed_by(&self, id: &ConsumerId, node: &Name, resource: &Name) -> u64 {
+        self.share(id, &Account::Unclaimed(node.clone(), resource.clone()))
+    }
+
     pub fn free(&self, node: &Node, resource: &Name) -> u64 {
         let name = node.meta.name();
         let used = self.held(name, resource).saturating_add(self.unclaimed(name, resource));
+        let used = used.saturating_add(self.called(name, resource, |_, _| true));
         self.served(node, resource).saturating_sub(used)
     }
 
@@ -281,11 +297,13 @@ impl Ledger {
         }
         let is_conflicted = self.classes_on(node, resource).nth(1).is_some();
         let short_since = self.history(name).and_then(|history| history.short_since.get(resource));
+        let is_eligible = !is_conflicted && node.admits(class.spec.tolerations.iter());
         Some(NodeAvailability {
             served: self.served(node, resource),
             unused: self.unused(node, resource),
             free: self.free(node, resource),
-            is_eligible: !is_conflicted && node.admits(class.spec.tolerations.iter()),
+            is_eligible,
+            is_tainted: !is_eligible && !is_conflicted && node.is_in_service(),
             is_conflicted,
             troubled_since: node.down_since.iter().chain(short_since).min().copied(),
         })

@@ -104,6 +104,14 @@ impl Purchase {
         limits.into_iter().for_each(|limit| *self.returned.entry(limit).or_default() += units);
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.asked.is_empty()
+    }
+
+    pub fn into_asked(self) -> BTreeMap<Limit, u64> {
+        self.asked
+    }
+
     pub fn returned(&self, limit: &Limit) -> u64 {
         self.returned.get(limit).copied().unwrap_or(0)
     }

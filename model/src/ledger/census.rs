@@ -19,6 +19,9 @@ pub struct Census {
     pub budgets: BTreeMap<(BudgetId, Limit), (u64, u64)>,
     /// `None` until a census has been taken.
     pub gated_pods: Option<u64>,
+    /// Those past the gate that have no node yet.
+    pub routed_pods: Option<u64>,
+    pub is_scheduler_up: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -68,8 +71,12 @@ impl Ledger {
                 census.budgets.insert((id.clone(), limit.clone()), (self.used(id, limit), *most));
             }
         }
-        census.gated_pods =
-            Some(self.store.all::<Pod>().filter(|pod| pod.is_gated()).count() as u64);
+        let waiting =
+            self.store.all::<Pod>().filter(|pod| !pod.has_ended && self.waits_for_us(pod));
+        let (gated, routed): (Vec<_>, Vec<_>) = waiting.partition(|pod| pod.is_gated());
+        (census.gated_pods, census.routed_pods) =
+            (Some(gated.len() as u64), Some(routed.len() as u64));
+        census.is_scheduler_up = Some(self.is_scheduler_up);
         census
     }
 }

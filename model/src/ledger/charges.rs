@@ -13,12 +13,14 @@ pub(crate) enum Account {
     Attached(Name, Name),
     /// What pods use and no claim covers, by node and resource name. CPU and memory are among it.
     Unclaimed(Name, Name),
+    /// Units on which pods have first call, by node and resource name.
+    Called(Name, Name),
     Namespace(Name, Limit),
     /// The sum over the budget's namespaces.
     Budget(BudgetId, Limit),
     /// How many claims of a class are charged.
     Charged(Name),
-    /// How many pods wait for a resource name at the scheduler, neither gated nor pinned by us.
+    /// How many pods wait for a resource name at the scheduler, neither gated, routed nor pinned by us.
     Ungated(Name),
 }
 
@@ -41,6 +43,7 @@ pub(super) enum Holder {
     Claim(Key),
     /// For what its pods use beyond its claims.
     Consumer(ConsumerId),
+    FirstCall(ConsumerId),
     /// A pod without devices.
     Pod(Key),
     /// Passes its totals on to the budgets that contain it.
@@ -153,6 +156,7 @@ impl Ledger {
         match holder {
             Holder::Claim(key) => self.claim_charge(key),
             Holder::Consumer(id) => self.consumer_charge(id),
+            Holder::FirstCall(id) => self.first_calls.charge(id),
             Holder::Pod(key) => {
                 let pod = self.store.get::<Pod>(key).filter(|pod| !pod.has_ended);
                 let bound = pod
@@ -208,9 +212,10 @@ impl Ledger {
     }
 
     fn consumer_charge(&self, id: &ConsumerId) -> Charge {
-        let (gated, ungated): (Vec<_>, Vec<_>) = self.live_pods(id).partition(|pod| pod.is_gated());
+        let (waiting, placed): (Vec<_>, Vec<_>) =
+            self.live_pods(id).partition(|pod| self.waits_for_us(pod));
         let mut charge = Charge::new();
-        for pod in &ungated {
+        for pod in &placed {
             let gpus = self.gpus(&pod.requests);
             // Others' pins are not believed for pods that we would not have to keep a place for.
             let place = if gpus.is_empty() { pod.node.as_ref() } else { pod.place() };
@@ -241,8 +246,8 @@ impl Ledger {
                 .map(|node| cover(Account::Unclaimed(node.clone(), resource.clone()), held));
             cover(raw(id, resource), on_node.unwrap_or(held));
         }
-        if ungated.is_empty() {
-            charge = self.expected_load(id, gated.first().copied());
+        if placed.is_empty() {
+            charge = self.expected_load(id, waiting.first().copied());
         }
         if let Some((node, load)) = self.intents.loads.get(id) {
             let mut intended = unclaimed(node, load);
@@ -257,15 +262,19 @@ impl Ledger {
     /// Keeps CPU and memory in view between attaching a set and its pod's arrival, so that a burst of
     /// starts is not sent to one node that has the GPUs for all and the memory for one. A start that is
     /// held up keeps none.
-    fn expected_load(&self, id: &ConsumerId, gated: Option<&Pod>) -> Charge {
+    fn expected_load(&self, id: &ConsumerId, waiting: Option<&Pod>) -> Charge {
         let is_held_up = self.attached_claims(id).any(|claim| claim.status.has_other_wait());
         let Some(node) = self.attached_claims(id).find_map(Claim::home).filter(|_| !is_held_up)
         else {
             return Charge::new();
         };
         let mut vmis = self.store.linked::<Vmi>(Link::Consumer(id.clone()));
-        let load = match gated {
-            Some(pod) if pod.claims_ready.is_some() || !pod.has_only_our_gate() => None,
+        let load = match waiting {
+            Some(pod)
+                if pod.claims_ready.is_some() || pod.has_foreign_gate() || !pod.is_gated() =>
+            {
+                None
+            }
             Some(pod) => Some(self.load(&pod.requests)),
             None => vmis.find(|vmi| vmi.awaits_its_launcher()).map(Vmi::generous_load),
         };
@@ -289,7 +298,10 @@ impl Ledger {
             Account::Unclaimed(node, resource) if !self.is_class_resource(resource) => {
                 self.note_room(node)
             }
-            Account::Held(node, _) | Account::Attached(node, _) | Account::Unclaimed(node, _) => {
+            Account::Held(node, _)
+            | Account::Attached(node, _)
+            | Account::Unclaimed(node, _)
+            | Account::Called(node, _) => {
                 self.stale_nodes.insert(node.clone());
             }
             _ => {}

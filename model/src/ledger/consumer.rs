@@ -1,8 +1,10 @@
 //! A consumer, put together from its VMI, pods and claims.
 
+use gpuclaim_api::annotation::Entry;
 use jiff::Timestamp;
 
 use super::{Ledger, Link, Source};
+use crate::WhenNotReady;
 use crate::objects::{
     Annotation, Claim, ConsumerId, ConsumerRef, Key, Kind, Needs, Pod, Resources, Vmi,
 };
@@ -13,10 +15,10 @@ pub(crate) struct Consumer<'a> {
     pub created: Timestamp,
     pub annotation: Option<&'a Annotation>,
     pub vmi: Option<&'a Vmi>,
-    /// A live pod at our gate.
-    pub gated: Option<&'a Pod>,
-    /// The live pods past it.
-    pub ungated: Vec<&'a Pod>,
+    /// A live pod at our gate, or one that is routed to our extender.
+    pub waiting: Option<&'a Pod>,
+    /// The other live pods: bound, pinned, or none of our business.
+    pub placed: Vec<&'a Pod>,
 }
 
 impl<'a> Consumer<'a> {
@@ -33,9 +35,9 @@ impl<'a> Consumer<'a> {
         (self.created, &self.reference.key)
     }
 
-    /// Its newest pod, which is the gated one if it has two.
+    /// Its newest pod, which is the waiting one if it has two.
     pub fn pod(&self) -> Option<&'a Pod> {
-        self.gated.or(self.ungated.first().copied())
+        self.waiting.or(self.placed.first().copied())
     }
 
     /// The VMI that is to move into it, if it is the target of a live migration.
@@ -44,9 +46,9 @@ impl<'a> Consumer<'a> {
         Some(ConsumerId { uid: pod.vmi.clone().filter(|_| pod.is_migration_target)?, ..self.id() })
     }
 
-    /// Its pod, if ours is the only gate left.
-    pub fn pod_to_ungate(&self) -> Option<&'a Pod> {
-        self.gated.filter(|pod| pod.has_only_our_gate() && !pod.meta.is_deleting)
+    /// Its pod, if that waits for nobody but us.
+    pub fn pod_to_start(&self) -> Option<&'a Pod> {
+        self.waiting.filter(|pod| !pod.has_foreign_gate() && !pod.meta.is_deleting)
     }
 
     /// From its pod if there is one, which knows best.
@@ -57,37 +59,39 @@ impl<'a> Consumer<'a> {
     }
 
     pub fn needs(&self) -> Option<&'a Needs> {
-        let pending = self.gated.and_then(|pod| pod.pending.as_ref());
+        let pending = self.waiting.and_then(|pod| pod.pending.as_ref());
         pending.map(|pending| &pending.needs).or(self.vmi.map(|vmi| &vmi.needs))
     }
 
     /// What its successors have in common with it.
-    pub fn workload(&self) -> Option<Key> {
-        if self.vmi.is_some() {
-            return self.vm();
-        }
-        let owner = self.pod()?.controller.as_ref()?;
+    pub fn workload(&self) -> Key {
+        let owner =
+            self.pod().filter(|_| self.vmi.is_none()).and_then(|pod| pod.controller.as_ref());
+        let Some(owner) = owner else {
+            return self.vm().unwrap_or_else(|| self.reference.key.clone());
+        };
         // A StatefulSet's replicas are no successors of each other, and each has its own claims and volumes.
         let replica =
             if owner.kind == "StatefulSet" { self.reference.key.name.as_str() } else { "" };
-        Some(self.reference.key.sibling(format!("{replica}/{}", owner.uid)))
+        self.reference.key.sibling(format!("{replica}/{}", owner.uid))
     }
 }
 
 impl Ledger {
     pub(crate) fn consumer(&self, id: &ConsumerId) -> Option<Consumer<'_>> {
-        let (gated, ungated): (Vec<_>, Vec<_>) = self.live_pods(id).partition(|pod| pod.is_gated());
-        let gated = gated.into_iter().min_by_key(|pod| pod.meta.is_deleting);
+        let (waiting, placed): (Vec<_>, Vec<_>) =
+            self.live_pods(id).partition(|pod| self.waits_for_us(pod));
+        let waiting = waiting.into_iter().min_by_key(|pod| pod.meta.is_deleting);
         let vmi = self.store.linked::<Vmi>(Link::Consumer(id.clone())).find(|vmi| !vmi.has_ended);
         let (kind, meta, annotation) = match vmi {
             Some(vmi) => (Kind::Vmi, &vmi.meta, &vmi.annotation),
             None => {
-                let pod = gated.iter().chain(&ungated).find(|pod| pod.is_plain())?;
+                let pod = waiting.iter().chain(&placed).find(|pod| pod.is_plain())?;
                 (Kind::Pod, &pod.meta, &pod.annotation)
             }
         };
         let (reference, annotation) = (ConsumerRef::new(kind, meta), annotation.as_ref());
-        Some(Consumer { reference, created: meta.created, annotation, vmi, gated, ungated })
+        Some(Consumer { reference, created: meta.created, annotation, vmi, waiting, placed })
     }
 
     pub(crate) fn live_pods(&self, id: &ConsumerId) -> impl Iterator<Item = &Pod> + use<'_> {
@@ -127,17 +131,27 @@ impl Ledger {
                 && !vmi.meta.is_deleting
                 && !self.rules.exempts(vmi.meta.namespace())
                 && (vmi.annotation.is_some() || self.claims_for(consumer).next().is_some())
+                && !self.books_at_bind(consumer)
         };
-        consumer.ungated.is_empty()
-            && match consumer.gated {
-                Some(_) => consumer.pod_to_ungate().is_some(),
+        consumer.placed.is_empty()
+            && match consumer.waiting {
+                Some(_) => consumer.pod_to_start().is_some(),
                 None => consumer.vmi.is_some_and(is_ahead_of_its_pod),
             }
     }
 
+    /// Whether it will have a template claim, which holds nothing until the scheduler has chosen a node.
+    fn books_at_bind(&self, consumer: &Consumer<'_>) -> bool {
+        let mut entries = consumer.annotation.into_iter().flatten().flat_map(|it| it.entries());
+        self.route().is_some()
+            && self.rules.when_not_ready == WhenNotReady::Gate
+            && entries.any(|entry| matches!(entry, Entry::Template { .. }))
+            && self.claims_of(&consumer.id()).next().is_none()
+    }
+
     /// What a starting consumer needs beside GPUs, with no margin for a launcher that is yet to come.
     pub(crate) fn least_load(&self, consumer: &Consumer<'_>) -> Resources {
-        match consumer.gated {
+        match consumer.waiting {
             Some(pod) => self.load(&pod.requests),
             None => consumer.vmi.map(|vmi| vmi.load.clone()).unwrap_or_default(),
         }
@@ -196,9 +210,20 @@ impl Ledger {
 
     /// Whether no older consumer waits for the claim.
     pub(crate) fn is_next_for(&self, consumer: &Consumer<'_>, claim: &Claim) -> bool {
+        self.is_next_among(consumer, claim, |_| true)
+    }
+
+    /// The same, among the consumers that `counts` accepts.
+    pub(crate) fn is_next_among(
+        &self,
+        consumer: &Consumer<'_>,
+        claim: &Claim,
+        counts: impl Fn(&Consumer<'_>) -> bool,
+    ) -> bool {
         let is_ahead = |id: &ConsumerId| {
             let Some(other) = self.consumer(id) else { return false };
             other.age() < consumer.age()
+                && counts(&other)
                 && !claim.is_attached_to(id)
                 && self.is_starting(&other)
                 && self.has_in_set(&other, claim)

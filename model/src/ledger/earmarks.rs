@@ -2,18 +2,20 @@
 //!
 //! An earmark is in a claim's status. The queue for it is not: planning every waiter once rebuilds it.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
 use super::{Ledger, Link, Subject};
 use crate::objects::{Claim, Name};
+use crate::policy;
 
-/// A waiter's place in the queue for an earmark: Lost claims first, and then by age.
+/// A waiter's place in the queue for an earmark: Lost claims first, then by priority, then by age.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Turn {
     Lost(Timestamp),
-    Order(Timestamp),
+    Order(Reverse<i32>, Timestamp),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,6 +48,12 @@ impl Ledger {
 
     pub(crate) fn is_earmarked(&self, class: &Name, node: &Name) -> bool {
         self.earmark_holders(class).any(|claim| claim.earmark() == Some(node))
+    }
+
+    /// An order of a higher priority passes the earmark of any claim but a Lost one.
+    pub(crate) fn is_earmarked_against(&self, class: &Name, node: &Name, priority: i32) -> bool {
+        let mut there = self.earmark_holders(class).filter(|claim| claim.earmark() == Some(node));
+        there.any(|claim| claim.is_lost() || policy::claim_priority(self, claim) >= priority)
     }
 
     pub(crate) fn is_starving(&self, subject: &Subject) -> bool {

@@ -14,10 +14,12 @@ mod census;
 mod charges;
 mod consumer;
 mod earmarks;
+mod first_calls;
 mod idle;
 mod observe;
 mod reads;
 mod rejections;
+mod routing;
 mod store;
 mod subject;
 mod touched;
@@ -38,15 +40,18 @@ use self::charges::{Charge, Intents};
 pub(crate) use self::consumer::Consumer;
 use self::earmarks::StarvingQueues;
 pub(crate) use self::earmarks::{Starving, Turn};
+pub(crate) use self::first_calls::FirstCall;
+use self::first_calls::FirstCalls;
 pub use self::observe::Change;
 pub(crate) use self::reads::{Fact, Reads, Signal};
 pub(crate) use self::rejections::{REJECTION_SPAN, Rejection};
+pub(crate) use self::routing::{Attempt, Stage};
 pub(crate) use self::store::{Link, Store};
 pub(crate) use self::subject::Subject;
 pub(crate) use self::touched::Touched;
 pub(crate) use self::want::{Level, NodeTest, Supply, Want};
 use crate::Rules;
-use crate::objects::{Class, Key, Kind, KubeVirt, Name, Permitted, Resources, Typed};
+use crate::objects::{Class, ConsumerId, Key, Kind, KubeVirt, Name, Permitted, Resources, Typed};
 
 /// How well a kind is known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,6 +75,8 @@ pub struct Ledger {
     classes_by_resource: BTreeMap<Name, Vec<Name>>,
     /// How many GPUNodes report each resource name.
     reported_names: BTreeMap<Name, usize>,
+    /// How many nodes list each device as allocatable.
+    listed_names: BTreeMap<Name, usize>,
     budgets: BTreeMap<BudgetId, Terms>,
     class_nodes: BTreeMap<Name, ClassNodes>,
     histories: BTreeMap<Name, NodeHistory>,
@@ -77,6 +84,9 @@ pub struct Ledger {
     unschedulable_since: BTreeMap<Key, Timestamp>,
     rejections: Vec<Rejection>,
     starving: StarvingQueues,
+    is_scheduler_up: bool,
+    attempts: BTreeMap<ConsumerId, Attempt>,
+    first_calls: FirstCalls,
     /// Claims to which writes fail, each with the message about that.
     unwritable: BTreeMap<Key, Name>,
     stale_nodes: BTreeSet<Name>,
@@ -136,9 +146,10 @@ impl Ledger {
         requests.only(|name| self.is_class_resource(name))
     }
 
-    /// The rest: CPU, memory and the like.
+    /// The rest: CPU, memory and the like. A device that no node lists is left to the scheduler that serves it.
     pub(crate) fn load(&self, requests: &Resources) -> Resources {
-        requests.only(|name| !self.is_class_resource(name))
+        let is_known = |name: &Name| !name.contains('/') || self.listed_names.contains_key(name);
+        requests.only(|name| !self.is_class_resource(name) && is_known(name))
     }
 
     /// Whether a booking may rely on the class staying as it is.

@@ -1,12 +1,12 @@
 //! Takes changes into the ledger.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
 use super::charges::Holder;
 use super::{Booking, Fact, Intent, Ledger, Source, Touched};
-use crate::objects::{Class, Inventory, Key, Kind, Node, Object, Pod, Typed};
+use crate::objects::{Class, Inventory, Key, Kind, Name, Node, Object, Pod, Typed};
 
 /// What a watch reports.
 #[derive(Clone, Debug, PartialEq)]
@@ -22,6 +22,8 @@ pub enum Change {
     Unserved(Kind),
     Failing(Kind),
     Recovered(Kind),
+    /// Whether our scheduler has renewed its Lease lately.
+    SchedulerUp(bool),
 }
 
 impl Ledger {
@@ -51,6 +53,10 @@ impl Ledger {
                 self.set_source(kind, Source::Listed)
             }
             Change::Recovered(_) => {}
+            Change::SchedulerUp(is_up) => {
+                self.touched.everything |=
+                    std::mem::replace(&mut self.is_scheduler_up, is_up) != is_up
+            }
         }
         self.catch_up(now)
     }
@@ -111,31 +117,43 @@ impl Ledger {
             self.touched.add(object);
         }
         match kind {
-            Kind::Node => self.note_node(&key.name, old.as_ref().and_then(Node::within), now),
+            Kind::Node => {
+                let old = old.as_ref().and_then(Node::within);
+                self.note_devices(key, old);
+                self.note_node(&key.name, old, now)
+            }
             Kind::Inventory => self.note_inventory(key, old.as_ref().and_then(Inventory::within)),
             Kind::Pod => self.note_scheduling(key, old.as_ref().and_then(Pod::within), now),
-            Kind::KubeVirt => self.touched.everything = true,
+            Kind::KubeVirt | Kind::PriorityClass => self.touched.everything = true,
             _ => {}
         }
     }
 
     fn note_inventory(&mut self, key: &Key, old: Option<&Inventory>) {
-        let before: Vec<_> = self.reported_names.keys().cloned().collect();
-        for (inventory, step) in [(old, -1), (self.store.get(key), 1)] {
-            for name in inventory.iter().flat_map(|it| &it.resource_names) {
-                let count =
-                    self.reported_names.remove(name).unwrap_or(0).saturating_add_signed(step);
-                self.reported_names.extend((count > 0).then(|| (name.clone(), count)));
-            }
-        }
-        if !self.reported_names.keys().eq(&before) {
+        let names =
+            |it: Option<&Inventory>| it.map(|it| it.resource_names.clone()).unwrap_or_default();
+        if recount(&mut self.reported_names, names(old), names(self.store.get(key))) {
             self.touched.announce(Fact::ReportedNames);
         }
         self.stale_nodes.insert(key.name.clone());
     }
 
+    fn note_devices(&mut self, key: &Key, old: Option<&Node>) {
+        let names = |node: Option<&Node>| {
+            let names = node.into_iter().flat_map(|node| node.allocatable.names());
+            names.filter(|name| name.contains('/')).cloned().collect()
+        };
+        // What counts as a pod's load depends on them.
+        self.needs_rebuild |=
+            recount(&mut self.listed_names, names(old), names(self.store.get(key)));
+    }
+
     fn note_scheduling(&mut self, key: &Key, old: Option<&Pod>, now: Timestamp) {
         let since = self.unschedulable_since.remove(key);
+        let live = self.store.get::<Pod>(key).filter(|pod| !pod.has_ended).map(|pod| &pod.meta.uid);
+        if let Some(old) = old.filter(|old| old.pending.is_some() && live != Some(&old.meta.uid)) {
+            self.renew_rejection(&old.meta.uid, now);
+        }
         let Some(pod) = self.store.get::<Pod>(key) else { return };
         if pod.pending.as_ref().is_some_and(|pending| pending.is_unschedulable) {
             let is_same = old.is_some_and(|old| old.meta.uid == pod.meta.uid);
@@ -149,7 +167,7 @@ impl Ledger {
         }
     }
 
-    fn catch_up(&mut self, now: Timestamp) -> Touched {
+    pub(super) fn catch_up(&mut self, now: Timestamp) -> Touched {
         if std::mem::take(&mut self.needs_rebuild) {
             self.rebuild();
         }
@@ -170,8 +188,11 @@ impl Ledger {
         self.class_nodes.clear();
         let objects =
             [Kind::Claim, Kind::Pod].into_iter().flat_map(|kind| self.store.of_kind(kind));
-        let holders: BTreeSet<_> =
-            objects.flat_map(holders_of).chain(self.intents.holders()).collect();
+        let holders: BTreeSet<_> = objects
+            .flat_map(holders_of)
+            .chain(self.intents.holders())
+            .chain(self.first_calls.holders())
+            .collect();
         for holder in &holders {
             self.charge(holder)
                 .into_iter()
@@ -182,6 +203,18 @@ impl Ledger {
     }
 }
 
+/// Returns whether a name has come or gone.
+fn recount(counts: &mut BTreeMap<Name, usize>, old: Vec<Name>, new: Vec<Name>) -> bool {
+    let known = counts.len();
+    new.into_iter().for_each(|name| *counts.entry(name).or_default() += 1);
+    let most = counts.len();
+    for name in old {
+        let left = counts.remove(&name).unwrap_or(0).saturating_sub(1);
+        counts.extend((left > 0).then_some((name, left)));
+    }
+    most != known || most != counts.len()
+}
+
 /// Whether totals that the old value went into no longer mean the same.
 fn alters_the_rules(old: Option<&Object>, new: Option<&Object>) -> bool {
     match (old, new) {
@@ -190,7 +223,8 @@ fn alters_the_rules(old: Option<&Object>, new: Option<&Object>) -> bool {
                 != (&new.spec, &new.meta.uid, new.meta.is_deleting)
         }
         (Some(Object::Budget(old)), Some(Object::Budget(new))) => {
-            old.selector != new.selector || old.quotas != new.quotas
+            (&old.selector, &old.quotas, old.max_priority)
+                != (&new.selector, &new.quotas, new.max_priority)
         }
         _ => matches!(old.or(new), Some(Object::Class(_) | Object::Budget(_) | Object::Tenant(_))),
     }

@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Fact, Ledger, Touched};
-use crate::objects::{Key, Name, RejectedNode};
+use crate::objects::{Key, Name, Pod, RejectedNode};
 
 pub(crate) const REJECTION_SPAN: SignedDuration = SignedDuration::from_mins(10);
 
@@ -13,16 +13,35 @@ pub(crate) struct Rejection {
     pub workload: Key,
     /// The UID of the pod that was refused.
     pub pod: Name,
+    /// Whether that pod still waits. The ten minutes begin anew when it has gone.
+    pub is_pending: bool,
     pub claims: Vec<Key>,
     pub node: RejectedNode,
 }
 
 impl Ledger {
     pub(crate) fn reject(&mut self, rejection: Rejection, now: Timestamp) -> Touched {
-        self.rejections.retain(|known| known.node.until > now && known.pod != rejection.pod);
+        self.rejections.retain(|known| {
+            (known.is_pending || known.node.until > now) && known.pod != rejection.pod
+        });
         self.touched.announce(Fact::Rejections(&rejection.workload));
         self.rejections.push(rejection);
         std::mem::take(&mut self.touched)
+    }
+
+    pub(crate) fn has_rejected(&self, pod: &Pod) -> bool {
+        self.rejections.iter().any(|known| known.pod == pod.meta.uid)
+    }
+
+    /// For a pod that has ended or gone.
+    pub(super) fn renew_rejection(&mut self, pod: &Name, now: Timestamp) {
+        for known in self.rejections.iter_mut().filter(|it| it.pod == *pod && it.is_pending) {
+            let until = now
+                .checked_add(REJECTION_SPAN)
+                .and_then(|it| Timestamp::from_second(it.as_second()));
+            (known.is_pending, known.node.until) = (false, until.unwrap_or(now));
+            self.touched.announce(Fact::Rejections(&known.workload));
+        }
     }
 
     /// Those of the last ten minutes, whether or not their nodes have changed since.

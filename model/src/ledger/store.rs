@@ -17,6 +17,8 @@ pub(crate) enum Link {
     For(Key),
     /// Is a claim that holds units on this node.
     HeldOn(Name),
+    /// Is a live pod with devices on this node.
+    RunsOn(Name),
     /// Is a Lost claim that was on this node.
     LostOn(Name),
     /// Is a live pod whose anti-affinity may select pods of this namespace, or of any if that is empty.
@@ -38,7 +40,9 @@ pub(super) fn links(object: &Object) -> Vec<Link> {
                     key.namespace.clone()
                 })
             });
-            names(own).chain(pod.consumer().map(Link::Consumer)).chain(repels).collect()
+            let consumer = pod.consumer().map(Link::Consumer);
+            let node = pod.node.clone().filter(|_| consumer.is_some() && !pod.has_ended);
+            names(own).chain(consumer).chain(repels).chain(node.map(Link::RunsOn)).collect()
         }
         Object::Vmi(vmi) => {
             names(vmi.annotation.as_ref()).chain([Link::Consumer(vmi.id())]).collect()
@@ -114,6 +118,16 @@ impl Store {
         group.filter_map(|(.., key)| {
             self.recorder.count_effort(1);
             T::within(self.objects.get(&T::KIND)?.get(key)?)
+        })
+    }
+
+    /// The nodes that Lost claims were on.
+    pub(super) fn lost_nodes(&self) -> impl Iterator<Item = &Name> {
+        let from =
+            self.linked.range((Kind::Claim, Link::LostOn(Name::default()), Key::default())..);
+        from.map_while(|(kind, link, _)| match link {
+            Link::LostOn(node) if *kind == Kind::Claim => Some(node),
+            _ => None,
         })
     }
 

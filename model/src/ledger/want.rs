@@ -65,13 +65,15 @@ pub(crate) struct NodeTest {
     /// With none, any node that lists the resource names will do.
     pub classes: Vec<Name>,
     pub units: Resources,
-    /// Selectors and affinity. Their tolerations count only where no class gives its own.
+    /// Selectors, affinity, and the tolerations beside those of the classes.
     pub rules: Vec<Needs>,
     pub excluded: Vec<Name>,
     /// What must be allocatable there, used or not.
     pub size: Resources,
     /// What must be left there beside GPUs, from `Clearable` on.
     pub load: Resources,
+    /// For passing earmarks.
+    pub priority: i32,
 }
 
 impl Ledger {
@@ -105,9 +107,11 @@ impl Ledger {
             !classes.is_empty()
                 || test.units.iter().all(|(it, _)| node.allocatable.listed(it).is_some())
         };
-        let is_eligible = || match &classes[..] {
-            [] => node.admits(test.rules.iter().flat_map(|rules| &rules.tolerations)),
-            classes => classes.iter().all(|it| it.is_eligible),
+        let is_eligible = || {
+            let own = test.rules.iter().flat_map(|rules| &rules.tolerations);
+            let of_classes = test.classes.iter().filter_map(|it| self.class(it));
+            classes.iter().all(|it| !it.is_conflicted)
+                && node.admits(own.chain(of_classes.flat_map(|class| &class.spec.tolerations)))
         };
         let has_units = || match test.level {
             Level::Clearable => {
@@ -119,7 +123,10 @@ impl Ledger {
         let has_load = || test.load.iter().all(|(it, amount)| amount <= self.left_on(node, it));
         (test.level < Level::Clearable || (has_units() && has_load()))
             && (test.level < Level::Open
-                || !test.classes.iter().any(|it| self.is_earmarked(it, name)))
+                || !test
+                    .classes
+                    .iter()
+                    .any(|it| self.is_earmarked_against(it, name, test.priority)))
             && (test.level < Level::Eligible || is_eligible())
             && (test.level < Level::LargeEnough || has(&|it| self.served(node, it)))
             && is_offered()

@@ -29,6 +29,7 @@ pub struct Budget {
     pub meta: Meta,
     pub selector: Selector,
     pub quotas: Quotas,
+    pub max_priority: Option<i32>,
     pub used: BTreeMap<Name, i64>,
     pub conditions: Conditions,
 }
@@ -52,6 +53,7 @@ impl Selector {
 struct BudgetSpec {
     namespace_selector: Selector,
     limits: BTreeMap<String, Value>,
+    max_priority: Option<i32>,
 }
 
 #[derive(Default, Deserialize)]
@@ -67,6 +69,7 @@ impl From<Wire<BudgetSpec, BudgetStatus>> for Budget {
             meta: metadata.versioned(),
             selector: spec.namespace_selector,
             quotas: quotas(&spec.limits),
+            max_priority: spec.max_priority,
             used: status.used,
             conditions: status.conditions,
         }

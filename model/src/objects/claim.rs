@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::meta::Wire;
-use super::{Conditions, Key, Kind, LastUse, Meta, Name, digest};
+use super::{Conditions, Key, Kind, Labels, LastUse, Meta, Name, Needs, Node, Toleration, digest};
 
 const MAX_NAME_BYTES: usize = 253;
 
@@ -67,6 +67,9 @@ pub struct Claim {
     pub for_vm: Option<Name>,
     pub expires_at: Option<Timestamp>,
     pub release_after_idle: Option<Duration>,
+    pub priority_class: Option<Name>,
+    /// Its own selector and tolerations, if it has any.
+    pub needs: Option<Box<Needs>>,
     pub is_template: bool,
     /// The consumer that a template claim was made for.
     pub owner: Option<Box<ConsumerRef>>,
@@ -154,6 +157,15 @@ impl Claim {
         self.status.earmarked.as_ref().filter(|_| !self.meta.is_deleting)
     }
 
+    /// By its own selector. Its class has one too.
+    pub fn selects(&self, node: &Node) -> bool {
+        self.needs.as_ref().is_none_or(|needs| needs.selects(node))
+    }
+
+    pub fn tolerations(&self) -> &[Toleration] {
+        self.needs.as_ref().map_or(&[], |needs| &needs.tolerations)
+    }
+
     pub fn is_charged(&self) -> bool {
         self.status.phase.is_charged()
     }
@@ -205,6 +217,9 @@ struct WireSpec {
     for_: Option<gpuclaim_api::ClaimFor>,
     expires_at: Option<Name>,
     release_after_idle: Option<Name>,
+    priority_class_name: Option<Name>,
+    node_selector: Labels,
+    tolerations: Vec<Toleration>,
 }
 
 #[derive(Default, Deserialize)]
@@ -244,6 +259,11 @@ impl From<Wire<WireSpec, WireStatus>> for Claim {
             let kind = if to.vmi.is_some() { Kind::Vmi } else { Kind::Pod };
             Some(consumer(kind, &to.vmi.or(to.pod)?, &to.uid.unwrap_or_default()))
         });
+        let needs = Needs {
+            selector: spec.node_selector,
+            tolerations: spec.tolerations,
+            ..Needs::default()
+        };
         let count = spec.count.unwrap_or(1);
         let phase = match status.phase.unwrap_or_default() {
             // Only an edit by hand does this. It keeps its budget and gets a node again.
@@ -258,6 +278,8 @@ impl From<Wire<WireSpec, WireStatus>> for Claim {
             // The schema lets through times that we cannot read, and those must not hide the claim.
             expires_at: spec.expires_at.and_then(|text| text.parse().ok()).filter(|_| !is_template),
             release_after_idle: duration(spec.release_after_idle),
+            priority_class: spec.priority_class_name,
+            needs: (needs != Needs::default()).then(|| needs.into()),
             is_template,
             owner,
             finalizers: metadata.finalizers,

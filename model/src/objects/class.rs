@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use gpuclaim_api::names::{CLASS_FINALIZER, MAX_UNITS};
-use gpuclaim_api::{Mode, OnCordon};
+use gpuclaim_api::{Mode, OnCordon, Queue};
 use serde::Deserialize;
 
 use super::claim::duration;
 use super::meta::Wire;
 use super::{Conditions, Labels, Meta, Name, Toleration};
 
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "Wire<WireSpec, WireStatus>")]
 pub struct Class {
     pub meta: Meta,
@@ -18,6 +18,7 @@ pub struct Class {
     pub finalizers: Vec<Name>,
     pub free: Option<u64>,
     pub max_free_per_node: Option<u64>,
+    pub queue: Option<Box<Queue>>,
     pub conditions: Conditions,
 }
 
@@ -61,6 +62,7 @@ struct WireSpec {
 struct WireStatus {
     free: Option<i64>,
     max_free_per_node: Option<i64>,
+    queue: Option<Box<Queue>>,
     conditions: Conditions,
 }
 
@@ -87,6 +89,7 @@ impl TryFrom<Wire<WireSpec, WireStatus>> for Class {
             finalizers: metadata.finalizers,
             free: count(status.free),
             max_free_per_node: count(status.max_free_per_node),
+            queue: status.queue,
             conditions: status.conditions,
         })
     }

@@ -33,6 +33,7 @@ pub struct Vmi {
     /// The generation of the VM that it was made from.
     pub vm_generation: Option<i64>,
     pub node: Option<Name>,
+    pub priority_class: Option<Name>,
     pub has_ended: bool,
     /// Whether KubeVirt says that it cannot go on with it.
     pub is_stalled: bool,
@@ -108,6 +109,7 @@ struct VmiSpec {
     affinity: WireAffinity,
     tolerations: Vec<Toleration>,
     volumes: Vec<WireVolume>,
+    priority_class_name: Option<Name>,
 }
 
 #[derive(Default, Deserialize)]
@@ -226,6 +228,7 @@ impl From<Wire<VmiSpec, Status>> for Vmi {
             is_stalled: status.conditions.iter().any(KubeVirtCondition::is_failure),
             devices: spec.domain.devices(),
             load: spec.domain.load(),
+            priority_class: spec.priority_class_name.clone(),
             needs: spec.into_needs(),
             node: Some(status.node_name).filter(|name| !name.is_empty()),
             has_ended: matches!(status.phase.as_str(), "Succeeded" | "Failed"),

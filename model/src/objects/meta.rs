@@ -102,6 +102,8 @@ pub(super) struct WireAnnotations {
     pub migrated: Option<Name>,
     #[serde(rename = "gpu.cozystack.io/retry")]
     pub retry: Option<Name>,
+    #[serde(rename = "volume.kubernetes.io/selected-node")]
+    pub selected_node: Option<Name>,
     #[serde(rename = "kubevirt.io/vm-generation")]
     vm_generation: Option<String>,
 }

@@ -17,6 +17,7 @@ mod node;
 mod permitted;
 mod pod;
 mod pool;
+mod priority;
 mod quota;
 mod resources;
 mod retry;
@@ -39,7 +40,9 @@ pub(crate) use self::name::digest;
 pub use self::needs::{Needs, Requirement, Term, Toleration};
 pub use self::node::{Inventory, Node, Taint};
 pub use self::permitted::{KubeVirt, Permitted};
-pub use self::pod::{CREATED_BY_LABEL, Pending, Pod};
+pub(crate) use self::pod::REFUSAL_MARK;
+pub use self::pod::{CREATED_BY_LABEL, DEFAULT_SCHEDULER, Pending, Pod};
+pub use self::priority::PriorityClass;
 pub use self::quota::Quota;
 pub use self::resources::{CPU, MEMORY, PODS, Resources};
 pub use self::retry::Retry;
@@ -130,6 +133,7 @@ kinds! {
     Vm: "kubevirt.io", "v1", "VirtualMachine", "virtualmachines";
     KubeVirt: "kubevirt.io", "v1", "KubeVirt", "kubevirts";
     Tenant: "helm.toolkit.fluxcd.io", "v2", "HelmRelease", "helmreleases";
+    PriorityClass: "scheduling.k8s.io", "v1", "PriorityClass", "priorityclasses";
     Quota: "", "v1", "ResourceQuota", "resourcequotas";
 }
 
@@ -137,9 +141,17 @@ impl Kind {
     /// The kinds that the ledger is built from.
     pub const ALL: &[Self] = Self::WITH_UNWATCHED.split_at(Self::WITH_UNWATCHED.len() - 1).0;
 
-    /// Whether a cluster may lack it.
+    /// Whether decisions go on without it.
     pub fn is_optional(self) -> bool {
-        matches!(self, Self::Inventory | Self::Vmi | Self::Vm | Self::KubeVirt | Self::Tenant)
+        matches!(
+            self,
+            Self::Inventory
+                | Self::Vmi
+                | Self::Vm
+                | Self::KubeVirt
+                | Self::Tenant
+                | Self::PriorityClass
+        )
     }
 
     /// Which objects of the kind concern us, if not all.

@@ -221,7 +221,7 @@ impl Toleration {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct WireAffinity {
-    node_affinity: WireNodeAffinity,
+    pub node_affinity: WireNodeAffinity,
     pub pod_affinity: WirePodAffinity,
     pub pod_anti_affinity: WirePodAffinity,
 }
@@ -231,6 +231,8 @@ pub(super) struct WireAffinity {
 pub(super) struct WirePodAffinity {
     #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
     pub required: Vec<WirePodTerm>,
+    #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution")]
+    pub preferred: Vec<IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]
@@ -243,7 +245,9 @@ pub(super) struct WirePodTerm {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct WireNodeAffinity {
+pub(super) struct WireNodeAffinity {
+    #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution")]
+    pub preferred: Vec<IgnoredAny>,
     required_during_scheduling_ignored_during_execution: Option<WireTerms>,
 }
 
@@ -266,6 +270,11 @@ pub(super) struct WireVolume {
 }
 
 impl WireVolume {
+    /// The name of the PersistentVolumeClaim that Kubernetes makes for an ephemeral volume of this pod.
+    pub fn generated_claim(&self, pod: &str) -> Option<Name> {
+        self.ephemeral.as_ref().and(self.name.as_ref()).map(|name| format!("{pod}-{name}").into())
+    }
+
     fn claim(self) -> Option<Name> {
         match (self.persistent_volume_claim, self.data_volume) {
             (Some(source), _) => source.claim_name,

@@ -28,10 +28,13 @@ pub struct Taint {
 }
 
 impl Node {
+    pub fn is_in_service(&self) -> bool {
+        self.down_since.is_none() && !self.is_cordoned
+    }
+
     /// Whether a new pod with these tolerations may be placed here.
     pub fn admits<'a>(&self, tolerations: impl Iterator<Item = &'a Toleration> + Clone) -> bool {
-        self.down_since.is_none()
-            && !self.is_cordoned
+        self.is_in_service()
             && self.taints.iter().all(|taint| tolerations.clone().any(|t| t.tolerates(taint)))
     }
 }

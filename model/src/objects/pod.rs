@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use gpuclaim_api::conditions::POD_CLAIMS_READY;
-use gpuclaim_api::names::SCHEDULING_GATE;
+use gpuclaim_api::names::{SCHEDULER_NAME, SCHEDULING_GATE};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -17,6 +17,9 @@ use super::{
 
 /// On a launcher: the UID of its VMI.
 pub const CREATED_BY_LABEL: &str = "kubevirt.io/created-by";
+pub const DEFAULT_SCHEDULER: &str = "default-scheduler";
+/// In every reason for which we refuse a node. The scheduler copies those to the pod.
+pub(crate) const REFUSAL_MARK: &str = "by gpuclaim";
 const MIGRATION_LABEL: &str = "kubevirt.io/migrationJobUID";
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
@@ -36,6 +39,7 @@ pub struct Pod {
     /// What the scheduler counts for it.
     pub requests: Resources,
     pub node: Option<Name>,
+    pub priority: i32,
     pub has_ended: bool,
     pub claims_ready: Option<Box<Condition>>,
     pub anti_affinity: Option<Box<AntiAffinity>>,
@@ -59,7 +63,21 @@ pub struct Pending {
     /// The node in our annotation, whether or not the terms agree.
     pub noted_pin: Option<Name>,
     pub is_unschedulable: bool,
-    pub is_nominated: bool,
+    /// The condition in which the scheduler says why it has not placed the pod.
+    pub refusal: Option<Box<Condition>>,
+    /// Whether the scheduler found some node that suits it but for GPUs.
+    pub lacks_gpus: bool,
+    /// The node on which the scheduler preempts others for it.
+    pub nominated: Option<Name>,
+    pub scheduler: Name,
+    /// The value of our last wake-up.
+    pub woken: Option<Name>,
+    /// The claims of its ephemeral volumes.
+    pub generated_volumes: Vec<Name>,
+    /// Fields that rule nodes out in a way that only the scheduler can check.
+    pub hard_rules: Vec<&'static str>,
+    /// Fields that only prefer some nodes.
+    pub soft_rules: Vec<&'static str>,
     /// Of a launcher: the generation of the VM that it was made from.
     pub vm_generation: Option<i64>,
 }
@@ -84,13 +102,17 @@ impl Pod {
         self.pending.iter().flat_map(|pending| &pending.gates).any(|gate| gate == SCHEDULING_GATE)
     }
 
-    pub fn has_only_our_gate(&self) -> bool {
-        self.pending.as_ref().is_some_and(|pending| pending.gates == [SCHEDULING_GATE])
+    pub fn awaits_our_scheduler(&self) -> bool {
+        !self.has_ended && self.pending.as_ref().is_some_and(|it| it.scheduler == SCHEDULER_NAME)
+    }
+
+    pub fn has_foreign_gate(&self) -> bool {
+        self.pending.iter().flat_map(|pending| &pending.gates).any(|gate| gate != SCHEDULING_GATE)
     }
 
     /// Whether the scheduler has found no room for it, and is making none.
     pub fn is_turned_down(&self) -> bool {
-        self.pending.as_ref().is_some_and(|it| it.is_unschedulable && !it.is_nominated)
+        self.pending.as_ref().is_some_and(|it| it.is_unschedulable && it.nominated.is_none())
     }
 
     /// The node that it is bound or pinned to.
@@ -119,6 +141,7 @@ struct WireSpec {
     volumes: Vec<WireVolume>,
     scheduling_gates: Vec<Gate>,
     scheduler_name: Name,
+    priority: i32,
     topology_spread_constraints: Vec<Spread>,
     resource_claims: Vec<IgnoredAny>,
 }
@@ -157,6 +180,10 @@ struct WireStatus {
     nominated_node_name: Name,
 }
 
+fn those_set<const N: usize>(fields: [(&'static str, bool); N]) -> Vec<&'static str> {
+    fields.into_iter().filter(|(_, is_set)| *is_set).map(|(field, _)| field).collect()
+}
+
 impl WireSpec {
     fn anti_affinity(&self) -> Option<Box<AntiAffinity>> {
         let terms = Some(&self.affinity.pod_anti_affinity.required).filter(|it| !it.is_empty())?;
@@ -169,12 +196,11 @@ impl WireSpec {
         }))
     }
 
-    /// A field that limits its nodes in a way that [`Needs`] does not hold.
-    fn other_rule(&self) -> Option<&'static str> {
+    fn hard_rules(&self) -> Vec<&'static str> {
         let mut ports =
             self.containers.iter().chain(&self.init_containers).flat_map(|it| &it.ports);
         let mut spreads = self.topology_spread_constraints.iter();
-        let rules = [
+        those_set([
             ("podAffinity", !self.affinity.pod_affinity.required.is_empty()),
             ("podAntiAffinity", !self.affinity.pod_anti_affinity.required.is_empty()),
             (
@@ -182,11 +208,31 @@ impl WireSpec {
                 spreads.any(|it| it.when_unsatisfiable == "DoNotSchedule"),
             ),
             ("hostPort", ports.any(|port| port.host_port > 0)),
-            ("hostPath", self.volumes.iter().any(|volume| volume.host_path.is_some())),
             ("resourceClaims", !self.resource_claims.is_empty()),
-            ("schedulerName", !["", "default-scheduler"].contains(&self.scheduler_name.as_str())),
-        ];
-        rules.into_iter().find(|(_, is_set)| *is_set).map(|(field, _)| field)
+        ])
+    }
+
+    fn soft_rules(&self) -> Vec<&'static str> {
+        let mut spreads = self.topology_spread_constraints.iter();
+        those_set([
+            ("preferred nodeAffinity", !self.affinity.node_affinity.preferred.is_empty()),
+            ("preferred podAffinity", !self.affinity.pod_affinity.preferred.is_empty()),
+            ("preferred podAntiAffinity", !self.affinity.pod_anti_affinity.preferred.is_empty()),
+            (
+                "topologySpreadConstraints with ScheduleAnyway",
+                spreads.any(|it| it.when_unsatisfiable == "ScheduleAnyway"),
+            ),
+        ])
+    }
+
+    /// A field that limits its nodes in a way that [`Needs`] does not hold.
+    fn other_rule(&self) -> Option<&'static str> {
+        let stock = ["", DEFAULT_SCHEDULER, SCHEDULER_NAME];
+        let others = those_set([
+            ("hostPath", self.volumes.iter().any(|volume| volume.host_path.is_some())),
+            ("schedulerName", !stock.contains(&self.scheduler_name.as_str())),
+        ]);
+        self.hard_rules().into_iter().chain(others).next()
     }
 
     /// The most that it needs at any time: sidecars run beside all that starts after them.
@@ -232,12 +278,25 @@ impl From<Wire<WireSpec, WireStatus>> for Pod {
         let annotation = metadata.claims(ordinal).filter(|_| !is_migration_target);
         let anti_affinity = spec.anti_affinity();
         let (requests, other_rule) = (spec.requests(), spec.other_rule());
+        let (hard_rules, soft_rules) = (spec.hard_rules(), spec.soft_rules());
+        let generated = spec.volumes.iter().filter_map(|it| it.generated_claim(&metadata.name));
+        let generated_volumes = generated.collect();
+        let refusal = scheduled.filter(|it| it.reason == "Unschedulable").map(|it| &it.message);
+        let lacks_gpus = refusal.is_some_and(|message| {
+            let mut devices = requests.iter().filter(|(name, _)| name.contains('/'));
+            message.contains(REFUSAL_MARK)
+                || devices.any(|(name, _)| message.contains(&format!("Insufficient {name}")))
+        });
         let node = spec.node_name.filter(|name| !name.is_empty());
         let needs = Needs::new(spec.node_selector, spec.affinity, spec.tolerations, spec.volumes);
         // A migration's target has rules that the VM's next launcher will not have.
         let recorded =
             ((annotation.is_some() || vmi.is_some()) && !was_migration_target).then(|| {
-                let pin = metadata.annotations.node.as_ref();
+                let pin = metadata
+                    .annotations
+                    .node
+                    .as_ref()
+                    .filter(|_| spec.scheduler_name != SCHEDULER_NAME);
                 let own = pin.map_or_else(|| needs.clone(), |node| needs.without_pin(node));
                 Box::new(PodNeeds::new(own, other_rule.map(Name::shared)))
             });
@@ -246,8 +305,17 @@ impl From<Wire<WireSpec, WireStatus>> for Pod {
             vm_generation: metadata.vm_generation(),
             gates: spec.scheduling_gates.into_iter().map(|gate| gate.name).collect(),
             noted_pin: metadata.annotations.node.clone(),
-            is_unschedulable: scheduled.is_some_and(|it| it.reason == "Unschedulable"),
-            is_nominated: !status.nominated_node_name.is_empty(),
+            is_unschedulable: refusal.is_some(),
+            refusal: scheduled.filter(|it| !it.holds()).cloned().map(Box::new),
+            lacks_gpus,
+            nominated: Some(status.nominated_node_name).filter(|name| !name.is_empty()),
+            scheduler: Some(spec.scheduler_name)
+                .filter(|it| !it.is_empty())
+                .unwrap_or_else(|| Name::shared(DEFAULT_SCHEDULER)),
+            woken: metadata.annotations.retry.clone(),
+            generated_volumes,
+            hard_rules,
+            soft_rules,
         });
         let mut pod = Self {
             meta: metadata.versioned(),
@@ -262,6 +330,7 @@ impl From<Wire<WireSpec, WireStatus>> for Pod {
             needs: recorded,
             requests,
             node,
+            priority: spec.priority,
             has_ended: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
             claims_ready: status.conditions.get(POD_CLAIMS_READY).cloned().map(Box::new),
             pending: pending.map(Box::new),

@@ -63,6 +63,11 @@ impl Resources {
         self.0.iter().filter(|(_, amount)| *amount > 0).map(|(name, amount)| (name, *amount))
     }
 
+    /// Also those whose amount is zero.
+    pub fn names(&self) -> impl Iterator<Item = &Name> {
+        self.0.iter().map(|(name, _)| name)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.iter().next().is_none()
     }

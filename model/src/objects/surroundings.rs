@@ -33,6 +33,8 @@ impl From<Wire<IgnoredAny>> for Namespace {
 pub struct VolumeClaim {
     pub meta: Meta,
     pub volume: Option<Name>,
+    /// The node on which the scheduler has had its volume made.
+    pub selected_node: Option<Name>,
 }
 
 #[derive(Default, Deserialize)]
@@ -44,7 +46,11 @@ struct VolumeClaimSpec {
 impl From<Wire<VolumeClaimSpec>> for VolumeClaim {
     fn from(Wire { metadata, spec, .. }: Wire<VolumeClaimSpec>) -> Self {
         let volume = spec.volume_name.filter(|name| !name.is_empty());
-        Self { meta: metadata.unversioned(), volume }
+        Self {
+            meta: metadata.unversioned(),
+            volume,
+            selected_node: metadata.annotations.selected_node,
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! 1. finalizers, and the template claims that do not exist yet;
 //! 2. the claims' statuses;
-//! 3. the pod's pin, if a pod waits at the gate.
+//! 3. the pod's Binding, or its pin if it waits at the gate.
 
 use gpuclaim_api::names::{
     CLAIM_FINALIZER, CLASS_FINALIZER, EXCLUDE_FROM_BACKUP_LABEL, TEMPLATE_CLAIM_LABEL,
@@ -62,12 +62,14 @@ impl Planner<'_> {
             self.write(write);
         }
         if let Goal::Start { consumer, .. } = goal
-            && let Some(pod) = consumer.gated
+            && let Some(pod) = consumer.waiting
             && !self.has_writes()
         {
-            let classes = members.iter().filter_map(|member| self.ledger.class(&member.class));
-            let tolerations = classes.flat_map(|class| &class.spec.tolerations).collect();
-            self.write(self.ungate_pod(pod, Some(node), tolerations));
+            self.write(if self.ledger.is_routed(pod) {
+                Some(Write::bind(&pod.meta, node))
+            } else {
+                self.ungate_pod(pod, Some(node), members)
+            });
         }
     }
 
@@ -85,7 +87,7 @@ impl Planner<'_> {
 
     /// Its CPU and memory, and its GPUs too if no claim holds them.
     fn charge_load(&mut self, consumer: &Consumer<'_>, assignment: &Assignment<'_>) {
-        let requests = consumer.gated.map(|pod| pod.requests.clone());
+        let requests = consumer.waiting.map(|pod| pod.requests.clone());
         let Some(requests) = requests.or(consumer.vmi.map(|vmi| vmi.generous_load())) else {
             return;
         };
@@ -134,8 +136,8 @@ impl Planner<'_> {
             Goal::Start { consumer, note } => {
                 let is_leaving = claim.is_attached_to(&consumer.id())
                     && claim.home().is_some_and(|home| home != node);
-                let status = if is_leaving && consumer.gated.is_none() {
-                    // An attached claim moves only under a gated pod.
+                let status = if is_leaving && consumer.waiting.is_none() {
+                    // An attached claim moves only under a pod that waits.
                     self.unattached(claim)
                 } else {
                     self.held(claim, node, units, Some(&consumer.reference))

@@ -1,5 +1,7 @@
 //! Saves up one node's units for the order that has waited longest, so that small ones cannot starve it.
 
+use std::cmp::Reverse;
+
 use gpuclaim_api::conditions::WaitReason;
 use jiff::Timestamp;
 
@@ -28,7 +30,7 @@ impl<'a> Planner<'a> {
         let turn = if request.is_repair {
             Turn::Lost(since)
         } else if self.has_passed(since, ledger.rules.starvation_after) {
-            Turn::Order(since)
+            Turn::Order(Reverse(request.priority), since)
         } else {
             return;
         };
@@ -51,7 +53,7 @@ impl<'a> Planner<'a> {
                     Turn::Lost(_) => {
                         format!("No node has {} free", units_of_classes(&request.units_by_class()))
                     }
-                    Turn::Order(_) => "It has waited longest".into(),
+                    Turn::Order(..) => "It has waited longest".into(),
                 };
                 wait.message = format!(
                     "{cause}, so node {node} is earmarked for it: units that come free there go to no newer order. This ends when that node, or another, has enough"

@@ -66,5 +66,5 @@ fn asks_for_other_gpus(vm: &Vm, vmi: &Vmi) -> bool {
 }
 
 fn launcher<'a>(consumer: &Consumer<'a>) -> Option<&'a Pod> {
-    consumer.ungated.first().copied().or(consumer.gated)
+    consumer.placed.first().copied().or(consumer.waiting)
 }

@@ -40,7 +40,7 @@ impl Planner<'_> {
         let ledger = self.ledger;
         let is_past_expiry = claim.expiry().is_some_and(|time| self.has_come(time));
         // One that waits behind another party's gate has no use for the units yet.
-        let is_needed = |user: Consumer<'_>| ledger.is_starting(&user) || !user.ungated.is_empty();
+        let is_needed = |user: Consumer<'_>| ledger.is_starting(&user) || !user.placed.is_empty();
         let is_released = if is_past_expiry {
             true
         } else if claim.is_released() {

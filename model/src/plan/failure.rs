@@ -30,7 +30,7 @@ impl Planner<'_> {
             Subject::Consumer(id) => {
                 let consumer = ledger.consumer(id).filter(|it| ledger.is_starting(it))?;
                 self.warn(&consumer, Some(wait));
-                self.tell_pod(consumer.gated?, Some(wait))
+                self.tell_pod(consumer.waiting?, Some(wait))
             }
             Subject::Claim(key) => {
                 let claim = ledger.get::<Claim>(key)?;

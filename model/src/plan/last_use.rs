@@ -50,7 +50,7 @@ impl Planner<'_> {
     pub(super) fn record_use(&mut self, claim: &Claim, consumer: &ConsumerRef) {
         let consumer = self.ledger.consumer(&consumer.id()).filter(|_| !claim.is_template);
         let Some((consumer, pod)) =
-            consumer.and_then(|it| it.ungated.first().copied().map(|pod| (it, pod)))
+            consumer.and_then(|it| it.placed.first().copied().map(|pod| (it, pod)))
         else {
             return;
         };

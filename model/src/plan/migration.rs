@@ -12,9 +12,9 @@ use crate::{Purpose, Write};
 impl<'a> Planner<'a> {
     /// Hands a target pod over to its VMI, once that runs in it and the source has ended.
     pub(super) fn complete_migration(&mut self, consumer: &Consumer<'a>) {
-        let (Some(id), [pod]) = (consumer.migrating_vmi(), &consumer.ungated[..]) else { return };
+        let (Some(id), [pod]) = (consumer.migrating_vmi(), &consumer.placed[..]) else { return };
         let has_arrived = self.ledger.consumer(&id).is_some_and(|vm| {
-            vm.ungated.is_empty()
+            vm.placed.is_empty()
                 && pod.node.is_some()
                 && vm.vmi.is_some_and(|it| it.node == pod.node)
         });
@@ -26,7 +26,7 @@ impl<'a> Planner<'a> {
 
     /// The consumer's claims that are held on another node than the one that it runs on.
     pub(super) fn left_behind(&self, consumer: &Consumer<'a>) -> Vec<&'a Claim> {
-        let [pod] = &consumer.ungated[..] else { return Vec::new() };
+        let [pod] = &consumer.placed[..] else { return Vec::new() };
         let is_elsewhere = |claim: &&Claim| {
             claim.status.attached.is_some()
                 && claim.home().zip(pod.node.as_ref()).is_some_and(|(home, node)| home != node)

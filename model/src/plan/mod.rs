@@ -26,14 +26,17 @@ mod repack;
 mod repair;
 mod resize;
 mod retry;
+mod routed;
 mod running;
 mod set;
 mod start;
+mod verdicts;
 
 use jiff::Timestamp;
 
 pub(crate) use self::failure::report_failure;
-use crate::ledger::{Intent, Ledger, Reads, Rejection, Starving, Subject};
+pub(crate) use self::verdicts::{filter, preempt};
+use crate::ledger::{Attempt, FirstCall, Intent, Ledger, Reads, Rejection, Starving, Subject};
 use crate::objects::Name;
 use crate::wait::Wait;
 use crate::{Event, Write};
@@ -78,6 +81,11 @@ pub(crate) struct Plan {
     pub starving: Option<Starving>,
     /// Whether its writes only bring numbers up to date. The subject then rests for a moment.
     pub is_bookkeeping: bool,
+    /// Of a consumer with a routed pod. These two replace what the ledger has.
+    pub attempt: Option<Attempt>,
+    pub first_call: Option<FirstCall>,
+    /// Why the scheduler's bind fails.
+    pub refused_bind: Option<String>,
 }
 
 /// A plan in the making.

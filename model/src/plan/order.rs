@@ -2,10 +2,10 @@
 
 use super::booking::Goal;
 use super::{Planner, Wait};
-use crate::Guard;
 use crate::ledger::Subject;
 use crate::objects::Claim;
 use crate::schedule::{self, Member, Request};
+use crate::{Guard, policy};
 
 impl<'a> Planner<'a> {
     /// For a claim that is Pending or Lost.
@@ -79,6 +79,7 @@ impl<'a> Planner<'a> {
             expected: self.ledger.owning_vm(claim),
             avoided: claim.home().cloned().into_iter().collect(),
             is_repair: claim.is_charged(),
+            priority: policy::claim_priority(self.ledger, claim),
             ..Request::default()
         })
     }

@@ -1,48 +1,47 @@
-//! Gated raw pods that no class will serve.
+//! Raw pods that no class will serve.
 
-use super::Planner;
-use super::booking::Goal;
+use super::{Planner, Wait};
 use crate::Guard;
 use crate::ledger::Consumer;
-use crate::schedule::{self, Member};
+use crate::objects::{Name, Pod};
+use crate::schedule::{self, Assignment, Member};
 
 impl<'a> Planner<'a> {
-    /// False if the consumer is to start on claims.
-    pub(super) fn start_unclaimed(
+    /// For a pod none of whose resource names has a class.
+    pub(super) fn let_go(&mut self, consumer: &Consumer<'a>, pod: &Pod) {
+        let names = pod.requests.iter().map(|(name, _)| name.clone()).collect();
+        let write = self.ungate_pod(pod, None, &[]).filter(|_| pod.is_gated());
+        self.write(write.map(|write| write.guarded(Guard::Unclassed(names))));
+        let mark = Name::from("unclassed");
+        let was_refused = pod
+            .pending
+            .as_ref()
+            .is_some_and(|it| it.lacks_gpus && it.woken.as_ref() != Some(&mark));
+        if was_refused && !self.has_writes() {
+            self.write(self.hand_to_scheduler(pod, &[], Some(&mark)));
+        }
+        if !self.has_writes() {
+            self.write(self.tell_pod(pod, None));
+            self.delete_unused_templates(consumer, &[]);
+        }
+        self.warn(consumer, None);
+    }
+
+    /// `None` unless the pod is raw, and selects only nodes outside every class.
+    pub(super) fn assign_unclaimed(
         &mut self,
         consumer: &Consumer<'a>,
         members: &[Member<'a>],
-    ) -> bool {
-        let has_claims = members
-            .iter()
-            .filter_map(|member| member.claim)
-            .any(|it| !it.is_template || it.is_charged());
-        let (Some(pod), Some(needs)) = (consumer.gated, consumer.needs()) else {
-            return members.is_empty();
-        };
-        if consumer.annotation.is_some() || has_claims {
-            return false;
-        }
-        if members.is_empty() {
-            let names = pod.requests.iter().map(|(name, _)| name.clone()).collect();
-            self.write(
-                self.ungate_pod(pod, None, Vec::new())
-                    .map(|write| write.guarded(Guard::Unclassed(names))),
-            );
-            self.warn(consumer, None);
-            return true;
-        }
-        let nodes = schedule::nodes_outside_classes(self.ledger, pod, needs);
+    ) -> Option<Result<Assignment<'a>, Wait>> {
+        let mut claims = members.iter().filter_map(|member| member.claim);
+        let is_raw =
+            consumer.annotation.is_none() && claims.all(|it| it.is_template && !it.is_charged());
+        let (pod, needs) = (consumer.waiting.filter(|_| is_raw)?, consumer.needs()?);
+        let mut nodes = schedule::nodes_outside_classes(self.ledger, pod, needs);
         if nodes.is_empty() {
-            return false;
+            return None;
         }
-        match schedule::assign_outside_classes(self.ledger, pod, needs, nodes) {
-            Ok(assignment) => {
-                self.warn(consumer, None);
-                self.book(&assignment, Goal::Start { consumer, note: None });
-            }
-            Err(blocked) => self.keep_waiting(consumer, &[], false, &blocked.into()),
-        }
-        true
+        nodes.retain(|node| !self.passed_over().contains(node.meta.name()));
+        Some(schedule::assign_outside_classes(self.ledger, pod, needs, nodes).map_err(Wait::from))
     }
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use gpuclaim_api::conditions::WaitReason;
+use serde_json::json;
 
 use super::booking::regarding;
 use super::{Planner, Wait};
@@ -12,6 +13,8 @@ use crate::schedule::{self, Member, Misfit, Request};
 use crate::{Guard, Purpose, Regarding, Write};
 
 const PATIENCE: Duration = Duration::from_secs(30);
+/// For a pod whose end costs its owner something, or helps only others.
+const LONG_PATIENCE: Duration = Duration::from_mins(5);
 const MOST_REJECTIONS: usize = 3;
 
 impl<'a> Planner<'a> {
@@ -60,8 +63,9 @@ impl<'a> Planner<'a> {
         let is_overdue = ledger
             .unschedulable_since(&pod.meta.key)
             .is_some_and(|since| self.has_passed(since, PATIENCE));
-        if is_overdue && consumer.gated.is_none() {
+        if is_overdue && consumer.waiting.is_none() {
             self.try_elsewhere(consumer, pod, name);
+            self.give_templates_back(consumer, pod, name);
         }
         let mut wait = match schedule::lacking(ledger, node, &load, Some(&id)) {
             Some(resource) if ledger.attached_claims(&id).next().is_some() => Wait {
@@ -92,39 +96,72 @@ impl<'a> Planner<'a> {
         held.map(Member::of).collect()
     }
 
+    /// If another node would do, this one is skipped for the workload's next pod.
     fn try_elsewhere(&mut self, consumer: &Consumer<'a>, pod: &'a Pod, node: &Name) -> Option<()> {
-        let ledger = self.ledger;
-        let pending = pod.pending.as_ref().filter(|pending| !pending.is_nominated)?;
-        let workload = consumer.workload().filter(|_| self.is_recreated(consumer, pod))?;
+        let (ledger, workload) = (self.ledger, consumer.workload());
+        let pending = pod.pending.as_ref().filter(|_| pod.is_turned_down())?;
         let earlier = ledger.rejections_of(&workload, self.now).filter(|it| it.pod != pod.meta.uid);
         let expiries: Vec<_> = earlier.map(|it| it.node.until).collect();
         if expiries.len() >= MOST_REJECTIONS {
             expiries.into_iter().for_each(|time| self.plan.wakes.at(time));
             return None;
         }
-        let members = self.held_members(consumer);
+        let is_recreated = self.is_recreated(consumer, pod);
+        if !is_recreated && ledger.has_rejected(pod) {
+            return None;
+        }
         let needs = pending.needs.without_pin(node);
-        let mut request = Request { needs: Some(&needs), ..self.request(consumer, &members).ok()? };
-        request.load = ledger.load(&pod.requests);
+        let request = self.request(consumer, &self.held_members(consumer)).ok()?;
+        let mut request =
+            Request { needs: Some(&needs), load: ledger.load(&pod.requests), ..request };
         request.rejected.push(node.clone());
         let other = schedule::place(self.ledger, &request).ok()?;
 
-        let until = self.stamp().checked_add(REJECTION_SPAN).ok()?;
-        self.plan.rejection = Some(Rejection {
-            workload,
-            pod: pod.meta.uid.clone(),
-            claims: members.into_iter().map(|member| member.key).collect(),
-            node: RejectedNode { node_name: node.clone(), reason: "Unschedulable".into(), until },
-        });
+        self.reject(consumer, pod, node);
         let message = format!(
             "The scheduler did not place pod {} on {node}, so it is deleted. Its successor can go to {other}",
             pod.meta.name()
         );
-        let event = Some(
-            regarding(&consumer.reference).warning(WaitReason::NodeRejected.as_str(), message),
-        );
-        self.write(Write { event, ..Write::delete(Kind::Pod, &pod.meta, Purpose::DeletePod) });
+        let write = Write::delete(Kind::Pod, &pod.meta, Purpose::DeletePod);
+        self.write(is_recreated.then(|| with_event(write, consumer, message)));
         Some(())
+    }
+
+    /// A pin cannot be taken off, so the units come free only with the pod's end. One that has no owner is
+    /// marked as failed, as a kubelet would, and so stays to be read.
+    fn give_templates_back(&mut self, consumer: &Consumer<'a>, pod: &'a Pod, node: &Name) {
+        let claims: Vec<_> = self.ledger.attached_claims(&consumer.id()).collect();
+        let is_at_stake = !claims.is_empty() && claims.iter().all(|claim| claim.is_template);
+        let since = self
+            .ledger
+            .unschedulable_since(&pod.meta.key)
+            .filter(|_| is_at_stake && pod.is_turned_down());
+        if self.has_writes() || !since.is_some_and(|since| self.has_passed(since, LONG_PATIENCE)) {
+            return;
+        }
+        self.reject(consumer, pod, node);
+        let message = format!(
+            "The scheduler has not placed pod {} on {node} for five minutes, so the pod is ended and its GPUs go to others. Its events say why",
+            pod.meta.name()
+        );
+        let write = if pod.controller.is_some() {
+            Write::delete(Kind::Pod, &pod.meta, Purpose::DeletePod)
+        } else {
+            let status = json!({"phase": "Failed", "reason": WaitReason::NodeRejected.as_str(), "message": message});
+            Write::status(Kind::Pod, &pod.meta, Purpose::FailPod, status)
+        };
+        self.write(with_event(write, consumer, message));
+    }
+
+    fn reject(&mut self, consumer: &Consumer<'a>, pod: &Pod, node: &Name) {
+        let until = self.stamp().checked_add(REJECTION_SPAN).unwrap_or(self.now);
+        self.plan.rejection = Some(Rejection {
+            workload: consumer.workload(),
+            pod: pod.meta.uid.clone(),
+            is_pending: true,
+            claims: self.held_members(consumer).into_iter().map(|member| member.key).collect(),
+            node: RejectedNode { node_name: node.clone(), reason: "Unschedulable".into(), until },
+        });
     }
 
     /// Whether something will replace the pod, at no cost to its owner.
@@ -137,4 +174,9 @@ impl<'a> Planner<'a> {
                 .is_some_and(|owner| ["ReplicaSet", "StatefulSet"].contains(&owner.kind.as_str())),
         }
     }
+}
+
+fn with_event(write: Write, consumer: &Consumer<'_>, message: String) -> Write {
+    let event = regarding(&consumer.reference).warning(WaitReason::NodeRejected.as_str(), message);
+    Write { event: Some(event), ..write }
 }

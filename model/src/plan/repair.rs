@@ -42,8 +42,12 @@ impl<'a> Planner<'a> {
         let is_cordoned = node.is_some_and(|node| node.is_cordoned) && !claim.meta.is_deleting;
         let wait = match schedule::class(self.ledger, &claim.class) {
             Ok(class) if is_cordoned && !class.spec.stays_on_cordon => {
-                let Err(wait) = self.leave_cordoned_node(claim) else { return };
+                let Err(wait) = self.move_away(claim) else { return };
                 Some(Wait { reason: WaitReason::Cordoned, ..wait })
+            }
+            Ok(_) if node.is_some_and(|node| !claim.selects(node)) && !claim.meta.is_deleting => {
+                let Err(_) = self.move_away(claim) else { return };
+                Some(Wait::unselected(home))
             }
             class => class.err().map(Wait::from),
         };
@@ -52,7 +56,7 @@ impl<'a> Planner<'a> {
         self.write(write);
     }
 
-    fn leave_cordoned_node(&mut self, claim: &'a Claim) -> Result<(), Wait> {
+    fn move_away(&mut self, claim: &'a Claim) -> Result<(), Wait> {
         let request = self.move_request(claim)?;
         let assignment = schedule::assign(self.ledger, &request)?;
         self.book(&assignment, Goal::Hold(None));

@@ -121,6 +121,7 @@ impl<'a> Planner<'a> {
                 [Member { units: claim.count, ..Member::of(claim) }],
             )?,
             confined_to: claim.home(),
+            priority: crate::policy::claim_priority(self.ledger, claim),
             ..Request::default()
         })
     }

@@ -22,16 +22,16 @@ impl<'a> Planner<'a> {
         if ledger.claims_of(&id).any(|claim| self.restore_template(consumer, claim)) {
             return;
         }
-        let note = consumer.ungated.iter().find_map(|pod| self.unscheduled(consumer, pod));
+        let note = consumer.placed.iter().find_map(|pod| self.unscheduled(consumer, pod));
         if self.has_writes() {
             return;
         }
         self.explain_attached(&id, note.as_ref());
         let owed = ledger.claims_of(&id).filter(|claim| self.owed_to(consumer, claim).is_some());
         self.delete_unused_templates(consumer, &owed.map(Member::of).collect::<Vec<_>>());
-        consumer.ungated.iter().for_each(|pod| self.write(self.tell_pod(pod, None)));
+        consumer.placed.iter().for_each(|pod| self.write(self.tell_pod(pod, None)));
 
-        let behind = consumer.ungated.first().map(|pod| {
+        let behind = consumer.placed.first().map(|pod| {
             Wait::new(
                 WaitReason::InUse,
                 format!(
@@ -41,7 +41,7 @@ impl<'a> Planner<'a> {
                 ),
             )
         });
-        self.write(consumer.pod_to_ungate().and_then(|pod| self.tell_pod(pod, behind.as_ref())));
+        self.write(consumer.pod_to_start().and_then(|pod| self.tell_pod(pod, behind.as_ref())));
         self.warn(consumer, note.as_ref());
     }
 
@@ -128,7 +128,7 @@ impl<'a> Planner<'a> {
 
     /// The node, and the units there that a template claim gave up for a takeover that has not come.
     fn owed_to(&self, consumer: &Consumer<'a>, claim: &Claim) -> Option<(&'a Node, u64)> {
-        let node = consumer.ungated.iter().find_map(|pod| pod.node.as_ref())?;
+        let node = consumer.placed.iter().find_map(|pod| pod.node.as_ref())?;
         let account =
             Account::Unclaimed(node.clone(), self.ledger.resource_of(&claim.class)?.clone());
         let owed = self

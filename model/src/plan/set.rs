@@ -4,8 +4,8 @@ use gpuclaim_api::annotation::{Claims, Entry};
 use gpuclaim_api::conditions::WaitReason;
 
 use super::{Planner, Wait};
-use crate::ledger::{Consumer, Ledger};
-use crate::objects::{Claim, ConsumerRef, Key, Name, Resources};
+use crate::ledger::{Consumer, Ledger, Stage};
+use crate::objects::{Claim, ConsumerRef, Key, Name, Pod, Resources};
 use crate::policy::{self, Unusable, User};
 use crate::schedule::Member;
 use crate::words::capital;
@@ -173,12 +173,30 @@ impl<'a> Planner<'a> {
             Some(obstacle) => Err(Obstacle::Lasting(Wait::unusable(name, obstacle))),
             None if claim.is_attached_to(&id) => Ok(Member::of(claim)),
             None if self.ledger.is_being_attached(key) => Err(self.passing(claim)),
+            None if self.is_behind_routed(consumer, claim) => {
+                Err(Obstacle::Lasting(behind_others(name)))
+            }
             // It is about to be queued again, or to be released.
             None if claim.is_released() || claim.is_past_expiry(self.now) => {
                 Err(self.passing(claim))
             }
             None => Ok(Member::of(claim)),
         }
+    }
+
+    /// A routed pod gets its claim only at `bind`. Until then it keeps its turn, unless it cannot be scheduled.
+    fn is_behind_routed(&self, consumer: &Consumer<'_>, claim: &Claim) -> bool {
+        let is_routed = |pod: &Pod| self.ledger.is_routed(pod);
+        let is_on_its_way = |other: &Consumer<'_>| {
+            other.waiting.is_some_and(|pod| {
+                is_routed(pod) && !self.ledger.lacks_its_scheduler(pod) && !is_refused(pod)
+            })
+        };
+        let is_binding =
+            self.plan.attempt.as_ref().is_some_and(|it| matches!(it.stage, Stage::Binding(_)));
+        claim.home().is_some()
+            && !is_binding
+            && !self.ledger.is_next_among(consumer, claim, is_on_its_way)
     }
 
     fn template_member(
@@ -246,14 +264,24 @@ fn on_failed_node(claim: &Claim) -> String {
     node.map(|node| format!(" on the failed node {node}")).unwrap_or_default()
 }
 
+/// Whether it has been told that it waits for something other than its turn.
+fn is_refused(pod: &Pod) -> bool {
+    let told = pod.claims_ready.as_deref().filter(|told| !told.holds());
+    told.is_some_and(|told| told.reason != WaitReason::InUse.as_str())
+}
+
+fn behind_others(claim: &Name) -> Wait {
+    let message = format!(
+        "GPUClaim {claim} is in use, and older workloads wait for it too. This ends when those have had their turn"
+    );
+    Wait::new(WaitReason::InUse, message)
+}
+
 fn in_use(ledger: &Ledger, consumer: &Consumer<'_>, claim: &Claim, other: &ConsumerRef) -> Wait {
     let name = claim.name();
     // Only the next in line is told who has the claim, or each hand-over would be written to all who wait.
     let mut wait = if !ledger.is_next_for(consumer, claim) {
-        let message = format!(
-            "GPUClaim {name} is in use, and older workloads wait for it too. This ends when those have had their turn"
-        );
-        Wait::new(WaitReason::InUse, message)
+        behind_others(name)
     } else if claim.is_lost() {
         let message = format!(
             "GPUClaim {name} is in use by {other}{}. This ends when that pod is gone: bring the node back, or make sure that it is off and force-delete the pod",
@@ -263,7 +291,7 @@ fn in_use(ledger: &Ledger, consumer: &Consumer<'_>, claim: &Claim, other: &Consu
     } else {
         Wait::unusable(name, Unusable::InUse(other))
     };
-    let owner = consumer.gated.and_then(|pod| pod.controller.as_ref());
+    let owner = consumer.waiting.and_then(|pod| pod.controller.as_ref());
     if owner.is_some_and(|owner| owner.kind == "ReplicaSet") {
         wait.message += ". A claim serves one pod at a time, so a Deployment needs one replica, and the strategy Recreate or maxSurge: 0";
     }

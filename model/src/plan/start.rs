@@ -5,21 +5,28 @@ use gpuclaim_api::names::MAX_UNITS;
 
 use super::booking::{Goal, create_template, delete_template};
 use super::claim_status::Waiting;
-use super::set::Obstacle;
+use super::set::{Obstacle, Set};
 use super::{Planner, Wait};
-use crate::ledger::{Consumer, Subject};
+use crate::ledger::{Consumer, Stage, Subject};
 use crate::objects::{Claim, ConsumerId, Name, Node};
 use crate::schedule::{self, Assignment, Member, Misfit, Part, Request};
-use crate::{Guard, WhenNotReady};
+use crate::{Guard, WhenNotReady, policy};
+
+/// An assignment, and what the consumer will have to wait for on its node.
+pub(super) type Settled<'a> = (Assignment<'a>, Option<Wait>);
 
 impl<'a> Planner<'a> {
     pub(super) fn consumer(&mut self, id: &ConsumerId) {
         let ledger = self.ledger;
         self.delete_stale_pins(id);
-        match ledger.consumer(id) {
+        let consumer = ledger.consumer(id);
+        let routed =
+            consumer.as_ref().and_then(|it| it.waiting).filter(|pod| ledger.is_routed(pod));
+        self.plan.attempt = routed.and_then(|pod| ledger.attempt(pod)).cloned();
+        match consumer {
             _ if self.has_writes() => {}
             Some(consumer) if ledger.is_starting(&consumer) => self.start(&consumer),
-            Some(consumer) if !consumer.ungated.is_empty() => self.running(&consumer),
+            Some(consumer) if !consumer.placed.is_empty() => self.running(&consumer),
             _ => {
                 self.plan.warnings = Some(Vec::new());
                 // A pod on a dead node outlives its VMI.
@@ -34,9 +41,14 @@ impl<'a> Planner<'a> {
     fn start(&mut self, consumer: &Consumer<'a>) {
         let set = self.set_of(consumer);
         let Some(preferred) = set.choices.first() else { return };
-        match set.obstacle {
+        match &set.obstacle {
             Some(Obstacle::Passing) => return,
-            Some(Obstacle::Lasting(mut wait)) => {
+            Some(Obstacle::Lasting(wait)) => {
+                let mut wait = wait.clone();
+                if self.plan.attempt.is_some() {
+                    self.plan.refused_bind = Some(wait.message.clone());
+                    self.plan.attempt.iter_mut().for_each(|attempt| attempt.stage = Stage::Refused);
+                }
                 self.restart_if_corrected(consumer, None, &mut wait);
                 if !self.has_writes() {
                     self.keep_waiting(consumer, preferred, false, &wait);
@@ -47,36 +59,76 @@ impl<'a> Planner<'a> {
         }
         self.unbook_mismatched_templates(consumer, preferred);
         // The webhook pins the pod of a complete set, and may be doing so now.
-        let is_done = consumer.gated.is_none() && self.is_complete(consumer, preferred);
-        if is_done || self.has_writes() || self.start_unclaimed(consumer, preferred) {
+        let is_done = consumer.waiting.is_none()
+            && (preferred.is_empty() || self.is_complete(consumer, preferred));
+        if is_done || self.has_writes() {
             return;
         }
-        let mut waits = Vec::new();
-        for members in &set.choices {
+        let is_binding =
+            self.plan.attempt.as_ref().is_some_and(|it| matches!(it.stage, Stage::Binding(_)));
+        match consumer.waiting {
+            Some(pod) if preferred.is_empty() && !is_binding => return self.let_go(consumer, pod),
+            Some(pod) if self.ledger.is_routed(pod) => {
+                return self.start_routed(consumer, pod, &set);
+            }
+            _ => {}
+        }
+        match self.choose(consumer, &set) {
+            Ok((to, _)) if self.must_see_pod(consumer, &to.members, Some(&to.node)) => {}
+            Ok((assignment, note)) => {
+                self.warn(consumer, note.as_ref());
+                self.book(&assignment, Goal::Start { consumer, note: note.as_ref() });
+                self.delete_unused_templates(consumer, &assignment.members);
+            }
+            Err((members, wait)) => self.wait(consumer, &members, wait, true),
+        }
+    }
+
+    /// The node that we would choose, by the rules that we know. If there is none, the members to wait with.
+    pub(super) fn choose(
+        &mut self,
+        consumer: &Consumer<'a>,
+        set: &Set<'a>,
+    ) -> Result<Settled<'a>, (Vec<Member<'a>>, Wait)> {
+        let preferred = set.choices.first().map_or(&[][..], Vec::as_slice);
+        if let Some(unclaimed) = self.assign_unclaimed(consumer, preferred) {
+            return unclaimed.map(|it| (it, None)).map_err(|wait| (Vec::new(), wait));
+        }
+        let mut best = self.settle(consumer, preferred).map_err(|wait| (preferred.to_vec(), wait));
+        for members in set.choices.iter().skip(1) {
+            let Err((_, known)) = &best else { break };
             match self.settle(consumer, members) {
-                Ok((to, _)) if self.must_see_pod(consumer, members, Some(&to.node)) => return,
-                Ok((assignment, note)) => {
-                    self.warn(consumer, note.as_ref());
-                    self.book(&assignment, Goal::Start { consumer, note: note.as_ref() });
-                    return self.delete_unused_templates(consumer, members);
-                }
-                Err(wait) => waits.push((members, wait)),
+                Err(wait)
+                    if known.reason != WaitReason::NodeAffinity || wait.reason == known.reason => {}
+                other => best = other.map_err(|wait| (members.clone(), wait)),
             }
         }
-        if let Some((members, mut wait)) =
-            waits.into_iter().min_by_key(|(_, wait)| wait.reason == WaitReason::NodeAffinity)
-        {
-            let load = self.ledger.least_load(consumer);
-            let request = self.request(consumer, members).ok().map(|it| Request { load, ..it });
-            self.restart_if_corrected(consumer, request.as_ref(), &mut wait);
-            if self.has_writes() {
-                return;
-            }
-            request
-                .iter()
-                .for_each(|request| self.make_room(consumer, request, members, &mut wait));
-            self.keep_waiting(consumer, members, self.is_complete(consumer, members), &wait);
+        best
+    }
+
+    /// For a set that finds no node.
+    pub(super) fn wait(
+        &mut self,
+        consumer: &Consumer<'a>,
+        members: &[Member<'a>],
+        mut wait: Wait,
+        makes_room: bool,
+    ) {
+        let load = self.ledger.least_load(consumer);
+        let request = self.request(consumer, members).ok().filter(|_| !members.is_empty());
+        let request = request.map(|it| Request { load, ..it });
+        self.restart_if_corrected(consumer, request.as_ref(), &mut wait);
+        if self.has_writes() {
+            return;
         }
+        if let Some(request) = request.filter(|_| makes_room) {
+            self.make_room(consumer, &request, members, &mut wait);
+        }
+        self.keep_waiting(consumer, members, self.is_complete(consumer, members), &wait);
+    }
+
+    pub(super) fn passed_over(&self) -> &[Name] {
+        self.plan.attempt.as_ref().map_or(&[], |attempt| &attempt.passed_over)
     }
 
     /// Whether a held claim would leave its node for `to` before the launcher has shown all that the VM
@@ -89,7 +141,7 @@ impl<'a> Planner<'a> {
     ) -> bool {
         let mut named =
             members.iter().filter_map(|member| member.claim).filter(|it| !it.is_template);
-        consumer.gated.is_none()
+        consumer.waiting.is_none()
             && self.ledger.rules.when_not_ready == WhenNotReady::Gate
             && named.any(|claim| claim.home().is_some() && claim.home() != to)
     }
@@ -113,7 +165,7 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn is_complete(&self, consumer: &Consumer<'_>, members: &[Member<'_>]) -> bool {
+    pub(super) fn is_complete(&self, consumer: &Consumer<'_>, members: &[Member<'_>]) -> bool {
         let id = consumer.id();
         let home = |member: &Member<'_>| {
             member.claim.filter(|claim| claim.is_attached_to(&id))?.home().cloned()
@@ -124,14 +176,14 @@ impl<'a> Planner<'a> {
             .is_some_and(|node| members.iter().all(|member| home(member).as_ref() == Some(&node)))
     }
 
-    /// The assignment, and what the consumer will have to wait for on its node.
-    fn settle(
+    /// The request, unless the workload asks for more than its claims hold.
+    pub(super) fn start_request(
         &mut self,
         consumer: &Consumer<'a>,
         members: &[Member<'a>],
-    ) -> Result<(Assignment<'a>, Option<Wait>), Wait> {
-        let mut request = self.request(consumer, members)?;
-        let requests = consumer.gated.map(|pod| &pod.requests);
+    ) -> Result<Request<'a>, Wait> {
+        let request = self.request(consumer, members)?;
+        let requests = consumer.waiting.map(|pod| &pod.requests);
         let held = request.units(|_| true);
         let is_excess =
             |(name, asked): &(&Name, u64)| self.ledger.is_gpu(name) && *asked > held.get(name);
@@ -151,6 +203,16 @@ impl<'a> Planner<'a> {
             };
             return Err(Wait::new(WaitReason::ClaimTooSmall, message));
         }
+        Ok(request)
+    }
+
+    fn settle(
+        &mut self,
+        consumer: &Consumer<'a>,
+        members: &[Member<'a>],
+    ) -> Result<Settled<'a>, Wait> {
+        let mut request = self.start_request(consumer, members)?;
+        let requests = consumer.waiting.map(|pod| &pod.requests);
         request.load = match (requests, consumer.vmi) {
             (Some(requests), _) => self.ledger.load(requests),
             (None, vmi) => vmi.map(|vmi| vmi.generous_load()).unwrap_or_default(),
@@ -191,7 +253,7 @@ impl<'a> Planner<'a> {
 
         let workload = consumer.workload();
         let now = self.now;
-        let remembered = workload.iter().flat_map(|it| ledger.rejections_of(it, now));
+        let remembered = ledger.rejections_of(&workload, now);
         let written = members
             .iter()
             .filter_map(|member| member.claim)
@@ -207,11 +269,13 @@ impl<'a> Planner<'a> {
             needs: consumer.needs(),
             rejected,
             avoided: sources.filter_map(|pod| pod.node.clone()).collect(),
+            priority: policy::consumer_priority(ledger, consumer),
+            begun_on: self.begun_on.clone().or_else(|| Some(ledger.first_call(&id)?.node.clone())),
             consumer: Some(id),
-            begun_on: self.begun_on.clone(),
             ..Request::default()
         };
-        let has_no_pod = consumer.gated.is_none() && consumer.ungated.is_empty();
+        request.avoided.extend_from_slice(self.passed_over());
+        let has_no_pod = consumer.waiting.is_none() && consumer.placed.is_empty();
         if has_no_pod && ledger.rules.when_not_ready == WhenNotReady::Deny {
             // The node must be chosen before the launcher comes, so the last one stands in for it.
             let uses = request.claims().filter_map(|claim| claim.status.last_use.as_deref());
@@ -240,7 +304,7 @@ impl<'a> Planner<'a> {
         // A claim that no node can serve its pod on is idle, and the limits on idle time apply.
         let suits_no_node =
             matches!(wait.reason, WaitReason::NodeAffinity | WaitReason::NodeResources);
-        let is_whole = is_whole && !(suits_no_node && consumer.gated.is_some());
+        let is_whole = is_whole && !(suits_no_node && consumer.waiting.is_some());
         for member in members {
             let Some(claim) = member.claim else {
                 self.write(
@@ -259,11 +323,15 @@ impl<'a> Planner<'a> {
         }
         self.delete_unused_templates(consumer, members);
         self.warn(consumer, Some(wait));
-        self.write(consumer.gated.and_then(|pod| self.tell_pod(pod, Some(wait))));
+        self.write(consumer.waiting.and_then(|pod| self.tell_pod(pod, Some(wait))));
     }
 
     /// Booked template claims that no longer match the set, since a `for` claim came or the pod surprised us.
-    fn unbook_mismatched_templates(&mut self, consumer: &Consumer<'a>, members: &[Member<'a>]) {
+    pub(super) fn unbook_mismatched_templates(
+        &mut self,
+        consumer: &Consumer<'a>,
+        members: &[Member<'a>],
+    ) {
         for claim in self
             .ledger
             .claims_of(&consumer.id())

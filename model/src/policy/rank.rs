@@ -1,8 +1,11 @@
 //! Who is served first.
 
+use std::cmp::Reverse;
+
 use jiff::Timestamp;
 
-use crate::ledger::{Ledger, Subject};
+use super::{claim_priority, consumer_priority};
+use crate::ledger::{Ledger, Stage, Subject};
 use crate::objects::{Claim, Key};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,7 +23,8 @@ pub(crate) enum Tier {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Rank {
     pub tier: Tier,
-    created: Timestamp,
+    pub priority: Reverse<i32>,
+    pub created: Timestamp,
     key: Key,
     pub subject: Subject,
 }
@@ -28,26 +32,28 @@ pub(crate) struct Rank {
 pub(crate) fn rank(ledger: &Ledger, subject: Subject) -> Rank {
     let known = match &subject {
         Subject::Consumer(id) => ledger.consumer(id).map(|consumer| {
-            let is_under_way =
-                !consumer.ungated.is_empty() || ledger.attached_claims(id).next().is_some();
-            (
-                if is_under_way { Tier::UnderWay } else { Tier::Order },
-                consumer.created,
-                consumer.reference.key,
-            )
+            let attempt = consumer.waiting.and_then(|pod| ledger.attempt(pod));
+            let is_under_way = !consumer.placed.is_empty()
+                || attempt.is_some_and(|it| matches!(it.stage, Stage::Binding(_)))
+                || ledger.attached_claims(id).next().is_some();
+            let tier = if is_under_way { Tier::UnderWay } else { Tier::Order };
+            (tier, consumer_priority(ledger, &consumer), consumer.created, consumer.reference.key)
         }),
         Subject::Claim(key) => ledger.get::<Claim>(key).map(|claim| {
             let held = if claim.is_charged() { Tier::Held } else { Tier::Order };
             let created = claim.status.requeued_at.unwrap_or(claim.meta.created);
-            (if claim.is_lost() { Tier::Lost } else { held }, created, key.clone())
+            let tier = if claim.is_lost() { Tier::Lost } else { held };
+            (tier, claim_priority(ledger, claim), created, key.clone())
         }),
         // A claim shrinks before its next consumer gets it. More units are a new order.
         Subject::Resize(key) => ledger.get::<Claim>(key).map(|claim| {
             let tier = if claim.count < claim.status.held { Tier::Held } else { Tier::Order };
-            (tier, claim.ordered_at().unwrap_or(Timestamp::MAX), key.clone())
+            let created = claim.ordered_at().unwrap_or(Timestamp::MAX);
+            (tier, claim_priority(ledger, claim), created, key.clone())
         }),
         _ => None,
     };
-    let (tier, created, key) = known.unwrap_or((Tier::Bookkeeping, Timestamp::MIN, Key::default()));
-    Rank { tier, created, key, subject }
+    let (tier, priority, created, key) =
+        known.unwrap_or((Tier::Bookkeeping, 0, Timestamp::MIN, Key::default()));
+    Rank { tier, priority: Reverse(priority), created, key, subject }
 }

@@ -16,7 +16,8 @@ pub(crate) fn choose_node(ledger: &Ledger, request: &Request<'_>) -> Result<Name
         return fit(ledger, request, node).map(|()| node.clone());
     }
     let mut nearest = Misfit::Unselected;
-    for node in own_nodes(ledger, request) {
+    let called = request.consumer.as_ref().and_then(|id| ledger.first_call(id)).map(|it| &it.node);
+    for node in own_nodes(ledger, request).into_iter().chain(called) {
         match fit(ledger, request, node) {
             Ok(()) => return Ok(node.clone()),
             Err(misfit) => nearest = nearest.max(misfit),
@@ -38,7 +39,7 @@ pub(crate) fn choose_node(ledger: &Ledger, request: &Request<'_>) -> Result<Name
 }
 
 /// Where its claims are or were, the node with most of their units first.
-fn own_nodes<'a>(ledger: &Ledger, request: &Request<'a>) -> Vec<&'a Name> {
+pub(super) fn own_nodes<'a>(ledger: &Ledger, request: &Request<'a>) -> Vec<&'a Name> {
     let mut units = BTreeMap::<&Name, u64>::new();
     for part in &request.parts {
         if let Some(node) = part.home().or(part.claim.and_then(Claim::lost_on)) {
@@ -59,7 +60,7 @@ fn search<'a>(
     let first = request.parts.first().ok_or(Misfit::Unselected)?.class;
     let class_nodes = ledger.class_nodes(first.name()).ok_or(Misfit::Unselected)?;
     let units = request.units(|_| true).get(&first.spec.resource);
-    for node in class_nodes.with_room(units) {
+    for node in class_nodes.with_room(units).chain(class_nodes.tainted_with_room(units)) {
         match fit(ledger, request, node) {
             Ok(()) => return Ok(node),
             Err(misfit) => nearest = nearest.max(misfit),
@@ -110,8 +111,10 @@ pub(crate) fn node_to_earmark<'a>(ledger: &'a Ledger, request: &Request<'a>) -> 
         return own;
     }
     let class = request.parts.first()?.class.name();
-    let emptiest = ledger
-        .unrecorded(|| ledger.class_nodes(class)?.emptiest().map(|(node, _)| node).find(will_do));
+    let emptiest = ledger.unrecorded(|| {
+        let nodes = ledger.class_nodes(class)?;
+        nodes.emptiest().map(|(node, _)| node).chain(nodes.tainted_with_room(0).rev()).find(will_do)
+    });
     if emptiest.is_none() {
         ledger.want(|| {
             let mut test = wants::test_of(ledger, request, Level::Eligible);

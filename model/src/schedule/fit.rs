@@ -5,7 +5,8 @@ use std::mem::discriminant;
 use super::{Part, Request};
 use crate::ledger::{Account, Ledger, NodeAvailability};
 use crate::objects::{
-    Claim, Class, ConsumerId, Key, LastUse, Name, Needs, Node, Resources, Term, Volume, VolumeClaim,
+    Claim, ConsumerId, Key, LastUse, Name, Needs, Node, Resources, Term, Toleration, Volume,
+    VolumeClaim,
 };
 
 /// A search matches a workload's rules against every node, and nobody else is planned meanwhile.
@@ -83,25 +84,25 @@ pub(super) fn fits_when_empty(ledger: &Ledger, request: &Request<'_>, name: &Nam
         && !request.rejected.contains(name)
 }
 
-/// Whether a pod may be pinned to the node on which its claims, of these classes, are attached.
+/// Whether a pod may be pinned to the node on which its claims are attached. It gets their tolerations.
 pub(crate) fn may_start_on<'a>(
     ledger: &Ledger,
     needs: &'a Needs,
     namespace: &Name,
-    classes: impl Iterator<Item = &'a Class> + Clone,
+    added: impl Iterator<Item = &'a Toleration> + Clone,
     node: &Node,
 ) -> bool {
-    tolerates(Some(needs), classes, node) && suits(ledger, needs, namespace, node)
+    node.admits(needs.tolerations.iter().chain(added)) && suits(ledger, needs, namespace, node)
 }
 
-/// A pod has its own tolerations and those of its classes.
-fn tolerates<'a>(
-    needs: Option<&'a Needs>,
-    classes: impl Iterator<Item = &'a Class> + Clone,
-    node: &Node,
-) -> bool {
-    let own = needs.into_iter().flat_map(|needs| &needs.tolerations);
-    node.admits(own.chain(classes.flat_map(|class| &class.spec.tolerations)))
+/// A pod's own tolerations open a node to its template claims, which end with it, and to no others.
+fn is_open_to(request: &Request<'_>, part: &Part<'_>, node: &Node, it: &NodeAvailability) -> bool {
+    if part.is_template() && request.is_offered {
+        return !it.is_conflicted && node.down_since.is_none();
+    }
+    let own =
+        request.needs.filter(|_| part.is_template()).into_iter().flat_map(|it| &it.tolerations);
+    it.is_eligible || (it.is_tainted && node.admits(own.chain(part.tolerations())))
 }
 
 /// The node, if it is open to the set and suits it, however full it is.
@@ -119,7 +120,8 @@ pub(super) fn filter_node<'a>(
     }
     if request.avoided.contains(name)
         || request.confined_to.is_some_and(|only| only != name)
-        || !suits_owner(ledger, request, node)
+        || !(is_in_place || request.claims().all(|claim| claim.selects(node)))
+        || !(request.is_offered || suits_owner(ledger, request, node))
     {
         return Err(Misfit::Affinity);
     }
@@ -135,9 +137,12 @@ pub(super) fn filter_node<'a>(
         }
     }
     let is_open = if is_in_place {
-        tolerates(request.needs, request.parts.iter().map(|part| part.class), node)
+        let own = request.needs.into_iter().flat_map(|needs| &needs.tolerations);
+        node.admits(own.chain(request.parts.iter().flat_map(Part::tolerations)))
+            || (request.is_offered && node.down_since.is_none())
     } else {
-        class_nodes().flatten().all(|availability| availability.is_eligible)
+        let mut parts = request.parts.iter().zip(class_nodes().flatten());
+        parts.all(|(part, availability)| is_open_to(request, part, node, availability))
     };
     if is_open { Ok(node) } else { Err(Misfit::Closed) }
 }
@@ -155,11 +160,21 @@ pub(crate) fn missing_units(ledger: &Ledger, request: &Request<'_>, node: &Node)
         let others = ledger
             .total(&account(name.clone(), resource.clone()))
             .saturating_sub(own.get(resource));
-        let used = others.saturating_add(ledger.unclaimed(name, resource));
+        let called =
+            if is_in_place { 0 } else { called_by_others(ledger, request, name, resource) };
+        let used = others.saturating_add(ledger.unclaimed(name, resource)).saturating_add(called);
         let missing = used.saturating_add(units).saturating_sub(ledger.served(node, resource));
         (missing > 0).then(|| (resource.clone(), missing))
     };
     request.units(|_| true).iter().filter_map(missing).collect()
+}
+
+/// A pod that the scheduler is placing comes before the first calls of a lower priority.
+fn called_by_others(ledger: &Ledger, request: &Request<'_>, node: &Name, resource: &Name) -> u64 {
+    ledger.called(node, resource, |id, call| {
+        request.consumer.as_ref() != Some(id)
+            && !(request.is_offered && call.priority < request.priority)
+    })
 }
 
 /// What would still keep the set from a node that passes [`filter_node`] and has the units.
@@ -213,10 +228,16 @@ fn is_saved_for_another(ledger: &Ledger, request: &Request<'_>, node: &Node) -> 
                 .get(resource)
                 .saturating_sub(own().map(|it| it.status.held).sum())
         };
-        kept > 0 && more() + kept > ledger.free(node, resource)
+        let used = || {
+            ledger.held(name, resource)
+                + ledger.unclaimed(name, resource)
+                + called_by_others(ledger, request, name, resource)
+        };
+        kept > 0 && more() + kept > ledger.served(node, resource).saturating_sub(used())
     };
     taking.any(|part| {
-        (!may_pass_earmark && ledger.is_earmarked(part.class.name(), name))
+        (!may_pass_earmark
+            && ledger.is_earmarked_against(part.class.name(), name, request.priority))
             || (!is_returning && takes_kept_units(&part.class.spec.resource))
     })
 }

@@ -8,7 +8,9 @@
 
 mod choose;
 mod fit;
+mod offered;
 mod outside;
+mod preempt;
 mod repack;
 mod request;
 mod takeover;
@@ -18,7 +20,9 @@ use std::collections::BTreeMap;
 
 pub(crate) use self::choose::{any_node_suits, choose_node, node_to_earmark, nodes_to_clear};
 pub(crate) use self::fit::{MOST_RULES, Misfit, fit, lacking, may_start_on, missing_units, suits};
+pub(crate) use self::offered::{Offer, best_fits, first_call, passed_over};
 pub(crate) use self::outside::{assign_outside_classes, nodes_outside_classes};
+pub(crate) use self::preempt::victims;
 pub(crate) use self::repack::Search;
 pub(crate) use self::request::{Member, Part, Request};
 pub(crate) use self::takeover::{Cover, Running, takeover};
@@ -83,15 +87,23 @@ pub(crate) fn assign<'a>(
         takeover::check(ledger, request, running)?;
         return Ok(Assignment::new(request, running.node));
     }
-    if request.parts.iter().any(|part| part.unpaid() > 0) {
-        check_order(ledger, request)?;
-        afford(ledger, &request.namespace, &purchase(ledger, request))?;
-    }
+    check_purchase(ledger, request)?;
     Ok(Assignment::new(request, &place(ledger, request)?))
 }
 
-/// The node for a request, whatever it costs.
-pub(crate) fn place(ledger: &Ledger, request: &Request<'_>) -> Result<Name, Blocked> {
+fn check_purchase(ledger: &Ledger, request: &Request<'_>) -> Result<(), Blocked> {
+    if request.parts.iter().all(|part| part.unpaid() == 0) {
+        return Ok(());
+    }
+    check_order(ledger, request)?;
+    afford(ledger, &request.namespace, &purchase(ledger, request))
+}
+
+/// The cordoned node on which some of it is held. An error, if that must stay there.
+fn cordoned_home<'a>(
+    ledger: &'a Ledger,
+    request: &Request<'_>,
+) -> Result<Option<&'a Name>, Blocked> {
     let homes = request.parts.iter().filter_map(|part| {
         let node = ledger.store.named::<Node>(part.home()?)?;
         node.is_cordoned.then_some((part.class, node.meta.name()))
@@ -100,6 +112,12 @@ pub(crate) fn place(ledger: &Ledger, request: &Request<'_>) -> Result<Name, Bloc
     if let Some((class, node)) = cordoned.iter().find(|(class, _)| class.spec.stays_on_cordon) {
         return Err(Blocked::StaysOnCordon { class: class.name().clone(), node: (*node).clone() });
     }
+    Ok(cordoned.first().map(|(_, node)| *node))
+}
+
+/// The node for a request, whatever it costs.
+pub(crate) fn place(ledger: &Ledger, request: &Request<'_>) -> Result<Name, Blocked> {
+    let cordoned = cordoned_home(ledger, request)?;
     let chosen = if ledger.rules.enabled {
         choose_node(ledger, request)
     } else {
@@ -110,7 +128,7 @@ pub(crate) fn place(ledger: &Ledger, request: &Request<'_>) -> Result<Name, Bloc
     chosen.map_err(|nearest| Blocked::NoNode {
         nearest,
         asked: request.units_by_class(),
-        cordoned: cordoned.first().map(|(_, node)| (*node).clone()),
+        cordoned: cordoned.cloned(),
         follows_last_use: !request.remembered.is_empty(),
     })
 }
@@ -145,6 +163,10 @@ pub(crate) fn purchase(ledger: &Ledger, request: &Request<'_>) -> Purchase {
     let mut purchase = Purchase::default();
     for part in &request.parts {
         purchase.ask(ledger.limits_on(part.class.name()), part.unpaid());
+    }
+    let called = request.consumer.as_ref().and_then(|id| ledger.first_call(id));
+    for (limit, units) in called.iter().flat_map(|call| &call.cost) {
+        purchase.give_back([limit.clone()], *units);
     }
     purchase
 }

@@ -53,9 +53,7 @@ pub(crate) fn assign_outside_classes<'a>(
     nodes: Vec<&Node>,
 ) -> Result<Assignment<'a>, Blocked> {
     let (gpus, load) = (ledger.gpus(&pod.requests), ledger.load(&pod.requests));
-    let mut purchase = Purchase::default();
-    gpus.iter().for_each(|(name, units)| purchase.ask([Limit::Raw(name.clone())], units));
-    afford(ledger, pod.meta.namespace(), &purchase)?;
+    afford_unclaimed(ledger, pod)?;
     let has_room = |node: &&Node| {
         node.admits(needs.tolerations.iter())
             && gpus.iter().all(|(name, units)| ledger.free(node, name) >= units)
@@ -69,6 +67,12 @@ pub(crate) fn assign_outside_classes<'a>(
         return Err(Blocked::NoRoomOutsideClasses(gpus));
     };
     Ok(Assignment { node: node.meta.name().clone(), members: Vec::new(), displaced: Vec::new() })
+}
+
+pub(super) fn afford_unclaimed(ledger: &Ledger, pod: &Pod) -> Result<(), Blocked> {
+    let (gpus, mut purchase) = (ledger.gpus(&pod.requests), Purchase::default());
+    gpus.iter().for_each(|(name, units)| purchase.ask([Limit::Raw(name.clone())], units));
+    afford(ledger, pod.meta.namespace(), &purchase)
 }
 
 fn test_of(ledger: &Ledger, pod: &Pod, needs: &Needs) -> NodeTest {

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::{MOST_RULES, Running};
-use crate::objects::{Claim, Class, ConsumerId, Key, LastUse, Name, Needs, Resources, Vm};
+use crate::objects::{
+    Claim, Class, ConsumerId, Key, LastUse, Name, Needs, Resources, Toleration, Vm,
+};
 
 /// One claim of a set, before its class has been looked up. The claim may not exist yet.
 #[derive(Clone)]
@@ -44,6 +46,20 @@ impl<'a> Part<'a> {
         self.claim.is_some_and(Claim::is_charged)
     }
 
+    /// Whether it is, or will be, a template claim.
+    pub fn is_template(&self) -> bool {
+        self.claim.is_none_or(|claim| claim.is_template)
+    }
+
+    /// Those of its class and its claim, which its pod gets too.
+    pub fn tolerations(&self) -> impl Iterator<Item = &'a Toleration> + Clone + use<'a> {
+        self.class
+            .spec
+            .tolerations
+            .iter()
+            .chain(self.claim.into_iter().flat_map(Claim::tolerations))
+    }
+
     /// What budgets are not charged for yet.
     pub fn unpaid(&self) -> u64 {
         self.units.saturating_sub(self.claim.map_or(0, |claim| claim.status.held))
@@ -73,10 +89,13 @@ pub(crate) struct Request<'a> {
     pub confined_to: Option<&'a Name>,
     /// Whether it only gets back what it had, which comes before every order and earmark.
     pub is_repair: bool,
-    /// The node on which it is halfway booked. An earmark that came there meanwhile came too late.
+    /// The node on which it is halfway booked, or has first call. An earmark that came there since is too late.
     pub begun_on: Option<Name>,
     /// Set if the consumer runs on these units already.
     pub running: Option<Running<'a>>,
+    pub priority: i32,
+    /// Whether the scheduler has found that each node which is tried suits the pod.
+    pub is_offered: bool,
 }
 
 impl<'a> Request<'a> {
@@ -109,7 +128,7 @@ impl<'a> Request<'a> {
     }
 
     pub fn has_too_many_rules(&self) -> bool {
-        self.needs.is_some_and(|needs| needs.rule_count() > MOST_RULES)
+        !self.is_offered && self.needs.is_some_and(|needs| needs.rule_count() > MOST_RULES)
     }
 
     /// Whether anything is known of who will start on these idle claims.

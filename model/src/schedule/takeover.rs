@@ -37,7 +37,7 @@ pub(crate) fn takeover<'a>(
     claim: &Claim,
 ) -> Option<Takeover<'a>> {
     let (id, units) = (consumer.id(), claim.units());
-    let node = consumer.ungated.iter().find_map(|pod| pod.node.as_ref())?;
+    let node = consumer.placed.iter().find_map(|pod| pod.node.as_ref())?;
     let resource = ledger.resource_of(&claim.class)?;
     let uncovered =
         units.min(ledger.share(&id, &Account::Unclaimed(node.clone(), resource.clone())));

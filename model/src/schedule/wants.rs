@@ -47,6 +47,7 @@ pub(super) fn test_of(ledger: &Ledger, request: &Request<'_>, level: Level) -> N
     if let Some(needs) = request.needs {
         rules.extend(rules_of(ledger, needs, &needs.volumes, &request.namespace));
     }
+    rules.extend(request.claims().filter_map(|claim| claim.needs.as_deref().cloned()));
     for last_use in &request.remembered {
         rules.extend(rules_of(
             ledger,
@@ -72,7 +73,7 @@ pub(super) fn test_of(ledger: &Ledger, request: &Request<'_>, level: Level) -> N
     };
     if level >= Level::Clearable {
         test.excluded.extend_from_slice(&request.rejected);
-        test.load = request.load.clone();
+        (test.load, test.priority) = (request.load.clone(), request.priority);
     }
     test
 }

@@ -93,6 +93,14 @@ pub const KEYS: &[Key] = &[
          `deny`: it is refused, and KubeVirt tries again."
     ),
     key!(
+        "routeTo",
+        rules.route_to,
+        values::choice,
+        "Which scheduler places new GPU pods. `gpuclaim`: ours, while it runs. `default-scheduler`: the \
+         cluster's own, which must have the controller as its extender. `none`: the controller chooses the node, \
+         and pins the pod."
+    ),
+    key!(
         "lostCapacityGrace",
         rules.lost_capacity_grace,
         values::duration,

@@ -1,23 +1,24 @@
-//! Stands in for the webhook's Service: each new connection goes to the next replica that is ready.
+//! Stands in for a Service: each new connection goes to the next replica that is ready.
 
 use std::io;
-use std::net::{Shutdown, TcpListener, TcpStream};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::thread;
 
-use super::ports::Ports;
 use super::{Folder, REPLICAS, member};
 
-pub fn spawn(folder: Folder, ports: Ports, listener: TcpListener) {
+/// For each replica, where it serves and where its probes are.
+pub type Replicas = [(SocketAddr, SocketAddr); REPLICAS.len()];
+
+pub fn spawn(folder: Folder, replicas: Replicas, listener: TcpListener) {
     thread::spawn(move || {
         for (turn, caller) in listener.incoming().flatten().enumerate() {
             let folder = folder.clone();
             thread::spawn(move || {
-                let mut replicas = REPLICAS;
+                let mut replicas = replicas;
                 replicas.rotate_left(turn % REPLICAS.len());
-                let replica = replicas.into_iter().find_map(|replica| {
-                    let probe = format!("http://{}/readyz", ports.webhook_probes(replica));
-                    member::answers(&folder, &probe)
-                        .then(|| TcpStream::connect(ports.webhook(replica)).ok())?
+                let replica = replicas.into_iter().find_map(|(address, probes)| {
+                    let probe = format!("http://{probes}/readyz");
+                    member::answers(&folder, &probe).then(|| TcpStream::connect(address).ok())?
                 });
                 // With none ready the caller is hung up on, as by a Service without endpoints.
                 if let Some(replica) = replica {

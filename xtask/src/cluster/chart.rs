@@ -44,6 +44,14 @@ impl Chart {
             .with_context(|| format!("the chart has no settings for the {service}"))
     }
 
+    pub fn scheduler_config(&self) -> Result<Value> {
+        let map = self.find("ConfigMap", "scheduler");
+        let text = map.and_then(|map| map["data"]["scheduler.yaml"].as_str());
+        Ok(serde_saphyr::from_str(
+            text.context("the chart has no configuration for the scheduler")?,
+        )?)
+    }
+
     /// The Secret in which the webhook keeps certificates of its own, if it does.
     pub fn managed_secret(&self) -> Option<&str> {
         let args = self.container("webhook")?["args"].as_array()?;

@@ -103,7 +103,7 @@ impl Folder {
                 fs::remove_file(entry.path())?;
             }
         }
-        ["bin", "pki", "run", "tls"]
+        ["bin", "extender", "pki", "run", "tls"]
             .iter()
             .try_for_each(|name| Ok(fs::create_dir(self.path(name))?))
     }

@@ -5,6 +5,7 @@
 
 use std::fs::File;
 use std::io;
+use std::net::TcpListener;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::thread::sleep;
@@ -17,7 +18,7 @@ use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
 use super::member::Member;
 use super::ports::Ports;
 use super::process::{self, Process};
-use super::{Folder, KEEPER, balancer, folder, wait};
+use super::{Folder, KEEPER, REPLICAS, balancer, folder, wait};
 use crate::signals;
 
 /// Written by `up` as its last act.
@@ -48,7 +49,13 @@ pub fn run(folder: &Folder, options: &Options) -> Result<()> {
     let find = |pid| Process::with_pid(pid).with_context(|| format!("process {pid} has ended"));
     let (starter, owner) = (find(options.starter)?, options.owner.map(find).transpose()?);
     let (ports, listener) = Ports::reserve()?;
-    balancer::spawn(folder.clone(), ports, listener);
+    balancer::spawn(
+        folder.clone(),
+        REPLICAS.map(|it| (ports.webhook(it), ports.webhook_probes(it))),
+        listener,
+    );
+    let controllers = REPLICAS.map(|it| (ports.extender(it), ports.controller_probes(it)));
+    balancer::spawn(folder.clone(), controllers, TcpListener::bind(ports.extender_balancer())?);
     ports.save(folder)?;
 
     let mut children = Vec::new();

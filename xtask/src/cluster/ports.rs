@@ -62,8 +62,20 @@ impl Ports {
         self.at(4 + replica)
     }
 
+    pub fn extender(self, replica: u16) -> SocketAddr {
+        self.at(6 + replica)
+    }
+
+    pub fn extender_balancer(self) -> SocketAddr {
+        self.at(10)
+    }
+
     pub fn webhook_probes(self, replica: u16) -> SocketAddr {
         self.at(8 + replica)
+    }
+
+    pub fn scheduler_probes(self, replica: u16) -> SocketAddr {
+        self.at(14 + replica)
     }
 
     pub fn controller_probes(self, replica: u16) -> SocketAddr {

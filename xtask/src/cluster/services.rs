@@ -4,12 +4,12 @@ use std::net::SocketAddr;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::chart::Chart;
 use super::member::{Member, Ready};
 use super::ports::Ports;
-use super::{Folder, NAMESPACE, REPLICAS, credentials};
+use super::{Folder, NAMESPACE, REPLICAS, credentials, wait};
 use crate::command::Run;
 
 pub struct Services<'a> {
@@ -32,24 +32,77 @@ impl Services<'_> {
         }
         if self.prepare("controller")? {
             for replica in REPLICAS {
-                members.push(self.replica(
-                    "controller",
-                    replica,
-                    self.ports.controller_probes(replica),
-                )?);
+                members.push(self.controller(replica)?);
             }
         }
         Member::start_all(self.folder, &members)?;
-        self.chart.managed_secret().map_or(Ok(()), |secret| self.write_authority(secret))
+        if self.chart.container("controller").is_some() {
+            self.copy_secret(
+                "gpuclaim-extender",
+                "extender/",
+                &["ca.crt", "client.crt", "client.key"],
+            )?;
+            self.folder
+                .write("extender.url", &format!("https://{}", self.ports.extender_balancer()))?;
+        }
+        // For those who call a webhook directly.
+        self.chart
+            .managed_secret()
+            .map_or(Ok(()), |secret| self.copy_secret(secret, "", &["ca.crt"]))
     }
 
-    /// For those who call a webhook directly.
-    fn write_authority(&self, secret: &str) -> Result<()> {
-        let authority = (self.folder.kubectl())
-            .args(["get", "secret", secret, "--namespace", NAMESPACE])
-            .arg(r#"--template={{index .data "ca.crt" | base64decode}}"#)
-            .read()?;
-        self.folder.write("ca.crt", &authority)
+    /// Starts our scheduler, and waits until one replica leads. As in a cluster, it needs the controller's Secret.
+    pub fn start_scheduler(&self, program: &Path) -> Result<()> {
+        let (folder, container) = (self.folder, self.chart.container("scheduler"));
+        let Some(container) = container.filter(|_| folder.has("extender.url")) else {
+            return Ok(());
+        };
+        self.write_kubeconfig("scheduler", &format!("https://{}", self.ports.api_server()))?;
+        let mut config = self.chart.scheduler_config()?;
+        config["clientConnection"]["kubeconfig"] = json!(folder.path("scheduler.kubeconfig"));
+        let extender = &mut config["extenders"][0];
+        extender["urlPrefix"] = folder.read("extender.url")?.into();
+        for (field, file) in
+            [("caFile", "ca.crt"), ("certFile", "client.crt"), ("keyFile", "client.key")]
+        {
+            extender["tlsConfig"][field] = json!(folder.path("extender").join(file));
+        }
+        folder.write("scheduler.yaml", &serde_saphyr::to_string(&config)?)?;
+        let members = REPLICAS.map(|replica| {
+            let args = container["args"].as_array().into_iter().flatten();
+            let args = args.filter_map(Value::as_str).map(String::from).collect();
+            let port = self.ports.scheduler_probes(replica).port();
+            let ready = Ready::Answers(format!("https://127.0.0.1:{port}/livez"));
+            let mut member = Member::new(&format!("scheduler-{replica}"), program, args, ready);
+            for flag in [
+                folder.flag("config", "scheduler.yaml"),
+                format!("--secure-port={port}"),
+                "--bind-address=127.0.0.1".into(),
+                folder.flag("tls-cert-file", "pki/server.crt"),
+                folder.flag("tls-private-key-file", "pki/server.key"),
+            ] {
+                set_flag(&mut member, flag);
+            }
+            member
+        });
+        Member::start_all(folder, &members)?;
+        wait::until(folder, "the scheduler to lead", || {
+            Ok(folder
+                .kubectl()
+                .args(["get", "lease", "gpuclaim-scheduler", "--namespace", NAMESPACE])
+                .read()
+                .is_ok())
+        })
+    }
+
+    fn copy_secret(&self, secret: &str, prefix: &str, keys: &[&str]) -> Result<()> {
+        keys.iter().try_for_each(|key| {
+            let text = (self.folder.kubectl())
+                .args(["get", "secret", secret, "--namespace", NAMESPACE])
+                .arg(format!(r#"--template={{{{index .data "{key}" | base64decode}}}}"#))
+                .read()?;
+            self.folder.write(&format!("{prefix}{key}"), &text)
+        })
     }
 
     /// Writes a service's settings and kubeconfig. False if it is switched off.
@@ -58,13 +111,23 @@ impl Services<'_> {
             return Ok(false);
         }
         self.folder.write(&format!("{service}.yaml"), self.chart.settings(service)?)?;
+        self.write_kubeconfig(service, &self.server).map(|()| true)
+    }
+
+    fn write_kubeconfig(&self, service: &str, server: &str) -> Result<()> {
         let token = (self.folder.kubectl())
             .args(["create", "token", &format!("gpuclaim-{service}")])
             .args(["--namespace", NAMESPACE, "--duration=8760h"])
             .read()?;
         let file = format!("{service}.kubeconfig");
-        credentials::write_kubeconfig(self.folder, &file, &self.server, token.trim())?;
-        Ok(true)
+        credentials::write_kubeconfig(self.folder, &file, server, token.trim())
+    }
+
+    fn controller(&self, replica: u16) -> Result<Member> {
+        let mut member =
+            self.replica("controller", replica, self.ports.controller_probes(replica))?;
+        set_flag(&mut member, format!("--extender-address={}", self.ports.extender(replica)));
+        Ok(member)
     }
 
     fn webhook(&self, replica: u16) -> Result<Member> {

@@ -136,7 +136,9 @@ fn populate(
         options.api_proxy.clone().unwrap_or_else(|| format!("https://{}", ports.api_server()));
     let given = variable(BINARIES_VARIABLE).map(std::path::absolute).transpose()?;
     let binaries = given.as_deref().unwrap_or(binaries);
-    Services { folder, chart: &chart, ports, binaries, server }.start()?;
+    let services = Services { folder, chart: &chart, ports, binaries, server };
+    services.start()?;
+    services.start_scheduler(tools.path(&tools::SCHEDULER))?;
     control_plane::wait_for_controllers(folder)?;
     folder.write(keeper::COMPLETE, "")
 }

@@ -72,6 +72,17 @@ fn pods_name_this_versions_images_and_are_replaced_when_settings_change() {
     }
 }
 
+#[test]
+fn the_scheduler_is_the_stock_image_at_the_clusters_version() {
+    let rendered = Rendered::umbrella(&[
+        "--kube-version=v1.33.4-eks-1",
+        "--set=global.imageRegistry=registry.example",
+    ]);
+    let container = &rendered.pod("gpuclaim-scheduler")["spec"]["containers"][0];
+    assert_eq!(container["image"], "registry.k8s.io/kube-scheduler:v1.33.4");
+    assert_eq!(container["command"], json!(["kube-scheduler"]));
+}
+
 /// Else Flux and Argo CD would see drift, and put back what the webhook has written.
 #[test]
 fn by_default_the_chart_has_no_certificate_and_never_varies() {
@@ -93,7 +104,11 @@ fn a_certificate_from_elsewhere_is_mounted_and_takes_no_right_to_secrets() {
     for (rendered, secret) in [(&issued, &certificate["secretName"]), (&own, &json!("mine"))] {
         let volume = &rendered.pod("gpuclaim-webhook")["spec"]["volumes"][1];
         assert_eq!(volume["secret"]["secretName"], *secret);
-        assert!(rendered.0.iter().all(|object| !object["rules"].to_string().contains("secrets")));
+        let own =
+            rendered.0.iter().filter(|object| object["metadata"]["name"] == "gpuclaim-webhook");
+        assert!(
+            own.map(|object| object["rules"].to_string()).all(|rules| !rules.contains("secrets"))
+        );
     }
 }
 
@@ -105,7 +120,7 @@ fn a_packaged_chart_needs_nothing_of_the_checkout() {
         helm.current_dir(folder.path());
         helm
     };
-    for chart in [&SERVICES[..], &["gpuclaim-crds", "gpuclaim"]].concat() {
+    for chart in [&SERVICES[..], &["gpuclaim-crds", "gpuclaim-scheduler", "gpuclaim"]].concat() {
         succeeds(helm().arg("package").arg(root().join("charts").join(chart)));
         let archive = format!("{chart}-{}.tgz", env!("CARGO_PKG_VERSION"));
         let packaged = succeeds(helm().args(["template", "release", &archive]).args(TARGET));

@@ -1,6 +1,7 @@
 //! `doctor`. A check that cannot be made is a finding, and does not stop the others.
 
 mod gpus;
+mod scheduler;
 mod services;
 
 use anyhow::{Result, ensure};
@@ -56,6 +57,7 @@ impl Report {
 pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
     let mut report = Report::default();
     services::check(cluster, &mut report).await?;
+    scheduler::check(cluster, &mut report).await;
     gpus::check(cluster, &mut report).await;
     if args.output.is_structured() {
         args.output.print(&report.0)?;

@@ -26,8 +26,13 @@ pub struct Args {
 struct Step {
     title: String,
     path: String,
-    /// `None` deletes the object.
-    patch: Option<Value>,
+    change: Change,
+}
+
+enum Change {
+    /// With these options.
+    Delete(Value),
+    Patch(Value),
 }
 
 pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
@@ -54,7 +59,10 @@ pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
     }
     let mut failures = 0;
     for step in &steps {
-        let write = step.patch.as_ref().map_or(Write::Delete(&Value::Null), Write::JsonPatch);
+        let write = match &step.change {
+            Change::Delete(options) => Write::Delete(options),
+            Change::Patch(patch) => Write::JsonPatch(patch),
+        };
         match cluster.write(&step.path, write, args.dry_run_flag.dry_run).await {
             Err(failure) if !failure.is_missing() => {
                 output::aside(format!("error: cannot {}: {failure}", step.title));
@@ -76,6 +84,15 @@ pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
             some_of(&pods, 400)
         ));
     }
+    let is_stranded = |pod: &&Pod| pod.awaits_our_scheduler() && pod.controller.is_none();
+    let pods: Vec<_> =
+        ledger.all::<Pod>().filter(is_stranded).map(|it| it.meta.key.to_string()).collect();
+    if !pods.is_empty() {
+        output::aside(format!(
+            "These Pending pods wait for gpuclaim's scheduler, and have no owner to replace them. Create them anew, without their schedulerName: {}",
+            some_of(&pods, 400)
+        ));
+    }
     ensure!(failures == 0, "{} failed. Run it again to finish", counted(failures, "step"));
     Ok(())
 }
@@ -86,10 +103,18 @@ async fn plan(cluster: &Cluster, ledger: &Ledger) -> Result<Vec<Step>> {
     for name in HOOK_CONFIGURATIONS {
         let path = format!("{ADMISSION}/{name}");
         if cluster.get::<Value>(&path).await?.is_some() {
-            steps.push(Step { title: format!("delete {name}"), path, patch: None });
+            steps.push(Step {
+                title: format!("delete {name}"),
+                path,
+                change: Change::Delete(Value::Null),
+            });
         }
     }
     for pod in ledger.all::<Pod>() {
+        if pod.awaits_our_scheduler() && !pod.meta.is_deleting {
+            steps.extend(deletion(pod));
+            continue;
+        }
         let gates = pod.pending.as_ref().map_or(&[][..], |pending| &pending.gates);
         steps.extend(removal(Kind::Pod, &pod.meta.key, gates, SCHEDULING_GATE));
     }
@@ -100,6 +125,21 @@ async fn plan(cluster: &Cluster, ledger: &Ledger) -> Result<Vec<Step>> {
         steps.extend(removal(Kind::Class, &class.meta.key, &class.finalizers, CLASS_FINALIZER));
     }
     Ok(steps)
+}
+
+/// A pod's scheduler cannot be changed. One that nothing would replace is left to its owner.
+fn deletion(pod: &Pod) -> Option<Step> {
+    let (key, owner) = (&pod.meta.key, pod.controller.as_ref()?);
+    Some(Step {
+        title: format!(
+            "delete Pod {key}, which waits for gpuclaim's scheduler, for its {} to replace",
+            owner.kind
+        ),
+        path: object_path(Kind::Pod, &key.namespace, &key.name),
+        change: Change::Delete(
+            json!({"preconditions": {"uid": pod.meta.uid, "resourceVersion": pod.meta.version}}),
+        ),
+    })
 }
 
 /// Takes our gate or finalizer out of a list, and fails if another's has taken its place.
@@ -113,7 +153,7 @@ fn removal(kind: Kind, key: &Key, list: &[Name], ours: &str) -> Option<Step> {
     Some(Step {
         title: format!("lift the {what} of {} {key}", kind.endpoint().kind),
         path: object_path(kind, &key.namespace, &key.name),
-        patch: Some(
+        change: Change::Patch(
             json!([{"op": "test", "path": path, "value": value}, {"op": "remove", "path": path}]),
         ),
     })

@@ -4,7 +4,8 @@ mod refusal;
 
 use anyhow::Result;
 use console::Style;
-use gpuclaim_model::explain::Why;
+use gpuclaim_api::Queue;
+use gpuclaim_model::explain::{Asked, Why};
 use gpuclaim_model::objects::{Key, Kind};
 use jiff::Timestamp;
 
@@ -80,14 +81,16 @@ fn render(target: &Target, why: &Why, is_wide: bool, now: Timestamp, width: usiz
         ));
     }
     if !why.asked.is_empty() {
-        let mut table = Table::new(["CLASS", "ASKED", "HELD", "FREE", "MOST-ON-ONE-NODE"]);
+        let mut table =
+            Table::new(["CLASS", "ASKED", "HELD", "FREE", "MOST-ON-ONE-NODE", "IN-QUEUE"]);
         for it in &why.asked {
             table.row(cells![
                 &it.class,
                 it.units,
                 it.held,
                 or_dash(it.free),
-                or_dash(it.max_free_per_node)
+                or_dash(it.max_free_per_node),
+                place(it)
             ]);
         }
         section(table.lines());
@@ -115,4 +118,13 @@ fn render(target: &Target, why: &Why, is_wide: bool, now: Timestamp, width: usiz
         section(table.lines());
     }
     lines
+}
+
+fn place(asked: &Asked) -> String {
+    let (length, shown) = (asked.queue_length, Queue::MOST_ENTRIES);
+    match asked.place {
+        Some(place) => format!("{place} of {length}"),
+        None if length > shown && asked.held < asked.units => format!(">{shown} of {length}"),
+        None => "-".into(),
+    }
 }

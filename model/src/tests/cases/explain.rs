@@ -77,7 +77,7 @@ fn why_says_what_rules_out_each_group_of_nodes() {
 fn a_tenant_gets_the_same_numbers_without_the_nodes() {
     let limit = budget("all", json!({}), json!({"total": 4, "other": 0}));
     let rival = held("rivals/r", "n1", 3);
-    let world = World::new([
+    let mut world = World::new([
         node("n1", 4),
         node("n2", 2),
         namespace("rivals"),
@@ -85,7 +85,12 @@ fn a_tenant_gets_the_same_numbers_without_the_nodes() {
         rival,
         claim("c", 3),
     ]);
+    let queue = crate::explain::published(
+        &world.engine.ledger().queues()[&crate::objects::Name::from("gpu")],
+    );
+    world.patch(Kind::Class, "gpu", json!({"status": {"queue": queue}}));
     let whole = why(&world, Kind::Claim, "c");
+    assert_eq!((whole.asked[0].place, whole.asked[0].queue_length), (Some(1), 1));
     let (asked, [need]) = (&whole.asked[0], &whole.budgets[..]) else { panic!("{whole:?}") };
     assert_eq!((asked.units, asked.free, asked.max_free_per_node), (3, Some(3), Some(2)));
     assert_eq!((&*need.budget, need.used, need.limit, need.over), ("gpubudget/all", 3, 4, 2));

@@ -13,10 +13,13 @@ mod lost;
 mod owners;
 mod pin;
 mod placement;
+mod preemption;
+mod priority;
 mod quotas;
 mod raw;
 mod repacking;
 mod resize;
+mod routing;
 mod vms;
 mod waking;
 
@@ -25,6 +28,7 @@ use serde_json::{Value, json};
 use super::world::objects::*;
 use super::world::{GRACE, World};
 use crate::admit::{Decision, Hook};
+use crate::extender::{Answer, Call, Question};
 use crate::objects::Kind;
 use crate::{Purpose, Rules};
 
@@ -37,6 +41,31 @@ fn assert_names(message: &str, words: &[&str]) {
 
 fn without_repacking() -> Rules {
     Rules { repacks: false, ..Rules::default() }
+}
+
+/// With our scheduler running.
+fn routed(objects: impl IntoIterator<Item = Value>) -> World {
+    let mut world = World::new(objects);
+    world.set_scheduler_up(true);
+    world
+}
+
+fn urgent() -> Value {
+    json!({"priority": 1000})
+}
+
+/// Asks about a pod as the scheduler would, and stores what we write for it.
+#[track_caller]
+fn ask(world: &mut World, pod: &str, question: Question) -> Answer {
+    const ID: u64 = u64::MAX;
+    let meta = &world.pod(pod).unwrap().meta;
+    let call = Call { pod: meta.key.clone(), uid: meta.uid.clone(), question };
+    world.engine.ask(ID, call, world.api.now);
+    // The world's own scheduler stays out of it.
+    let was_up = std::mem::take(&mut world.scheduler.is_up);
+    world.run_until_quiet(|world, write| world.send(write));
+    world.scheduler.is_up = was_up;
+    world.scheduler.answers.extract_if(.., |(id, _)| *id == ID).next().unwrap().1
 }
 
 fn zone(name: &str) -> Value {

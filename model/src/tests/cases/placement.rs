@@ -267,7 +267,7 @@ fn a_workload_is_tried_on_three_nodes_in_ten_minutes_at_most() {
     let names = ["n1", "n2", "n3", "n4", "n5"];
     let mut world = World::new(names.map(|name| node(name, 1)));
     world.refusing.extend(names[..4].iter().map(|name| name.to_string()));
-    world.store([vm("v", "1")]);
+    world.store([claim("a", 1), vm("v", "a")]);
     world.wait(500);
     assert_eq!(world.pods("v"), "pinned@n4");
     world.refusing.remove("n1");

@@ -197,7 +197,7 @@ impl Judge {
                     format!("promise 4: the running pod {} was deleted", write.key)
                 })?;
             }
-            (Kind::Pod, _, Some(old)) if old.is_gated() => {
+            (Kind::Pod, _, Some(old)) if old.waits_for_us() => {
                 judge_pin(stored, &self.outside, &stored.pods[&write.key])?
             }
             _ => {}
@@ -311,14 +311,14 @@ impl Judge {
     }
 }
 
-/// A pod is at the gate, or pinned to where its own claims hold all that it asks for. A pod without the
+/// A pod waits for us, or is pinned or bound to where its own claims hold all that it asks for. A pod without the
 /// annotation may also be pinned to a node that no class selects.
 fn judge_pin(
     stored: &Stored,
     outside: &BTreeSet<(String, String)>,
     pod: &Pod,
 ) -> Result<(), String> {
-    for class in stored.classes.values().filter(|_| !pod.is_gated()) {
+    for class in stored.classes.values().filter(|_| !pod.waits_for_us()) {
         let pin = pod.pin.as_deref().unwrap_or_default();
         let missing = stored.uncovered(pod, &class.resource, |claim| claim.is_on(pin));
         let is_outside =

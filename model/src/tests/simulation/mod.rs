@@ -124,6 +124,8 @@ fn the_histories_reach_every_kind_of_booking_write() {
         Purpose::DeleteTemplate,
         Purpose::RecordUse,
         Purpose::WakeVm,
+        Purpose::BindPod,
+        Purpose::WakePod,
     ];
     for seed in DEFAULT_SEEDS {
         let mut play = Play::new(seed, Sabotage::None);

@@ -37,6 +37,8 @@ pub struct Play {
     pub broken: Option<(&'static str, Fate)>,
     /// A line for each write that was planned, if that is asked for.
     pub transcript: Option<String>,
+    /// Decides what goes wrong with our scheduler. Half of the histories have none.
+    pub scheduler_faults: Option<Rng>,
     /// Whether all is planned again in the middle of the history too. That renews reasons, so half do without.
     replans: bool,
     stalled: BTreeSet<Kind>,
@@ -77,6 +79,8 @@ impl Play {
         world.engine.skips_offers = sabotage == Sabotage::NoOffers;
         world.api.ignores_versions = sabotage == Sabotage::NoVersions;
         world.skips_guards = sabotage == Sabotage::NoLiveReads;
+        let scheduler_faults = (seed % 4 >= 2).then(|| rng.fork());
+        world.set_scheduler_up(scheduler_faults.is_some());
         let judge = Judge::new(&world);
         Self {
             world,
@@ -84,6 +88,7 @@ impl Play {
             on_the_way: Vec::new(),
             broken: None,
             transcript: None,
+            scheduler_faults,
             replans: seed % 2 == 1,
             stalled: BTreeSet::new(),
             stalled_for_webhook: BTreeSet::new(),
@@ -93,6 +98,7 @@ impl Play {
     pub fn make(&mut self, next: &Move) -> Result<(), String> {
         self.world.api.now += Duration::from_millis(200);
         self.drop_overdue();
+        self.disturb_scheduler();
         match next {
             Move::Deliver(kind, most) => self.world.deliver(*kind, *most),
             Move::Relist(kind) => {
@@ -127,6 +133,19 @@ impl Play {
         }
         self.world.check_nothing_missed()?;
         self.judge.look(&self.world, self.on_the_way.is_empty())
+    }
+
+    fn disturb_scheduler(&mut self) {
+        let (Some(rng), world) = (&mut self.scheduler_faults, &mut self.world) else { return };
+        match rng.u8(..100) {
+            0..2 => world.scheduler.restart(),
+            2..5 => world.repeat_last_bind(),
+            5..8 => world.scheduler.delays_binds = true,
+            8..20 => world.scheduler.delays_binds = false,
+            20 => world.set_scheduler_up(false),
+            21..31 => world.set_scheduler_up(true),
+            _ => {}
+        }
     }
 
     pub fn round(&mut self) -> Result<(), String> {

@@ -159,6 +159,6 @@ fn is_for_lower_rank(stored: &Stored, write: &Write, waiter: &Claim) -> bool {
     let mut pods = stored.live_pods().filter(|pod| is_near(&pod.key));
     write.kind != Kind::Class
         && claims.all(|claim| claim.held == 0 && is_lower(claim))
-        && pods.all(|pod| pod.is_gated() && is_younger(pod.created))
+        && pods.all(|pod| pod.waits_for_us() && is_younger(pod.created))
         && stored.vmis.values().filter(|vmi| is_near(&vmi.key)).all(|vmi| is_younger(vmi.created))
 }

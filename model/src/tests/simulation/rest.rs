@@ -23,6 +23,8 @@ impl Play {
             self.make(&Move::Arrive(0))?;
         }
         self.world.refusing.clear();
+        self.world.scheduler.delays_binds = false;
+        self.world.set_scheduler_up(self.scheduler_faults.is_some());
         if let Some((namespace, _)) = self.broken {
             self.check_others_go_on(namespace)?;
         }
@@ -67,12 +69,15 @@ impl Play {
 
     /// Runs until nothing changes and no timer is left.
     fn run_out(&mut self) -> Result<(), String> {
-        for _ in 0..600 {
+        for round in 0..600 {
+            if round == 590 {
+                self.transcript = Some(String::new());
+            }
             let before = self.world.api.revision;
             self.round()?;
             if self.world.api.revision == before && self.world.admitted.is_empty() {
                 self.plan()?;
-                match self.world.engine.next_time() {
+                match self.world.next_time() {
                     _ if !self.world.outbox.is_empty() => {}
                     Some(time) => {
                         self.world.api.now = time.max(self.world.api.now + Duration::from_millis(1))
@@ -82,8 +87,8 @@ impl Play {
             }
         }
         Err(format!(
-            "the cluster never comes to rest: {:?}",
-            self.world.api.history.values().filter_map(|it| it.last()).collect::<Vec<_>>()
+            "the cluster never comes to rest. Its last writes:\n{}",
+            self.transcript.take().unwrap_or_default()
         ))
     }
 
@@ -129,13 +134,13 @@ impl Play {
         }
     }
 
-    /// The gated pods and the claims that wait, each with a node that could serve it.
+    /// The pods and the claims that wait, each with a node that could serve it.
     fn fitting_waiters(&self) -> Vec<(Key, String)> {
         let stored = &self.world.api.stored;
         let suits = |pod: &Pod, node: &Node| {
             stored.suits(pod, node) && stored.has_room_beside_gpus(pod, node)
         };
-        let pods = stored.live_pods().filter(|pod| pod.is_gated()).filter_map(|pod| {
+        let pods = stored.live_pods().filter(|pod| pod.waits_for_us()).filter_map(|pod| {
             let wants = wants(stored, pod)?;
             Some((&pod.key, fitting_node(stored, &pod.key.namespace, &wants, |it| suits(pod, it))?))
         });

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::World;
 use super::api::key_of;
 use super::objects::{cluster_wide, launcher_of, namespaced, vmi_of};
-use super::stored::items;
+use super::stored::{self, items};
 use super::sums::{tolerates, volume_claims};
 use crate::objects::{Claim, Key, Kind, Node, Pod, Vm, Vmi};
 
@@ -112,21 +112,16 @@ impl World {
 
     /// Knows nothing of claims, and takes the last node that fits: any choice that we leave it is a bad one.
     pub fn run_scheduler(&mut self) {
-        let waiting = self
-            .api
-            .stored
-            .live_pods()
-            .filter(|pod| !pod.is_deleting && pod.node.is_none() && pod.gates.is_empty());
+        self.run_our_scheduler();
+        let waiting = self.api.stored.live_pods().filter(|pod| {
+            !pod.is_deleting && pod.node.is_none() && pod.gates.is_empty() && !pod.is_routed()
+        });
         for pod in waiting.cloned().collect::<Vec<_>>() {
             let stored = &self.api.stored;
-            let node = stored.nodes.values().rfind(|node| {
-                node.is_ready
-                    && !node.is_cordoned
-                    && !self.refusing.contains(&node.name)
-                    && tolerates(items(&pod.spec["tolerations"]), node)
-                    && stored.suits(&pod, node)
-                    && stored.has_room(&pod, node, |_| true)
-            });
+            let node = stored
+                .nodes
+                .values()
+                .rfind(|node| self.is_open_to(&pod, node) && stored.has_room(&pod, node, |_| true));
             let Some(node) = node.map(|node| node.name.clone()) else {
                 let refusal =
                     json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable"});
@@ -138,8 +133,17 @@ impl World {
         }
     }
 
+    /// However full it is.
+    pub(super) fn is_open_to(&self, pod: &stored::Pod, node: &stored::Node) -> bool {
+        node.is_ready
+            && !node.is_cordoned
+            && !self.refusing.contains(&node.name)
+            && tolerates(items(&pod.spec["tolerations"]), node)
+            && self.api.stored.suits(pod, node)
+    }
+
     /// A volume that does not exist yet is made on the node of its first pod.
-    fn provide_local_volume(&mut self, claim: &Key, node: &str) {
+    pub(super) fn provide_local_volume(&mut self, claim: &Key, node: &str) {
         if self.api.json(Kind::VolumeClaim, claim).is_some() {
             return;
         }

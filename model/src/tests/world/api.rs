@@ -127,6 +127,17 @@ impl Api {
             Action::Confirm => false,
             Action::Create(object) if version.is_none() => self.create(object.clone()),
             Action::Delete { .. } if is_current(&json!(write.base)) => self.delete(kind, key),
+            Action::Bind(binding) if is_current(&binding["metadata"]["resourceVersion"]) => {
+                if self.get::<Pod>(key).is_some_and(|pod| pod.node.is_some()) {
+                    return Outcome::Conflict;
+                }
+                let metadata = json!({"annotations": binding["metadata"]["annotations"]});
+                self.patch(
+                    kind,
+                    key,
+                    &json!({"metadata": metadata, "spec": {"nodeName": binding["target"]["name"]}}),
+                )
+            }
             Action::Patch(patch) | Action::PatchStatus(patch)
                 if is_current(&patch["metadata"]["resourceVersion"]) =>
             {
@@ -153,7 +164,8 @@ impl Api {
         let is_same_booking = (is_same("phase") || is_new_order)
             && ["heldCount", "nodeName"].into_iter().all(is_same)
             && patch["status"]["attachedTo"]["uid"] == old["status"]["attachedTo"]["uid"];
-        write.kind == Kind::Pod || (write.kind == Kind::Claim && is_same_booking)
+        (write.kind == Kind::Pod && patch["status"]["phase"].is_null())
+            || (write.kind == Kind::Claim && is_same_booking)
     }
 
     pub fn set_pod_condition(&mut self, key: &Key, condition: Value) -> bool {

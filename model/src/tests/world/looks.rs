@@ -14,6 +14,7 @@ pub(super) fn key_in(kind: Kind, name: &str) -> Key {
         | Kind::Budget
         | Kind::Node
         | Kind::Namespace
+        | Kind::PriorityClass
         | Kind::Volume => Key::cluster(name),
         _ => key(name),
     }
@@ -36,14 +37,15 @@ impl World {
         names.split(' ').map(state).collect::<Vec<_>>().join(" ")
     }
 
-    /// Such as `runs@n1`, `pinned@n1`, `gated/Capacity` or `none`, for each pod or VM.
+    /// Such as `runs@n1`, `pinned@n1`, `gated/Capacity`, `routed/Capacity` or `none`, for each pod or VM.
     pub fn pods(&self, names: &str) -> String {
         let state = |name| match self.pod(name) {
             None => "none".into(),
             Some(pod) if pod.has_ended => "ended".into(),
             Some(Pod { node: Some(node), .. }) => format!("runs@{node}"),
-            Some(pod) if pod.is_gated() => {
-                format!("gated/{}", pod.claims_ready.as_ref().map_or("", |it| &it.reason))
+            Some(pod) if self.webhook.waits_for_us(pod) => {
+                let place = if pod.is_gated() { "gated" } else { "routed" };
+                format!("{place}/{}", pod.claims_ready.as_ref().map_or("", |it| &it.reason))
             }
             Some(pod) => pod.our_pin().map_or("pending".into(), |node| format!("pinned@{node}")),
         };

@@ -5,6 +5,7 @@ pub mod api;
 mod looks;
 pub mod naive;
 pub mod objects;
+mod scheduler;
 pub mod stored;
 pub mod sums;
 
@@ -16,9 +17,10 @@ use serde_json::{Value, json};
 
 use self::api::{Api, Watcher, key_of, kind_of};
 use self::objects::{GPU, class, namespace};
+use self::scheduler::Scheduler;
 use self::stored::text;
 use crate::admit::{self, Decision, Halt, Hook, Live, Submission, Verdict};
-use crate::ledger::Ledger;
+use crate::ledger::{Change, Ledger};
 use crate::objects::{Key, Kind};
 use crate::{Action, Engine, Event, Guard, Outcome, Purpose, Rules, Write};
 
@@ -32,6 +34,8 @@ pub struct World {
     pub engine_watcher: Watcher,
     pub webhook: Ledger,
     pub webhook_watcher: Watcher,
+    /// Ours, which is down until [`Self::set_scheduler_up`].
+    pub scheduler: Scheduler,
     /// Planned, and not yet sent.
     pub outbox: Vec<Write>,
     pub events: Vec<Event>,
@@ -69,6 +73,7 @@ impl World {
             engine_watcher: Watcher::default(),
             webhook: Ledger::new(rules.clone()),
             webhook_watcher: Watcher::default(),
+            scheduler: Scheduler::default(),
             outbox: Vec::new(),
             events: Vec::new(),
             effort: 0,
@@ -137,12 +142,21 @@ impl World {
         self.patch(Kind::Node, node, self.readiness(is_ready));
     }
 
+    pub fn set_scheduler_up(&mut self, is_up: bool) {
+        self.scheduler.is_up = is_up;
+        self.engine.observe(Change::SchedulerUp(is_up), self.api.now);
+        self.webhook.observe(Change::SchedulerUp(is_up), self.api.now);
+    }
+
+    pub fn next_time(&self) -> Option<Timestamp> {
+        self.engine.next_time().into_iter().chain(self.scheduler.next_time()).min()
+    }
+
     /// Lets time pass, stopping wherever the engine asks to.
     pub fn wait(&mut self, seconds: u64) {
         let end = self.api.now + Duration::from_secs(seconds);
         while self.api.now < end {
-            self.api.now =
-                self.engine.next_time().map_or(end, |time| time.clamp(self.api.now, end));
+            self.api.now = self.next_time().map_or(end, |time| time.clamp(self.api.now, end));
             self.settle();
         }
     }
@@ -198,10 +212,7 @@ impl World {
             }
             self.run_others();
             if self.api.revision == before && writes.is_empty() {
-                match self
-                    .engine
-                    .next_time()
-                    .filter(|time| *time <= self.api.now + Duration::from_secs(1))
+                match self.next_time().filter(|time| *time <= self.api.now + Duration::from_secs(1))
                 {
                     Some(time) => self.api.now = self.api.now.max(time),
                     None => return,
@@ -241,6 +252,7 @@ impl World {
         self.outbox.extend(step.writes);
         self.events.extend(step.events);
         self.missed.extend(step.missed);
+        self.scheduler.answers.extend(step.answers);
         self.effort += step.effort;
     }
 
@@ -276,6 +288,8 @@ impl World {
         (self.engine, self.engine_watcher) = (Engine::new(self.rules.clone()), Watcher::default());
         (self.engine.skips_booking, self.engine.skips_offers) = (skips_booking, skips_offers);
         self.outbox.clear();
+        self.scheduler.lose_calls();
+        self.engine.observe(Change::SchedulerUp(self.scheduler.is_up), self.api.now);
     }
 
     pub fn review(

@@ -1,5 +1,7 @@
 //! The ledger's totals, added up anew from its own objects.
 
+use std::collections::BTreeSet;
+
 use crate::ledger::{BudgetId, Ledger, Limit};
 use crate::objects::{Budget, Claim, Class, Inventory, Name, Namespace, Node, Pod};
 
@@ -32,9 +34,9 @@ fn held(objects: &Ledger, node: &Name, resource: &Name) -> u64 {
 fn uncovered<'a>(objects: &'a Ledger, resource: &Name) -> Vec<(&'a Pod, u64, u64)> {
     let mut covers: Vec<_> =
         claims_with(objects, resource).map(|claim| (claim, claim.status.held)).collect();
-    let pods = objects
-        .all::<Pod>()
-        .filter(|pod| !pod.has_ended && !pod.is_gated() && pod.requests.get(resource) > 0);
+    let pods = objects.all::<Pod>().filter(|pod| {
+        !pod.has_ended && !objects.waits_for_us(pod) && pod.requests.get(resource) > 0
+    });
     let mut pods: Vec<_> = pods.map(|pod| (pod, pod.requests.get(resource), 0)).collect();
     let mut cover = |pod: &Pod, mut units: u64, counts: &dyn Fn(&Claim) -> bool| {
         for (_, left) in covers
@@ -60,7 +62,9 @@ fn free(objects: &Ledger, node: &Node, resource: &Name) -> u64 {
         .filter(|(pod, ..)| pod.place() == Some(name))
         .map(|it| it.1)
         .sum();
-    served(objects, node, resource).saturating_sub(held(objects, name, resource) + unclaimed)
+    let called = objects.called(name, resource, |_, _| true);
+    served(objects, node, resource)
+        .saturating_sub(held(objects, name, resource) + unclaimed + called)
 }
 
 fn is_eligible(objects: &Ledger, class: &Class, node: &Node) -> bool {
@@ -110,7 +114,11 @@ fn used(objects: &Ledger, budget: &BudgetId, limit: &Limit) -> u64 {
         .iter()
         .filter(|(pod, ..)| contains(objects, budget, pod.meta.namespace()))
         .map(|it| it.2);
-    claimed(objects, budget, limit) + unpaid.sum::<u64>()
+    let waiting =
+        objects.all::<Pod>().filter(|pod| contains(objects, budget, pod.meta.namespace()));
+    let consumers: BTreeSet<_> = waiting.filter_map(Pod::consumer).collect();
+    let called = consumers.iter().filter_map(|id| objects.first_call(id)?.cost.get(limit));
+    claimed(objects, budget, limit) + unpaid.sum::<u64>() + called.sum::<u64>()
 }
 
 /// Holds a ledger with no write under way against the sums over its own objects.

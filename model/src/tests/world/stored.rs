@@ -319,9 +319,18 @@ impl Pod {
         self.gates.contains(&format!("{OURS}/claims"))
     }
 
-    /// Whether it is live and past our gate.
+    /// Whether it can get a node only from the scheduler that asks us.
+    pub fn is_routed(&self) -> bool {
+        self.spec["schedulerName"] == "gpuclaim" && self.node.is_none()
+    }
+
+    pub fn waits_for_us(&self) -> bool {
+        self.is_gated() || self.is_routed()
+    }
+
+    /// Whether it is live, and nothing of ours stands between it and a node.
     pub fn is_let_in(&self) -> bool {
-        !self.has_ended && !self.is_gated()
+        !self.has_ended && !self.waits_for_us()
     }
 
     pub fn place(&self) -> Option<&str> {

@@ -236,10 +236,13 @@ impl Stored {
         self.claimed(allowance) + unpaid.sum::<u64>()
     }
 
-    /// Promise 7: every pod at our gate, and every claim that is to get a node, says why it waits.
+    /// Promise 7: every pod that waits for us, and every claim that is to get a node, says why it waits.
     pub fn check_reasons(&self, is_writable: impl Fn(&Key) -> bool) -> Result<(), String> {
         let pods = self.live_pods().filter(|pod| {
-            pod.is_gated() && pod.gates.len() == 1 && !pod.is_deleting && pod.reason.is_none()
+            pod.waits_for_us()
+                && pod.gates.len() == usize::from(pod.is_gated())
+                && !pod.is_deleting
+                && pod.reason.is_none()
         });
         let claims = self.all_claims().filter(|it| {
             it.home.is_none() && !it.is_deleting && !it.is_released() && it.reason.is_none()

@@ -1,0 +1,34 @@
+# Install it in the controller's namespace.
+global:
+  imagePullSecrets: []
+
+# One leads, the other stands by.
+replicas: 2
+podDisruptionBudget:
+  enabled: true
+# The leader holds all pods and nodes, as the cluster's own scheduler does, so it has no limit.
+resources:
+  requests: {cpu: 100m, memory: 128Mi}
+priorityClassName: system-cluster-critical
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations: []
+
+image:
+  # global.imageRegistry does not apply: this image is Kubernetes' own.
+  repository: registry.k8s.io/kube-scheduler
+  # Empty: the cluster's version, as Helm sees it at each install or upgrade.
+  tag: ""
+  # Takes the place of the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+
+# json or text.
+logFormat: json
+env: []
+podLabels: {}
+podAnnotations: {}
+affinity: {}
+
+# Added to the profile's pluginConfig, for what the cluster's own scheduler has there.
+pluginConfig: []
