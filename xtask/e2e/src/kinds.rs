@@ -121,6 +121,7 @@ kinds! {
     POLICY = cluster(ADMISSION, "ValidatingAdmissionPolicy", "validatingadmissionpolicies");
     POLICY_BINDING = cluster(ADMISSION, "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings");
     POOL = namespaced("pool.kubevirt.io/v1beta1", "VirtualMachinePool", "virtualmachinepools");
+    PRIORITY_CLASS = cluster("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses");
     REPLICA_SET = namespaced("apps/v1", "ReplicaSet", "replicasets");
     RESOURCE_QUOTA = namespaced("v1", "ResourceQuota", "resourcequotas");
     ROLE = namespaced(RBAC, "Role", "roles");

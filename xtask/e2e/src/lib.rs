@@ -31,3 +31,11 @@ pub fn interruption() -> anyhow::Result<impl Future<Output = ()>> {
         }
     })
 }
+
+#[allow(
+    deprecated,
+    reason = "ring has no post-quantum key exchange; kube and our services use it too"
+)]
+pub fn provider() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
+}

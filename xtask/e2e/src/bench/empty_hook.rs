@@ -2,13 +2,11 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use actix_web::{App, HttpServer, web};
 use anyhow::Result;
 use rustls::ServerConfig;
-use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
@@ -29,8 +27,8 @@ pub struct Options {
 pub async fn serve(options: &Options) -> Result<()> {
     let chain = vec![CertificateDer::from_pem_file(options.tls_dir.join("tls.crt"))?];
     let key = PrivateKeyDer::from_pem_file(options.tls_dir.join("tls.key"))?;
-    let tls =
-        ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+    let tls = ServerConfig::builder_with_provider(gpuclaim_e2e::provider())
+        .with_safe_default_protocol_versions()?;
     let server =
         HttpServer::new(|| App::new().default_service(web::to(async |_: web::Bytes| ANSWER)))
             .workers(std::thread::available_parallelism().map_or(1, usize::from).min(4))
@@ -42,9 +40,4 @@ pub async fn serve(options: &Options) -> Result<()> {
             )?
             .bind(options.probe_address)?;
     Ok(server.run().await?)
-}
-
-#[expect(deprecated, reason = "ring has no post-quantum key exchange; the webhook uses it too")]
-pub fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
 }

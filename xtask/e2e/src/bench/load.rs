@@ -70,7 +70,7 @@ impl Load<'_> {
 
     fn agent(&self) -> Result<ureq::Agent> {
         let tls = TlsConfig::builder()
-            .unversioned_rustls_crypto_provider(crate::empty_hook::provider())
+            .unversioned_rustls_crypto_provider(gpuclaim_e2e::provider())
             .root_certs(RootCerts::new_with_certs(&[Certificate::from_pem(self.authority)?]));
         // A global timeout would start a thread for each request, to resolve the address.
         let patience = Some(Duration::from_secs(10));

@@ -3,6 +3,7 @@
 //! Each prints its rows on stdout, one JSON object a line, and what each run saw on stderr.
 
 mod admission;
+mod claimless;
 mod claims;
 mod empty_hook;
 mod generator;
@@ -51,6 +52,7 @@ enum Name {
     Claims,
     Pods,
     Templates,
+    Claimless,
     Latency,
     Admission,
     Memory,
@@ -74,6 +76,7 @@ async fn run(options: &Options) -> Result<()> {
             Name::Claims => claims::measure(options).await,
             Name::Pods => pods::measure(options, pods::Claim::Named).await,
             Name::Templates => pods::measure(options, pods::Claim::Template).await,
+            Name::Claimless => claimless::measure(options).await,
             Name::Latency => latency::measure(options).await,
             Name::Admission => admission::measure(options).await,
             Name::Memory => memory::measure(options).await,

@@ -53,8 +53,7 @@ pub async fn measure(options: &Options, claim: Claim) -> Result<Vec<Row>> {
 
 async fn ours(site: &Site, claim: Claim) -> Result<f64> {
     let (admin, local) = (&site.rig.admin, &site.rig.local);
-    local.start("webhook").await?;
-    site.start_controller().await?;
+    site.start_services().await?;
     let submit = async |name: &str| {
         let entry = match claim {
             Claim::Named => json!({"claim": admin.create(&site::claim(OURS, name)).await?.name()}),
@@ -69,9 +68,9 @@ async fn ours(site: &Site, claim: Claim) -> Result<f64> {
 }
 
 /// None of our services runs meanwhile.
-async fn dra(site: &Site, claim: Claim) -> Result<f64> {
+pub async fn dra(site: &Site, claim: Claim) -> Result<f64> {
     let admin = &site.rig.admin;
-    site.rig.local.stop("webhook").await?;
+    site.stop_services().await?;
     let submit = async |name: &str| {
         let source = match claim {
             Claim::Named => {
@@ -89,7 +88,11 @@ async fn dra(site: &Site, claim: Claim) -> Result<f64> {
     Ok(rate)
 }
 
-async fn rate(site: &Site, namespace: &str, submit: impl AsyncFn(&str) -> Answer) -> Result<f64> {
+pub async fn rate(
+    site: &Site,
+    namespace: &str,
+    submit: impl AsyncFn(&str) -> Answer,
+) -> Result<f64> {
     let mut scheduled = site.watch(POD, namespace).await?;
     let started = Instant::now();
     let submitted = each(BACKLOG, async |index| submit(&format!("job-{index}")).await.map(drop));
@@ -98,14 +101,19 @@ async fn rate(site: &Site, namespace: &str, submit: impl AsyncFn(&str) -> Answer
 }
 
 /// A pod that got a node without a GPU must not count.
-async fn count(site: &Site, kind: Kind, namespace: &str, holds: fn(&Value) -> bool) -> Result<()> {
+pub async fn count(
+    site: &Site,
+    kind: Kind,
+    namespace: &str,
+    holds: fn(&Value) -> bool,
+) -> Result<()> {
     let holding = site.rig.admin.list(kind, namespace).await?.into_iter().filter(holds).count();
     ensure!(holding == BACKLOG, "only {holding} {} hold a GPU for their pod", kind.plural);
     Ok(())
 }
 
 /// What a DRA driver would publish for the same nodes.
-async fn offer_devices(site: &Site) -> Result<()> {
+pub async fn offer_devices(site: &Site) -> Result<()> {
     let selector = json!({"cel": {"expression": format!("device.driver == '{DRIVER}'")}});
     create(site, DEVICE_CLASS, CLASS_NAME, json!({"selectors": [selector]})).await?;
     create(site, DRA_TEMPLATE, "gpu", json!({"spec": one_device()})).await?;
@@ -128,7 +136,7 @@ fn one_device() -> Value {
     json!({"devices": {"requests": [{"name": "gpu", "exactly": {"deviceClassName": CLASS_NAME}}]}})
 }
 
-fn pod(namespace: &str, name: &str) -> Value {
+pub fn pod(namespace: &str, name: &str) -> Value {
     blank(&POD.key(namespace, name))
         .spec(json!({"containers": [{"name": "main", "image": "registry.example/work"}]}))
 }

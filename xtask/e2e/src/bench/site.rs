@@ -10,7 +10,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use gpuclaim_e2e::chaos::rig::Rig;
 use gpuclaim_e2e::client::{Answer, Client, if_unchanged};
 use gpuclaim_e2e::harness::Build;
-use gpuclaim_e2e::kinds::{CLAIM, CLASS, Kind, NAMESPACE, NODE, SERVICE_ACCOUNT};
+use gpuclaim_e2e::kinds::{CLAIM, CLASS, Kind, NAMESPACE, NODE, POD, SERVICE_ACCOUNT};
 use gpuclaim_e2e::object::{Object, blank, now};
 use gpuclaim_e2e::simulator::ready_node;
 use serde_json::{Value, json};
@@ -23,6 +23,8 @@ pub const GPUS_PER_NODE: usize = 8;
 pub const BACKLOG: usize = 2_000;
 pub const CLASS_NAME: &str = "h100";
 pub const RESOURCE: &str = "nvidia.com/GH100_H100_SXM5_80GB";
+/// As many units again, which have no class and never reach our webhook.
+pub const STOCK_RESOURCE: &str = "example.com/gpu";
 /// The namespaces of the two sides.
 pub const OURS: &str = "ours";
 pub const BASELINE: &str = "baseline";
@@ -72,6 +74,36 @@ impl Site {
         .await?;
         admin.create(&class()).await?;
         self.until_free(NODES * GPUS_PER_NODE).await
+    }
+
+    pub async fn start_services(&self) -> Result<()> {
+        tokio::try_join!(self.rig.local.start("webhook"), self.rig.local.start("scheduler"))?;
+        self.start_controller().await?;
+        // A stopped scheduler is taken to be down after a minute, and a new one must fill its caches.
+        let probe = crate::pods::pod(OURS, "probe").asking(RESOURCE, 1);
+        let is_routed = async || {
+            let stored = self.rig.admin.dry_run(&probe).await?.object;
+            ensure!(stored.text("/spec/schedulerName") == "gpuclaim", "it is not");
+            Ok(())
+        };
+        self.rig.until("a pod to be routed", is_routed).await?;
+        let mut scheduled = self.watch(POD, OURS).await?;
+        self.rig.admin.create(&probe).await?;
+        scheduled.next().await?;
+        self.rig.admin.delete_with(&probe.key(POD), json!({"gracePeriodSeconds": 0})).await?;
+        self.until_free(NODES * GPUS_PER_NODE).await?;
+        let is_gone = async || {
+            ensure!(self.rig.admin.list(CLAIM, OURS).await?.is_empty(), "it is there");
+            Ok(())
+        };
+        self.rig.until("the probe's claim to go", is_gone).await
+    }
+
+    pub async fn stop_services(&self) -> Result<()> {
+        for service in ["scheduler", "webhook", "controller"] {
+            self.rig.local.stop(service).await?;
+        }
+        Ok(())
     }
 
     /// Starts the controller, and waits until it has bound an order.
@@ -132,7 +164,7 @@ impl Site {
         let plane = ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"];
         (plane.map(|name| (name, of(name).unwrap_or(0.0))).into_iter())
             .chain(
-                ["controller", "webhook"]
+                ["controller", "scheduler", "webhook"]
                     .map(|name| (name, replicas(name).fold(0.0, |sum, it| sum + it))),
             )
             .chain([("benchmark", process::processor_seconds(std::process::id()).unwrap_or(0.0))])
@@ -151,7 +183,7 @@ pub fn node_name(index: usize) -> String {
 }
 
 pub fn node(name: &str) -> Value {
-    let size = json!({RESOURCE: GPUS_PER_NODE.to_string(), "cpu": "224", "memory": "2Ti"});
+    let size = json!({RESOURCE: GPUS_PER_NODE.to_string(), STOCK_RESOURCE: GPUS_PER_NODE.to_string(), "cpu": "224", "memory": "2Ti"});
     ready_node(name).with(json!({"status": {"capacity": size, "allocatable": size}}))
 }
 

@@ -5,14 +5,16 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use rustix::process::Signal;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
+use super::proxy::Proxy;
 use super::rig::Rig;
 use super::{Counts, site, tenant};
 use crate::kinds::POD;
 use crate::object::Object;
 
-const SERVICES: [&str; 4] = ["controller-0", "controller-1", "webhook-0", "webhook-1"];
+const SERVICES: [&str; 6] =
+    ["controller-0", "controller-1", "scheduler-0", "scheduler-1", "webhook-0", "webhook-1"];
 
 #[derive(Clone, Copy)]
 enum Disruption {
@@ -20,15 +22,31 @@ enum Disruption {
     RestartApiServer,
     KillAll,
     KillWebhook,
+    KillScheduler,
     StopLeader,
     KillLeader,
+    KillLeaderInBind,
 }
 
 /// The first round is always finished, so that a short run on a slow machine has every kind of disruption too.
 /// Later rounds leave longer pauses, since races between bookings need a leader at work.
-pub async fn disrupt_until(rig: &Rig, mut dice: Rng, end: Instant) -> Result<Counts> {
+pub async fn disrupt_until(
+    rig: &Rig,
+    proxy: &Proxy,
+    mut dice: Rng,
+    end: Instant,
+) -> Result<Counts> {
     use Disruption::*;
-    let mut round = [PauseLeader, RestartApiServer, KillAll, KillWebhook, StopLeader, KillLeader];
+    let mut round = [
+        KillLeaderInBind,
+        PauseLeader,
+        RestartApiServer,
+        KillAll,
+        KillWebhook,
+        KillScheduler,
+        StopLeader,
+        KillLeader,
+    ];
     let (started, mut counts) = (Instant::now(), Counts::new());
     let mut longest_pause_ms = 14_000;
     loop {
@@ -40,7 +58,7 @@ pub async fn disrupt_until(rig: &Rig, mut dice: Rng, end: Instant) -> Result<Cou
                 return Ok(counts);
             }
             println!("{:5}s {}", started.elapsed().as_secs(), disruption.name());
-            disruption.cause(rig, &mut dice).await.context(disruption.name())?;
+            disruption.cause(rig, proxy, &mut dice).await.context(disruption.name())?;
             *counts.entry(disruption.name()).or_default() += 1;
         }
         dice.shuffle(&mut round);
@@ -55,13 +73,15 @@ impl Disruption {
             Self::RestartApiServer => "API server killed",
             Self::KillAll => "all services killed",
             Self::KillWebhook => "webhook killed",
+            Self::KillScheduler => "schedulers killed",
+            Self::KillLeaderInBind => "leader killed within a bind",
             Self::StopLeader => "leader stopped",
             Self::KillLeader => "leader killed",
         }
     }
 
     /// Returns when every process runs again.
-    async fn cause(self, rig: &Rig, dice: &mut Rng) -> Result<()> {
+    async fn cause(self, rig: &Rig, proxy: &Proxy, dice: &mut Rng) -> Result<()> {
         let pause = Duration::from_millis(dice.u64(..3_000));
         match self {
             Self::PauseLeader => {
@@ -82,10 +102,23 @@ impl Disruption {
                     rig.kill(process).await?;
                 }
                 start_pod_without_gpus(rig, dice.u32(..)).await.context("promise 5")?;
-                tokio::try_join!(rig.local.start("controller"), rig.local.start("webhook"))
-                    .map(drop)
+                tokio::try_join!(
+                    rig.local.start("controller"),
+                    rig.local.start("scheduler"),
+                    rig.local.start("webhook")
+                )
+                .map(drop)
             }
             Self::KillWebhook => restart(rig, &format!("webhook-{}", dice.u8(..2))).await,
+            Self::KillScheduler => {
+                tokio::try_join!(restart(rig, "scheduler-0"), restart(rig, "scheduler-1")).map(drop)
+            }
+            Self::KillLeaderInBind => {
+                let leader = rig.leader().await?;
+                let sent = proxy.swallow_reply("/api/v1/namespaces/".into(), "Binding");
+                timeout(Duration::from_mins(3), sent).await.context("no pod was bound")??;
+                restart(rig, &leader).await
+            }
             Self::StopLeader => {
                 let leader = leader_after(rig, pause).await?;
                 rig.local.stop(&leader).await?;

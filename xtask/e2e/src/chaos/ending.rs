@@ -23,8 +23,11 @@ pub async fn come_to_rest(rig: &Rig) -> Result<()> {
     card::set_present(rig, true)?;
     residents::start_the_owner(rig).await.context("promise 2")?;
     let state = at_rest(rig, &site::site(), Some(site::FAILING)).await?;
-    let gated =
-        state.pods.values().filter(|pod| pod.is_gated && pod.namespace != site::FAILING).count();
+    let gated = state
+        .pods
+        .values()
+        .filter(|pod| pod.waits_for_us() && pod.namespace != site::FAILING)
+        .count();
     let running = state.pods.values().filter(|pod| pod.phase == "Running").count();
     println!("at rest: {running} pods run, and {gated} cannot and say why");
     Ok(())

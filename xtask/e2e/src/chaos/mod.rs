@@ -136,7 +136,7 @@ async fn run_with_faults(rig: &Rig, proxy: &Proxy, mut dice: Rng, length: Durati
     };
     // Only the disruptions come to an end.
     let disruptions = tokio::select! {
-        disruptions = disruptions::disrupt_until(rig, dice, Instant::now() + length) => disruptions,
+        disruptions = disruptions::disrupt_until(rig, proxy, dice, Instant::now() + length) => disruptions,
         _ = join_all(tenants.iter_mut().map(Tenant::work)) => bail!("the tenants have stopped"),
         () = site::trouble_nodes(&rig.admin, node_dice) => bail!("the nodes' troubles have stopped"),
         ended = card::lose_again_and_again(rig, card_dice) => bail!("the card's troubles have stopped: {ended:?}"),
@@ -176,6 +176,7 @@ fn conclude(rig: &Rig, verdict: Verdict, played: Result<()>, is_long: bool) -> R
     let rarer = checker::EXPECTED.into_iter().chain(checker::EXPECTED_TRIALS).filter(|_| is_long);
     let always = [
         "GPU pods started",
+        "pods bound through the extender",
         "cards lost",
         "cards returned",
         "pods started that only some nodes suit",

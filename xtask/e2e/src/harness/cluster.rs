@@ -79,7 +79,7 @@ impl Local {
 
     /// Starts what is stopped of the services that the chart has.
     pub async fn start_services(&self) -> Result<()> {
-        for service in ["webhook", "controller", "agent"] {
+        for service in ["webhook", "controller", "scheduler", "agent"] {
             if self.path(&format!("{service}.yaml")).exists() {
                 self.start(service).await?;
             }
@@ -155,7 +155,7 @@ impl Local {
         let mut logs: Vec<_> = files
             .filter_map(|file| {
                 let name = file.file_name().to_str()?.strip_suffix(".log")?.to_owned();
-                let ours = ["webhook", "controller", "agent", "simulator"];
+                let ours = ["webhook", "controller", "scheduler", "agent", "simulator"];
                 ours.iter().find(|service| name.starts_with(*service))?;
                 Some((name, String::from_utf8_lossy(&fs::read(file.path()).ok()?).into_owned()))
             })

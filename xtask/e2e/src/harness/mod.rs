@@ -17,9 +17,9 @@ mod world;
 use futures::future::LocalBoxFuture;
 
 pub use self::cluster::{Cluster, Local, Place};
-pub use self::objects::{Build, template};
+pub use self::objects::{Build, HOSTNAME, apart, mounting, template};
 pub use self::runner::{Options, run};
-pub use self::waits::{CLAIMS_READY, is_gated, is_of, mentions};
+pub use self::waits::{CLAIMS_READY, is_gated, is_of, is_routed, is_unschedulable, mentions};
 pub use self::world::{EXAMPLES, World};
 
 /// What a cluster is installed with. Each costs the start of a cluster, so scenarios share them where they can.
@@ -40,6 +40,13 @@ pub const STANDARD: Setup = Setup {
 pub const STRICT: Setup = Setup {
     name: "strict",
     values: &["global.rawResourceNames=forbidden", "global.whenNotReady=deny"],
+    kubevirt: true,
+};
+
+/// Without our scheduler, so that every pod is booked at the gate and pinned.
+pub const PINNED: Setup = Setup {
+    name: "pinned",
+    values: &["global.lostCapacityGrace=3s", "scheduler.enabled=false"],
     kubevirt: true,
 };
 

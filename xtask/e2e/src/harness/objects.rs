@@ -3,11 +3,15 @@
 use serde_json::{Value, json};
 
 use super::World;
-use crate::kinds::{BUDGET, CLAIM, CLASS, JOB, Kind, NODE, POD, STATEFUL_SET, VM, VMI};
+use crate::kinds::{
+    BUDGET, CLAIM, CLASS, JOB, Kind, NODE, POD, PRIORITY_CLASS, STATEFUL_SET, STORAGE_CLASS, VM,
+    VMI, VOLUME, VOLUME_CLAIM,
+};
 use crate::object::{Object, blank};
 use crate::simulator::hardware::CARDS;
 use crate::simulator::ready_node;
 
+pub const HOSTNAME: &str = "kubernetes.io/hostname";
 const SCENARIO_LABEL: &str = "e2e.gpu.cozystack.io/scenario";
 
 impl World {
@@ -50,6 +54,38 @@ impl World {
 
     pub fn claim(&self, name: &str, count: u32) -> Value {
         blank(&self.key(CLAIM, name)).spec(json!({"className": self.name("gpu"), "count": count}))
+    }
+
+    /// A claim that only this node can hold.
+    pub fn claim_on(&self, name: &str, count: u32, node: &str) -> Value {
+        self.claim(name, count).spec(json!({"nodeSelector": {HOSTNAME: self.name(node)}}))
+    }
+
+    pub fn priority_class(&self, name: &str, value: i32) -> Value {
+        blank(&self.key(PRIORITY_CLASS, name)).with(json!({"value": value}))
+    }
+
+    /// A class of volumes that are bound only when a pod needs one.
+    pub fn storage_class(&self) -> Value {
+        let fields = json!({"provisioner": "kubernetes.io/no-provisioner", "volumeBindingMode": "WaitForFirstConsumer"});
+        blank(&self.key(STORAGE_CLASS, "local")).with(fields)
+    }
+
+    /// A volume of [`World::storage_class`] that only this node reaches.
+    pub fn local_volume(&self, name: &str, node: &str) -> Value {
+        let rule = json!({"key": HOSTNAME, "operator": "In", "values": [self.name(node)]});
+        blank(&self.key(VOLUME, name)).labelled(json!({"volume": name})).spec(json!({
+            "capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"], "local": {"path": "/data"},
+            "storageClassName": self.name("local"),
+            "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [rule]}]}},
+        }))
+    }
+
+    pub fn volume_claim(&self, name: &str) -> Value {
+        blank(&self.key(VOLUME_CLAIM, name)).spec(json!({
+            "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}},
+            "storageClassName": self.name("local"),
+        }))
     }
 
     /// A claim with `spec.for`.
@@ -113,6 +149,17 @@ impl World {
 /// One entry of the claims annotation.
 pub fn template(class: &str, count: u32) -> Value {
     json!({"claimTemplate": {"className": class, "count": count}})
+}
+
+/// For the spec of a pod.
+pub fn mounting(claim: &str) -> Value {
+    json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": claim}}]})
+}
+
+/// For the spec of a pod or a VMI: no two with this `app` label on one node.
+pub fn apart(app: &str) -> Value {
+    let term = json!({"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": {"app": app}}});
+    json!({"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}})
 }
 
 pub trait Build: Sized {

@@ -200,16 +200,16 @@ impl World {
         self.until(&self.key(CLAIM, claim), &what, waits).await
     }
 
-    /// Waits until the pod of that name, or the launcher of that VM, is at our gate for `reason`.
+    /// Waits until the pod of that name, or the launcher of that VM, waits for `reason`, at our gate or for our scheduler.
     pub async fn pod_waits(&self, name: &str, reason: &str, words: &[&str]) -> Result<Value> {
         let waits = |pod: &Value| {
             let ready = pod.condition(CLAIMS_READY);
             is_of(pod, name)
-                && is_gated(pod)
+                && (is_gated(pod) || is_routed(pod))
                 && (ready["status"] == "False" && ready["reason"] == reason)
                 && mentions(ready.text("/message"), words)
         };
-        self.until_any(POD, &format!("of {name} gated for {reason} {words:?}"), waits).await
+        self.until_any(POD, &format!("of {name} waiting for {reason} {words:?}"), waits).await
     }
 
     /// Waits until the pod of that name, or one of that VM or workload, runs on `node`.
@@ -299,6 +299,15 @@ pub fn mentions(text: &str, words: &[&str]) -> bool {
 
 pub fn is_gated(pod: &Value) -> bool {
     pod.items("/spec/schedulingGates").iter().any(|gate| gate["name"] == "gpu.cozystack.io/claims")
+}
+
+/// Whether it is for our scheduler, and has no node yet.
+pub fn is_routed(pod: &Value) -> bool {
+    pod.text("/spec/schedulerName") == "gpuclaim" && pod.node().is_empty()
+}
+
+pub fn is_unschedulable(pod: &Value) -> bool {
+    pod.condition("PodScheduled")["reason"] == "Unschedulable"
 }
 
 /// Whether it is the pod of that name, or one of that VM or workload, and is not being deleted.

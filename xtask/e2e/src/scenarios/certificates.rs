@@ -164,9 +164,8 @@ async fn served(w: &World) -> Result<BTreeSet<Vec<u8>>> {
     for authority in CertificateDer::pem_slice_iter(&bundle) {
         roots.add(authority?)?;
     }
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange; kube uses it too")]
-    let provider = rustls::crypto::ring::default_provider();
-    let config = rustls::ClientConfig::builder_with_provider(provider.into())
+    let provider = crate::provider();
+    let config = rustls::ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()?
         .with_root_certificates(roots)
         .with_no_client_auth();

@@ -22,6 +22,7 @@ const EMPTY: Setup = Setup {
     name: "empty",
     values: &[
         "crds.enabled=false,webhook.enabled=false,controller.enabled=false,agent.enabled=false",
+        "scheduler.enabled=false",
     ],
     kubevirt: false,
 };
@@ -45,15 +46,18 @@ pub fn scenarios() -> Vec<Scenario> {
 
 async fn helm_installs_upgrades_and_removes_each_chart_alone(w: &World) -> Result<()> {
     prepare(w).await?;
-    for (service, level, replicas) in
-        [("webhook", "restricted", 2), ("controller", "restricted", 2), ("agent", "privileged", 1)]
-    {
+    for (service, level, replicas, flag) in [
+        ("webhook", "restricted", 2, "--log-format"),
+        ("controller", "restricted", 2, "--log-format"),
+        ("scheduler", "restricted", 2, "--logging-format"),
+        ("agent", "privileged", 1, "--log-format"),
+    ] {
         let (w, chart) = (&at_level(w, level).await?, format!("gpuclaim-{service}"));
         helm(w, &format!("install {chart} {chart}")).await?;
-        pods_run(w, &chart, replicas, "--log-format=json").await?;
-        let changes = "--set=logFormat=text,networkPolicy.enabled=true";
-        helm(w, &format!("upgrade {chart} {chart} {changes}")).await?;
-        pods_run(w, &chart, replicas, "--log-format=text").await?;
+        pods_run(w, &chart, replicas, &format!("{flag}=json")).await?;
+        let policy = if service == "scheduler" { "" } else { ",networkPolicy.enabled=true" };
+        helm(w, &format!("upgrade {chart} {chart} --set=logFormat=text{policy}")).await?;
+        pods_run(w, &chart, replicas, &format!("{flag}=text")).await?;
         uninstall(w, &chart).await?;
     }
 

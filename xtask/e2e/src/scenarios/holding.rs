@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use crate::harness::{Build, Scenario, World, is_gated};
+use crate::harness::{Build, PINNED, Scenario, World, is_gated};
 use crate::kinds::{CLAIM, POD, VMI};
 use crate::object::Object;
 use crate::scenario;
@@ -16,7 +16,7 @@ pub fn scenarios() -> Vec<Scenario> {
         scenario!(a_claim_takes_over_a_running_vm),
         scenario!(a_claim_for_a_vm_covers_what_it_can),
         scenario!(a_claim_restored_from_a_backup_binds),
-        scenario!(a_restored_pod_loses_its_old_pin),
+        scenario!(a_restored_pod_loses_its_old_pin).on(&PINNED),
     ]
 }
 

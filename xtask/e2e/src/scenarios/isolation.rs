@@ -42,7 +42,7 @@ pub async fn full_rights(w: &World) -> Result<World> {
     let rule = |group: &str, resources: &[&str]| json!({"apiGroups": [group], "resources": resources, "verbs": ["*"]});
     let (user, rbac) = (w.name("tenant"), "rbac.authorization.k8s.io");
     w.create(blank(&w.key(ROLE, "all")).with(json!({"rules": [
-        rule("", &["pods", "pods/status", "pods/binding", "pods/resize", "pods/finalizers"]),
+        rule("", &["pods", "pods/status", "pods/binding", "pods/resize", "pods/finalizers", "bindings"]),
         rule("kubevirt.io", &["*"]),
         rule("gpu.cozystack.io", &["gpuclaims"]),
     ]})))
@@ -88,14 +88,24 @@ async fn by_pods(t: &World) -> Result<()> {
     let beside = t.raw_pod("greedy", 1).spec(json!({"initContainers": [sidecar]}));
     t.refused(beside.using("mine"), &[gpu]).await?;
 
-    let raw = &t.key(POD, "raw");
+    let (raw, gated) = (&t.key(POD, "raw"), &t.key(POD, "borrower"));
     let ungate = json!({"spec": {"schedulingGates": null}});
-    t.patch_refused(raw, "", ungate, &["scheduling gate"]).await?;
+    t.patch_refused(gated, "", ungate, &["scheduling gate"]).await?;
     for subresource in ["", "/status"] {
         t.patch_refused(raw, subresource, json!({}).using("mine"), &["cannot be added"]).await?;
     }
-    t.refusal("binding a gated pod", &["schedulingGates"], async || bind(t, "raw", n1).await)
+    t.refusal("binding a gated pod", &["schedulingGates"], async || {
+        bind(t, "own-scheduler", n1).await
+    })
+    .await?;
+    t.refusal("binding a routed pod", &["bound by hand"], async || bind(t, "raw", n1).await)
         .await?;
+    let binding = json!({"metadata": {"name": "raw"}, "target": {"name": n1}});
+    let bindings = format!("/api/v1/namespaces/{}/bindings", t.namespace);
+    t.refusal("a Binding of its own", &["bound by hand"], async || {
+        t.client.post(&bindings, &binding).await.map(drop)
+    })
+    .await?;
     Ok(())
 }
 

@@ -4,7 +4,9 @@ mod admission;
 mod budgets;
 mod certificates;
 mod deletion;
+mod differential;
 mod examples;
+mod extender;
 mod failover;
 mod helm;
 mod holding;
@@ -23,6 +25,7 @@ mod raw;
 mod recovery;
 mod reviews;
 mod roles;
+mod scheduling;
 mod simulator;
 mod sticky;
 mod sticky_chart;
@@ -36,9 +39,11 @@ use crate::harness::Scenario;
 pub fn all() -> Vec<Scenario> {
     [
         deletion::scenarios(),
+        differential::scenarios(),
         placement::scenarios(),
         nodes::scenarios(),
         recovery::scenarios(),
+        scheduling::scenarios(),
         owners::scenarios(),
         isolation::scenarios(),
         idle_claims::scenarios(),
@@ -57,6 +62,7 @@ pub fn all() -> Vec<Scenario> {
         usage::scenarios(),
         sticky::scenarios(),
         sticky_chart::scenarios(),
+        extender::scenarios(),
         failover::scenarios(),
         write_faults::scenarios(),
         outages::scenarios(),

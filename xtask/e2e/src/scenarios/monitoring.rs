@@ -31,9 +31,10 @@ async fn metrics_match_their_reference_and_pass_promtool(w: &World) -> Result<()
     let (local, class) = (w.local()?, w.name("gpu"));
     w.create(w.budget("team", json!({"total": 9}))).await?;
     w.create(w.class("gpu")).await?;
-    w.add_node(w.node_with_agent("n1", 3)).await?;
-    w.hold("held", 2, "n1").await?;
+    // The node comes last, so that the pod waits at the gate.
+    w.create(w.claim("held", 2)).await?;
     w.create(w.pod("user").using("held")).await?;
+    w.add_node(w.node_with_agent("n1", 3)).await?;
     w.pod_runs("user", "n1").await?;
     w.create(w.claim("large", 4)).await?;
     w.patch(&w.key(CLAIM, "held"), json!({"spec": {"expiresAt": "2001-01-01T00:00:00Z"}})).await?;

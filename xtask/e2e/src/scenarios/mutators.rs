@@ -17,7 +17,7 @@ use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 
-use crate::harness::{Build, Scenario, World, is_gated};
+use crate::harness::{Build, Scenario, World, is_routed};
 use crate::kinds::{LIMIT_RANGE, MUTATING_WEBHOOKS};
 use crate::object::{Object, blank};
 use crate::scenario;
@@ -33,11 +33,11 @@ async fn gpus_from_a_limit_range_are_booked(w: &World) -> Result<()> {
     w.offer(&[("n1", 1)]).await?;
     let limits = json!({"limits": [{"type": "Container", "default": {w.resource(): "1"}}]});
     w.create(blank(&w.key(LIMIT_RANGE, "gpus")).spec(limits)).await?;
-    let gated = async || {
-        ensure!(is_gated(&w.client.dry_run(&w.pod("plain")).await?.object), "it is not gated");
+    let routed = async || {
+        ensure!(is_routed(&w.client.dry_run(&w.pod("plain")).await?.object), "it is not");
         Ok(())
     };
-    w.eventually("a plain pod gated", gated).await?;
+    w.eventually("a plain pod routed", routed).await?;
     w.create(w.pod("plain")).await?;
     w.pod_runs("plain", "n1").await?;
     w.claim_is("plain-gpu-0", "Attached", "n1").await.map(drop)
@@ -68,8 +68,7 @@ async fn gpus_from_a_later_webhook_do_not_slip_through(w: &World) -> Result<()> 
 /// A webhook on loopback that answers every review with `patch`. Returns how to reach it.
 async fn serve(patch: Value) -> Result<(Value, JoinSet<()>)> {
     let identity = rcgen::generate_simple_self_signed([Ipv4Addr::LOCALHOST.to_string()])?;
-    #[allow(deprecated, reason = "ring has no post-quantum key exchange; kube uses it too")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let provider = crate::provider();
     let tls = ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()

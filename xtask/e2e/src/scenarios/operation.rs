@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 
 use super::budgets::tenant;
-use crate::harness::{BARE, Build, Scenario, World, is_gated, mentions};
+use crate::harness::{BARE, Build, Scenario, World, is_routed, mentions};
 use crate::kinds::{CLAIM, CONFIG_MAP, CRD, HELM_RELEASE, KUBEVIRT, Kind, POD, VM, VMI, WORKLOAD};
 use crate::object::{Object, blank};
 use crate::scenario;
@@ -41,7 +41,7 @@ async fn each_service_works_without_the_others(w: &World) -> Result<()> {
     w.create(w.vm("vm").using("before")).await?;
     w.create(w.claim("meanwhile", 2)).await?;
     w.create(w.claim("too-late", 1)).await?;
-    w.until_any(POD, "at the gate", is_gated).await?;
+    w.until_any(POD, "waiting for the controller", is_routed).await?;
     w.never_scheduled("vm").await?;
 
     local.stop("webhook").await?;

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::operation::set_served;
 use crate::chaos::proxy::{Fault, Proxy};
-use crate::harness::{Build, Local, Scenario, Setup, World, is_gated, mentions};
+use crate::harness::{Build, Local, Scenario, Setup, World, is_routed, mentions};
 use crate::kinds::{CLAIM, CLASS, CONFIG_MAP, GPU_NODE, POD};
 use crate::object::{Object, blank};
 use crate::scenario;
@@ -21,7 +21,7 @@ const RESTORED: Setup = Setup { name: "restored", values: &[], kubevirt: false }
 
 pub fn scenarios() -> Vec<Scenario> {
     vec![
-        scenario!(webhooks_without_a_view_of_volumes_gate_pods).alone(),
+        scenario!(webhooks_without_a_view_of_volumes_pin_no_pod).alone(),
         scenario!(without_the_gpunode_kind_pods_still_start).alone(),
         scenario!(both_services_list_again_after_etcd_is_restored)
             .on(&RESTORED)
@@ -29,7 +29,7 @@ pub fn scenarios() -> Vec<Scenario> {
     ]
 }
 
-async fn webhooks_without_a_view_of_volumes_gate_pods(w: &World) -> Result<()> {
+async fn webhooks_without_a_view_of_volumes_pin_no_pod(w: &World) -> Result<()> {
     let local = w.local()?;
     w.offer(&[("n1", 4)]).await?;
     let body = async |proxy: &Proxy| {
@@ -47,7 +47,7 @@ async fn webhooks_without_a_view_of_volumes_gate_pods(w: &World) -> Result<()> {
             };
             webhooks_answer(w, "/metrics", |text| text.lines().any(is_failing)).await?;
             webhooks_answer(w, "/readyz", |text| text.contains("200 OK")).await?;
-            gpu_workloads_pass_through_the_gate(w, round).await?;
+            gpu_workloads_are_left_to_the_controller(w, round).await?;
         }
 
         proxy.set_rule(|_| Some(Fault::Refuse(503)));
@@ -58,15 +58,15 @@ async fn webhooks_without_a_view_of_volumes_gate_pods(w: &World) -> Result<()> {
     local.behind_proxy("webhook", body).await
 }
 
-async fn gpu_workloads_pass_through_the_gate(w: &World, name: &str) -> Result<()> {
+async fn gpu_workloads_are_left_to_the_controller(w: &World, name: &str) -> Result<()> {
     let pod = w.create(w.raw_pod(&format!("{name}-pod"), 1)).await?;
-    ensure!(is_gated(&pod), "the pod was not gated");
+    ensure!(is_routed(&pod), "the pod was not routed");
     w.pod_runs(pod.name(), "n1").await?;
     w.hold(name, 1, "n1").await?;
     w.create(w.vm(name).using(name)).await?;
     let launcher = w.pod_runs(name, "n1").await?;
     let versions = w.versions(&launcher.key(POD)).await?;
-    ensure!(versions.iter().any(|it| is_gated(it)), "the launcher was pinned at admission");
+    ensure!(versions.iter().any(|it| is_routed(it)), "the launcher was pinned at admission");
     Ok(())
 }
 
@@ -83,7 +83,7 @@ async fn without_the_gpunode_kind_pods_still_start(w: &World) -> Result<()> {
         local.stop("controller").await?;
         local.stop("webhook").await?;
         local.start_services().await?;
-        ensure!(is_gated(&w.create(w.raw_pod("raw", 1)).await?), "the pod was not gated");
+        ensure!(is_routed(&w.create(w.raw_pod("raw", 1)).await?), "the pod was not routed");
         w.pod_runs("raw", "n1").await.map(drop)
     }
     .await;

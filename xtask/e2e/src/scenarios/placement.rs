@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use crate::harness::{Build, Scenario, World, is_gated, is_of, template};
+use crate::harness::{Build, PINNED, Scenario, World, is_gated, is_of, is_unschedulable, template};
 use crate::kinds::{
     BUDGET, CLAIM, DEPLOYMENT, EVENT, JOB, NODE, POD, STORAGE_CLASS, VM, VOLUME, VOLUME_CLAIM,
 };
@@ -15,7 +15,7 @@ const PIN: &str = "gpu.cozystack.io/node";
 
 pub fn scenarios() -> Vec<Scenario> {
     vec![
-        scenario!(a_pod_that_the_scheduler_refuses_is_sent_elsewhere),
+        scenario!(a_pod_that_the_scheduler_refuses_is_sent_elsewhere).on(&PINNED),
         scenario!(a_vm_whose_node_lacks_memory_moves_or_says_so),
         scenario!(a_set_runs_on_one_node_or_waits),
         scenario!(a_claim_follows_its_pods_selector),
@@ -99,7 +99,8 @@ async fn a_vm_whose_node_lacks_memory_moves_or_says_so(w: &World) -> Result<()> 
     w.stop_vm("owner").await?;
     let filler = fill("n2").await?;
     w.set_run_strategy("owner", "Always").await?;
-    refused_on(w, "owner", "n2").await?;
+    w.until_any(POD, "of owner unschedulable", |pod| is_of(pod, "owner") && is_unschedulable(pod))
+        .await?;
     w.claim_waits("a", "NodeResources", &["memory"]).await?;
     w.delete(&filler.key(POD)).await?;
     w.vm_runs("owner", "n2").await.map(drop)
@@ -212,7 +213,8 @@ async fn a_wait_is_reported_once_per_reason(w: &World) -> Result<()> {
         let seen = async || {
             let mut reasons = Vec::new();
             for event in w.list(EVENT).await? {
-                if event["type"] == "Warning" && event.at("/involvedObject/name") == "big" {
+                let is_ours = event["type"] == "Warning" && event["reason"] != "FailedScheduling";
+                if is_ours && event.at("/involvedObject/name") == "big" {
                     let repeats = event.at("/series/count").as_u64().or(event["count"].as_u64());
                     let reason = event.text("/reason").to_owned();
                     reasons.extend((0..repeats.unwrap_or(1).max(1)).map(|_| reason.clone()));

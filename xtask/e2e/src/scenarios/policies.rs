@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::isolation::full_rights;
-use crate::harness::{Build, Scenario, World};
+use crate::harness::{Build, PINNED, Scenario, World};
 use crate::kinds::{CLAIM, CLASS, CLUSTER_ROLE, CLUSTER_ROLE_BINDING, GPU_NODE, NODE, POD, VMI};
 use crate::object::{Object, blank};
 use crate::scenario;
@@ -13,7 +13,7 @@ use crate::simulator::agent_token;
 pub fn scenarios() -> Vec<Scenario> {
     vec![
         scenario!(policy_freezes_the_annotation),
-        scenario!(policy_guards_gates_and_pins),
+        scenario!(policy_guards_gates_and_pins).on(&PINNED),
         scenario!(policy_guards_finalizers_and_template_claims),
         scenario!(policy_guards_a_class_in_use),
         scenario!(policy_keeps_an_agent_to_its_own_node),

@@ -59,7 +59,7 @@ async fn roles_give_each_service_only_the_rights_of_its_job(w: &World) -> Result
         (GPU_NODES, [follow, follow, "get create"]),
         (&status(GPU_NODES), ["", "patch", "patch"]),
         ("pods", [follow, "list watch patch delete", "list"]),
-        ("pods/binding", ["", "", ""]),
+        ("pods/binding", ["", "create", ""]),
         ("nodes", [follow, follow, "get"]),
         (instances, [follow, "list watch patch", ""]),
         (machines, ["", "list watch patch", ""]),
@@ -72,8 +72,11 @@ async fn roles_give_each_service_only_the_rights_of_its_job(w: &World) -> Result
         let user = format!("system:serviceaccount:{HOME}:gpuclaim-{service}");
         may(w, &user, "", &kinds.map(|(kind, verbs)| (kind, verbs[index]))).await?;
         // At home, all but `create` is limited to one name.
-        let create_if = |name| if service == name { "create" } else { "" };
-        let at_home = [("secrets", create_if("webhook")), (leases, create_if("controller"))];
+        let create_if = |holds| if holds { "create" } else { "" };
+        let at_home = [
+            ("secrets", create_if(service != "agent")),
+            (leases, create_if(service == "controller")),
+        ];
         may(w, &user, HOME, &at_home).await?;
     }
     Ok(())

@@ -92,6 +92,8 @@ pub struct Pod {
     pub selector: Labels,
     pub node: String,
     pub is_gated: bool,
+    /// Whether it names our scheduler.
+    pub is_routed: bool,
     pub is_deleting: bool,
     pub phase: String,
     pub waits_for: String,
@@ -201,10 +203,15 @@ impl Pod {
                 .items("/spec/schedulingGates")
                 .iter()
                 .any(|gate| gate["name"] == "gpu.cozystack.io/claims"),
+            is_routed: pod.text("/spec/schedulerName") == "gpuclaim",
             is_deleting: pod.is_deleting(),
             phase: pod.phase().into(),
             waits_for: reason(pod.condition("gpu.cozystack.io/ClaimsReady"), "False"),
         }
+    }
+
+    pub fn waits_for_us(&self) -> bool {
+        self.is_gated || (self.is_routed && self.node.is_empty())
     }
 
     pub fn is_live(&self) -> bool {

@@ -91,6 +91,7 @@ impl Replay<'_> {
                     self.site.nodes.keys().any(|it| !self.site.suits(it, &new.selector));
                 self.verdict.count("gates lifted", old.is_gated && !new.is_gated);
                 self.verdict.count("GPU pods started", has_started);
+                self.verdict.count("pods bound through the extender", has_started && new.is_routed);
                 self.verdict
                     .count("pods started that only some nodes suit", has_started && is_particular);
                 stopped_work(new, self.testimony)

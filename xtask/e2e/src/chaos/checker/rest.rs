@@ -55,14 +55,14 @@ fn idle_on_short_nodes(site: &Site, state: &State, unwritable: Option<&str>) -> 
 fn pod_fault(site: &Site, state: &State, pod: &Pod) -> Option<String> {
     if pod.is_deleting {
         Some("is still being deleted".into())
-    } else if !pod.is_gated {
+    } else if !pod.waits_for_us() {
         (pod.phase == "Pending").then(|| "is past the gate and does not start".into())
     } else if pod.waits_for.is_empty() {
-        Some("is gated without a reason".into())
+        Some("waits without a reason".into())
     } else {
         let set = usable_set(state, pod)?;
         let node = room(site, state, &pod.namespace, &units_of(pod, &set)?, &set, &pod.selector)?;
-        Some(format!("is stranded at the gate ({}), though its set fits {node}", pod.waits_for))
+        Some(format!("is stranded ({}), though its set fits {node}", pod.waits_for))
     }
 }
 
@@ -104,7 +104,7 @@ fn claim_fault(site: &Site, state: &State, claim: &Claim) -> Option<String> {
         // It is booked with the rest of a set, which is judged with its pod.
         None
     } else if is_in_use {
-        (!live().any(|pod| pod.consumer == claim.consumer && pod.is_gated))
+        (!live().any(|pod| pod.consumer == claim.consumer && pod.waits_for_us()))
             .then(|| "is not held, though its pod is past the gate".into())
     } else {
         // A held claim may not grow by moving away from its owner. Any other takes what there is.

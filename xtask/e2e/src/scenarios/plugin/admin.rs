@@ -4,8 +4,8 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 
 use super::shell::Shell;
-use crate::harness::{Build, Scenario, Setup, World};
-use crate::kinds::{CLAIM, CLASS, GPU_NODE, KUBEVIRT, NODE, POD};
+use crate::harness::{Build, Scenario, Setup, World, is_gated};
+use crate::kinds::{CLAIM, CLASS, GPU_NODE, KUBEVIRT, NODE, POD, STATEFUL_SET};
 use crate::object::Object;
 use crate::scenario;
 
@@ -103,8 +103,12 @@ async fn plugin_ejects_with_every_service_down(w: &World) -> Result<()> {
     let finalizers =
         json!({"metadata": {"finalizers": [theirs, "gpu.cozystack.io/claim-protection"]}});
     w.patch(&w.key(CLAIM, "train"), finalizers).await?;
-    w.create(w.raw_pod("gated", 1)).await?;
-    w.pod_waits("gated", "Capacity", &[]).await?;
+    w.create(w.raw_pod("gated", 1).spec(json!({"schedulerName": "mine"}))).await?;
+    w.create(w.raw_pod("bare", 1)).await?;
+    w.create(w.workload(STATEFUL_SET, "routed", 1, w.raw_pod("", 1))).await?;
+    for pod in ["gated", "bare", "routed"] {
+        w.pod_waits(pod, "Capacity", &[]).await?;
+    }
     let sh = Shell::admin(w)?;
     sh.awaits("kubectl gpu eject --yes", 1, &["is running, and would undo this"]).await?;
 
@@ -114,13 +118,19 @@ async fn plugin_ejects_with_every_service_down(w: &World) -> Result<()> {
         w.local()?.stop(service).await?;
     }
     sh.awaits("kubectl gpu doctor", 1, &["No replica leads", "It does not answer"]).await?;
-    sh.run("kubectl gpu eject --dry-run=server", 0, &["lift the gate of Pod @/gated"]).await?;
+    sh.run(
+        "kubectl gpu eject --dry-run=server",
+        0,
+        &["lift the gate of Pod @/gated", "delete Pod @/routed-0", "schedulerName: @/bare"],
+    )
+    .await?;
     sh.run("echo n | kubectl gpu eject 2>&1 | tail -2", 1, &["cancelled"]).await?;
     w.pod_waits("gated", "Capacity", &[]).await?;
     sh.run("echo y | kubectl gpu eject 2>/dev/null | sh", 0, &["trainer patched"]).await?;
     sh.run("kubectl gpu eject", 0, &["no hook, gate or finalizer left"]).await?;
 
-    w.pod_runs("gated", "n1").await?;
+    w.until(&w.key(POD, "gated"), "ungated", |pod| !is_gated(pod)).await?;
+    w.pod_runs("routed", "n1").await?;
     let left = w.get(&w.key(CLAIM, "train")).await?;
     ensure!(*left.at("/metadata/finalizers") == json!([theirs]), "the claim is {left}");
     ensure!(w.vm_runs("trainer", "n1").await?.uid() == vmi.uid(), "the VM was restarted");

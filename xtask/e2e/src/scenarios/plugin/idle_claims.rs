@@ -26,7 +26,7 @@ async fn plugin_resizes_and_extends(w: &World) -> Result<()> {
     sh.run("kubectl gpu resize train --count 6", 0, &["from 4 to 6"]).await?;
     sh.shows("kubectl gpu list", 0, &["4->6 Bound", "Capacity"]).await?;
     w.free(0).await?;
-    sh.run("kubectl gpu why train", 0, &["keeps 4 units", "@-gpu 6 4 0"]).await?;
+    sh.shows("kubectl gpu why train", 0, &["keeps 4 units", "@-gpu 6 4 0 0 1 of 1"]).await?;
     sh.run("kubectl gpu resize train --count 1 --wait 2>/dev/null", 0, &["holds 1"]).await?;
 
     sh.run("kubectl gpu extend train --by 1d", 1, &["has no expiresAt"]).await?;

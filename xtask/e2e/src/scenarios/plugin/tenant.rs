@@ -122,15 +122,18 @@ async fn plugin_says_why(w: &World) -> Result<()> {
     let admin = Shell::admin(w)?;
     let sh = admin.tenant(w).await?;
     sh.awaits("kubectl gpu budget", 0, &["total 2"]).await?;
-    w.create(w.vm("trainer").using(&w.templates(&[2]))).await?;
     w.create(w.raw_pod("greedy", 3)).await?;
+    w.create(w.vm("trainer").using(&w.templates(&[2]))).await?;
     w.create(w.vm("broken").using("absent")).await?;
     w.pod_waits("trainer", "Capacity", &[]).await?;
     w.pod_waits("greedy", "Budget", &[]).await?;
     w.free(2).await?;
 
-    sh.shows("kubectl gpu why vm/trainer", 0, &["Capacity", "@-gpu 2 0 2 1", "fits"]).await?;
-    sh.shows("kubectl gpu why pod/greedy", 0, &["Budget", "total 2 0 3 1 over"]).await?;
+    // The scheduler's own words count the other scenarios' nodes, so they stay out of the transcript.
+    sh.awaits("kubectl gpu why vm/trainer", 0, &["Unschedulable", "refused by gpuclaim"]).await?;
+    let ours = "kubectl gpu why vm/trainer | sed '/^Unschedulable/,/^$/d'";
+    sh.shows(ours, 0, &["Capacity", "@-gpu 2 0 2 1 2 of 2", "fits"]).await?;
+    sh.shows("kubectl gpu why pod/greedy", 0, &["Budget", "1 of 2", "total 2 0 3 1 over"]).await?;
     sh.shows("kubectl gpu why vm/broken", 0, &["FailedCreate", "Create it first"]).await?;
     sh.run("kubectl gpu why vm/traner", 1, &["Did you mean trainer?"]).await?;
     // The other scenarios' nodes come and go.
