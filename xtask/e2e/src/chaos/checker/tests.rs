@@ -215,8 +215,8 @@ fn a_gap_excuses_only_its_own_revisions() {
 
 #[test]
 fn a_gate_is_stranded_only_if_its_set_fits() {
-    check_rest(&[gated(2, &[])], &["stranded at the gate"]);
-    check_rest(&[bound("x", 2, "n1"), gated(2, &["x"])], &["stranded at the gate"]);
+    check_rest(&[gated(2, &[])], &["is stranded"]);
+    check_rest(&[bound("x", 2, "n1"), gated(2, &["x"])], &["is stranded"]);
     check_rest(&[bound("x", 2, "n1"), gated(2, &[])], &[]);
     check_rest(&[bound("x", 1, "n1"), bound("y", 1, "n2"), gated(2, &[])], &[]);
     check_rest(&[gated(1, &["missing"])], &[]);
@@ -230,7 +230,7 @@ fn an_order_that_fits_must_not_wait_and_a_wait_needs_a_reason() {
     check_rest(&[order("x", 3)], &["waits without a reason"]);
     check_rest(
         &[gated(3, &[]).with(json!({"status": {"conditions": null}}))],
-        &["gated without a reason"],
+        &["waits without a reason"],
     );
 }
 
@@ -355,7 +355,7 @@ fn a_chosen_move_to_where_the_last_user_cannot_run_is_caught() {
 
 #[test]
 fn a_gate_is_not_stranded_by_room_on_a_node_that_does_not_suit_it() {
-    check_rest(&[bound("x", 2, "n2"), particular(gated(1, &[]))], &["stranded at the gate"]);
+    check_rest(&[bound("x", 2, "n2"), particular(gated(1, &[]))], &["is stranded"]);
     check_rest(&[bound("x", 2, "n1"), particular(gated(1, &[]))], &[]);
 }
 
