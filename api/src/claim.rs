@@ -7,6 +7,8 @@ use kube_derive::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::formats;
+
 /// What the tenant orders.
 #[derive(CustomResource, KubeSchema, Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[kube(
@@ -28,12 +30,7 @@ use serde::{Deserialize, Serialize};
     printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"),
     printcolumn(name = "Node", type_ = "string", json_path = ".status.nodeName"),
     printcolumn(name = "VMI", type_ = "string", json_path = ".status.attachedTo.vmi"),
-    printcolumn(
-        name = "Pod",
-        type_ = "string",
-        json_path = ".status.attachedTo.pod",
-        priority = "1"
-    ),
+    printcolumn(name = "Pod", type_ = "string", json_path = ".status.attachedTo.pod"),
     printcolumn(
         name = "Reason",
         type_ = "string",
@@ -53,7 +50,8 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "camelCase")]
 pub struct GPUClaimSpec {
     /// The GPUClass to order from; `kubectl get gpuclasses` lists them. It cannot be changed.
-    #[schemars(length(min = 1, max = 63), regex(pattern = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
+    #[schemars(length(min = 1, max = 63))]
+    #[x_kube(validation = formats::class_name())]
     pub class_name: String,
 
     /// How many units, all on one node. It may be changed: the claim keeps status.heldCount until the new count
@@ -66,13 +64,17 @@ pub struct GPUClaimSpec {
     #[serde(rename = "for", skip_serializing_if = "Option::is_none")]
     pub for_: Option<ClaimFor>,
 
-    /// From this time on, the claim is Released as soon as it is idle. A later time queues it again.
+    /// From this time on, the claim is Released as soon as it is idle. A later time queues it again. Write it as
+    /// 2030-01-31T18:00:00Z.
+    #[schemars(with = "Option<String>", length(max = 64))]
+    #[x_kube(validation = formats::time())]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expires_at: Option<Time>,
 
     /// How long the claim may stay idle before it is Released, such as 8h or 7d. It queues again when a VM or
     /// pod names it. The class may set a default and a maximum.
-    #[schemars(length(max = 40), regex(pattern = crate::duration::PATTERN))]
+    #[schemars(length(max = 40))]
+    #[x_kube(validation = formats::duration())]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub release_after_idle: Option<String>,
 
@@ -117,12 +119,14 @@ impl Default for GPUClaimSpec {
 }
 
 /// The only workload that may use a claim.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[derive(KubeSchema, Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[x_kube(crates(kube_core = "::kube_core"))]
 #[serde(rename_all = "camelCase")]
 pub struct ClaimFor {
     /// A VirtualMachine in the claim's namespace. The GPUs that it asks for by resource name come from the
     /// claim. If it is running, the claim takes over its units with no restart.
-    #[schemars(length(min = 1, max = 253), regex(pattern = r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))]
+    #[schemars(length(min = 1, max = 253))]
+    #[x_kube(validation = formats::vm_name())]
     pub virtual_machine: String,
 }
 

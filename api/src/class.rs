@@ -8,6 +8,8 @@ use kube_derive::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::formats;
+
 /// One kind of GPU, and the nodes on which it may be booked.
 #[derive(CustomResource, KubeSchema, Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[kube(
@@ -35,6 +37,8 @@ use serde::{Deserialize, Serialize};
     crates(kube_core = "::kube_core"),
     validation = Rule::new("has(self.profile) == (self.mode == 'vgpu')")
         .message("set profile when mode is vgpu, and leave it out otherwise"),
+    validation = Rule::new("!has(self.virtualGPUOptions) || self.mode == 'vgpu'")
+        .message("set virtualGPUOptions only when mode is vgpu"),
     validation = Rule::new("self.mode == oldSelf.mode").message("mode cannot be changed: create another class")
 )]
 #[serde(rename_all = "camelCase")]
@@ -60,8 +64,14 @@ pub struct GPUClassSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub profile: Option<String>,
 
+    /// KubeVirt's options for each vGPU that a VM gets from this class. Unset: KubeVirt gives the first one a
+    /// display, which compute profiles do not support.
+    #[serde(rename = "virtualGPUOptions", skip_serializing_if = "Option::is_none")]
+    pub virtual_gpu_options: Option<VirtualGPUOptions>,
+
     /// The memory of one unit, such as 80Gi. For information only.
-    #[schemars(extend("pattern" = QUANTITY_PATTERN, "maxLength" = 64, "minimum" = 0))]
+    #[schemars(extend("maxLength" = 64, "minimum" = 0))]
+    #[x_kube(validation = formats::memory())]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub memory: Option<Quantity>,
 
@@ -87,19 +97,46 @@ pub struct GPUClassSpec {
     pub source: ClassSource,
 
     /// The releaseAfterIdle of claims that set none, such as 8h or 7d.
-    #[schemars(length(max = 40), regex(pattern = crate::duration::PATTERN))]
+    #[schemars(length(max = 40))]
+    #[x_kube(validation = formats::duration())]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub default_release_after_idle: Option<String>,
 
     /// The longest releaseAfterIdle for claims of this class, such as 30d. It also applies to claims that set
     /// none, and to those made before it.
-    #[schemars(length(max = 40), regex(pattern = crate::duration::PATTERN))]
+    #[schemars(length(max = 40))]
+    #[x_kube(validation = formats::duration())]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_release_after_idle: Option<String>,
 }
 
-const QUANTITY_PATTERN: &str =
-    r"^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$";
+/// As in a `gpus` entry of a KubeVirt VM.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub struct VirtualGPUOptions {
+    /// The vGPU's display.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub display: Option<VirtualGPUDisplay>,
+}
+
+/// The display of a vGPU.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub struct VirtualGPUDisplay {
+    /// Whether the vGPU has a display. Unset: true.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub enabled: Option<bool>,
+
+    /// The framebuffer that shows the boot until the guest's driver has loaded.
+    #[serde(rename = "ramFB", skip_serializing_if = "Option::is_none")]
+    pub ram_fb: Option<FeatureState>,
+}
+
+/// A feature of KubeVirt that can be switched off.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub struct FeatureState {
+    /// Whether it is on. Unset: true.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub enabled: Option<bool>,
+}
 
 /// What one unit of a class is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
@@ -153,13 +190,10 @@ impl ClassSource {
 #[serde(rename_all = "camelCase")]
 pub struct DevicePluginSource {
     /// The name in a node's allocatable, as domain/name: nvidia.com/GH100_H100_SXM5_80GB, for example.
-    #[schemars(length(max = 317), regex(pattern = RESOURCE_NAME_PATTERN))]
+    #[schemars(length(max = 317))]
+    #[x_kube(validation = formats::resource_name())]
     pub resource_name: String,
 }
-
-const RESOURCE_NAME_PATTERN: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$";
-const TAINT_KEY_PATTERN: &str = r"^(([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$";
-const TAINT_VALUE_PATTERN: &str = r"^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$";
 
 /// A toleration, as on a pod, and checked as strictly: a bad one would make every consumer's pod invalid.
 #[derive(KubeSchema, Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
@@ -175,7 +209,8 @@ const TAINT_VALUE_PATTERN: &str = r"^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?
 #[serde(rename_all = "camelCase")]
 pub struct Toleration {
     /// The taint's key. Empty, with the operator Exists, matches all taints.
-    #[schemars(length(max = 317), regex(pattern = TAINT_KEY_PATTERN))]
+    #[schemars(length(max = 317))]
+    #[x_kube(validation = formats::taint_key())]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
 
@@ -184,7 +219,8 @@ pub struct Toleration {
     pub operator: Option<TolerationOperator>,
 
     /// The taint's value.
-    #[schemars(length(max = 63), regex(pattern = TAINT_VALUE_PATTERN))]
+    #[schemars(length(max = 63))]
+    #[x_kube(validation = formats::taint_value())]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub value: Option<String>,
 

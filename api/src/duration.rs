@@ -3,8 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
-/// The schema's pattern for what [`parse_duration`] accepts.
-pub(crate) const PATTERN: &str = r"^([0-9]{1,6}(ms|s|m|h|d)){1,5}$";
+/// What [`parse_duration`] accepts, as a regular expression with no anchors.
+pub(crate) const PATTERN: &str = r"([0-9]{1,6}(ms|s|m|h|d)){1,5}";
 
 const MAX_DIGITS: usize = 6;
 const MAX_PARTS: usize = 5;

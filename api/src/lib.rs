@@ -22,6 +22,7 @@ mod claim;
 mod class;
 pub mod conditions;
 mod duration;
+mod formats;
 mod last_use;
 pub mod names;
 mod node;
@@ -36,8 +37,8 @@ pub use claim::{
     AttachedTo, ClaimFor, ClaimPhase, GPUClaim, GPUClaimSpec, GPUClaimStatus, RejectedNode,
 };
 pub use class::{
-    ClassSource, DevicePluginSource, GPUClass, GPUClassSpec, GPUClassStatus, Mode, OnCordon,
-    TaintEffect, Toleration, TolerationOperator,
+    ClassSource, DevicePluginSource, FeatureState, GPUClass, GPUClassSpec, GPUClassStatus, Mode,
+    OnCordon, TaintEffect, Toleration, TolerationOperator, VirtualGPUDisplay, VirtualGPUOptions,
 };
 pub use duration::{DurationError, parse_duration};
 pub use last_use::LastUse;

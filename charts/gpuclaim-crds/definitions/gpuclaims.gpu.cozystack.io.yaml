@@ -37,7 +37,6 @@ spec:
       type: string
     - jsonPath: .status.attachedTo.pod
       name: Pod
-      priority: 1
       type: string
     - jsonPath: .status.conditions[?(@.type=="Waiting")].reason
       name: Reason
@@ -61,8 +60,12 @@ spec:
                   changed.
                 maxLength: 63
                 minLength: 1
-                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                 type: string
+                x-kubernetes-validations:
+                - message: >-
+                    write a class's name in lower-case letters, digits and dashes, such as h100;
+                    `kubectl get gpuclasses` lists them
+                  rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
               count:
                 default: 1
                 description: |-
@@ -73,12 +76,15 @@ spec:
                 minimum: 1.0
                 type: integer
               expiresAt:
-                description: >-
-                  From this time on, the claim is Released as soon as it is idle. A later time
-                  queues it again.
-                format: date-time
+                description: |-
+                  From this time on, the claim is Released as soon as it is idle. A later time queues it again. Write it as
+                  2030-01-31T18:00:00Z.
+                maxLength: 64
                 nullable: true
                 type: string
+                x-kubernetes-validations:
+                - message: write a date, a time and its zone, such as 2030-01-31T18:00:00Z
+                  rule: "!format.datetime().validate(self).hasValue()"
               for:
                 description: >-
                   Ties the claim to one VM, which then uses it with no annotation. It cannot be
@@ -91,8 +97,12 @@ spec:
                       claim. If it is running, the claim takes over its units with no restart.
                     maxLength: 253
                     minLength: 1
-                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                     type: string
+                    x-kubernetes-validations:
+                    - message: >-
+                        write the VirtualMachine's name alone, in lower-case letters, digits, dashes
+                        and dots, such as trainer
+                      rule: self.matches(r'^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
                 required:
                 - virtualMachine
                 type: object
@@ -121,8 +131,12 @@ spec:
                   pod names it. The class may set a default and a maximum.
                 maxLength: 40
                 nullable: true
-                pattern: ^([0-9]{1,6}(ms|s|m|h|d)){1,5}$
                 type: string
+                x-kubernetes-validations:
+                - message: >-
+                    write whole numbers of up to 6 digits, each with the unit ms, s, m, h or d,
+                    such as 30m, 1h30m or 7d
+                  rule: self.matches(r'^([0-9]{1,6}(ms|s|m|h|d)){1,5}$')
               tolerations:
                 description: |-
                   Taints that do not keep the claim off a node, beside those that its class tolerates. They are added to the
@@ -142,9 +156,11 @@ spec:
                       description: The taint's key. Empty, with the operator Exists, matches all taints.
                       maxLength: 317
                       nullable: true
-                      pattern: >-
-                        ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                       type: string
+                      x-kubernetes-validations:
+                      - message: write the taint's key alone, with no value or effect, such as nvidia.com/gpu
+                        rule: >-
+                          self.matches(r'^(([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$')
                     operator:
                       description: How a toleration compares a taint's value.
                       enum:
@@ -161,8 +177,12 @@ spec:
                       description: The taint's value.
                       maxLength: 63
                       nullable: true
-                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                       type: string
+                      x-kubernetes-validations:
+                      - message: >-
+                          write the taint's value alone, in letters, digits, dashes, dots and
+                          underscores, such as present
+                        rule: self.matches(r'^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$')
                   type: object
                   x-kubernetes-validations:
                   - message: set key, or set operator to Exists to tolerate every taint

@@ -45,8 +45,12 @@ spec:
                 description: The releaseAfterIdle of claims that set none, such as 8h or 7d.
                 maxLength: 40
                 nullable: true
-                pattern: ^([0-9]{1,6}(ms|s|m|h|d)){1,5}$
                 type: string
+                x-kubernetes-validations:
+                - message: >-
+                    write whole numbers of up to 6 digits, each with the unit ms, s, m, h or d,
+                    such as 30m, 1h30m or 7d
+                  rule: self.matches(r'^([0-9]{1,6}(ms|s|m|h|d)){1,5}$')
               displayName:
                 description: A name for people to read.
                 maxLength: 256
@@ -65,15 +69,23 @@ spec:
                   none, and to those made before it.
                 maxLength: 40
                 nullable: true
-                pattern: ^([0-9]{1,6}(ms|s|m|h|d)){1,5}$
                 type: string
+                x-kubernetes-validations:
+                - message: >-
+                    write whole numbers of up to 6 digits, each with the unit ms, s, m, h or d,
+                    such as 30m, 1h30m or 7d
+                  rule: self.matches(r'^([0-9]{1,6}(ms|s|m|h|d)){1,5}$')
               memory:
                 description: The memory of one unit, such as 80Gi. For information only.
                 maxLength: 64
                 minimum: 0.0
                 nullable: true
-                pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
                 x-kubernetes-int-or-string: true
+                x-kubernetes-validations:
+                - message: write a number and a unit with no B and no space, such as 80Gi
+                  rule: >-
+                    type(self) == int ||
+                    self.matches(r'^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$')
               mode:
                 description: "What a unit is: a whole GPU (passthrough) or a slice of one (vgpu). It cannot be changed."
                 enum:
@@ -113,9 +125,13 @@ spec:
                       resourceName:
                         description: "The name in a node's allocatable, as domain/name: nvidia.com/GH100_H100_SXM5_80GB, for example."
                         maxLength: 317
-                        pattern: >-
-                          ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                         type: string
+                        x-kubernetes-validations:
+                        - message: >-
+                            write the name that a node's allocatable shows, with its domain, such as
+                            nvidia.com/gpu
+                          rule: >-
+                            self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$')
                     required:
                     - resourceName
                     type: object
@@ -145,9 +161,11 @@ spec:
                       description: The taint's key. Empty, with the operator Exists, matches all taints.
                       maxLength: 317
                       nullable: true
-                      pattern: >-
-                        ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
                       type: string
+                      x-kubernetes-validations:
+                      - message: write the taint's key alone, with no value or effect, such as nvidia.com/gpu
+                        rule: >-
+                          self.matches(r'^(([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$')
                     operator:
                       description: How a toleration compares a taint's value.
                       enum:
@@ -164,8 +182,12 @@ spec:
                       description: The taint's value.
                       maxLength: 63
                       nullable: true
-                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                       type: string
+                      x-kubernetes-validations:
+                      - message: >-
+                          write the taint's value alone, in letters, digits, dashes, dots and
+                          underscores, such as present
+                        rule: self.matches(r'^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$')
                   type: object
                   x-kubernetes-validations:
                   - message: set key, or set operator to Exists to tolerate every taint
@@ -183,6 +205,31 @@ spec:
                 maxLength: 63
                 minLength: 1
                 type: string
+              virtualGPUOptions:
+                description: |-
+                  KubeVirt's options for each vGPU that a VM gets from this class. Unset: KubeVirt gives the first one a
+                  display, which compute profiles do not support.
+                nullable: true
+                properties:
+                  display:
+                    description: The vGPU's display.
+                    nullable: true
+                    properties:
+                      enabled:
+                        description: "Whether the vGPU has a display. Unset: true."
+                        nullable: true
+                        type: boolean
+                      ramFB:
+                        description: The framebuffer that shows the boot until the guest's driver has loaded.
+                        nullable: true
+                        properties:
+                          enabled:
+                            description: "Whether it is on. Unset: true."
+                            nullable: true
+                            type: boolean
+                        type: object
+                    type: object
+                type: object
             required:
             - mode
             - model
@@ -192,6 +239,8 @@ spec:
             x-kubernetes-validations:
             - message: set profile when mode is vgpu, and leave it out otherwise
               rule: has(self.profile) == (self.mode == 'vgpu')
+            - message: set virtualGPUOptions only when mode is vgpu
+              rule: "!has(self.virtualGPUOptions) || self.mode == 'vgpu'"
             - message: "mode cannot be changed: create another class"
               rule: self.mode == oldSelf.mode
           status:

@@ -1,0 +1,65 @@
+//! The formats of the fields that users type.
+//!
+//! They are rules and not the schema's `pattern`, whose error would show a user the regular expression.
+
+use kube_core::Rule;
+
+const LABEL: &str = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?";
+const KEY_NAME: &str = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?";
+const QUANTITY: &str = r"\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?";
+
+fn matching(pattern: &str, advice: &str) -> Rule {
+    Rule::new(format!("self.matches(r'^{pattern}$')")).message(advice)
+}
+
+pub(crate) fn class_name() -> Rule {
+    matching(
+        LABEL,
+        "write a class's name in lower-case letters, digits and dashes, such as h100; `kubectl get gpuclasses` lists them",
+    )
+}
+
+pub(crate) fn vm_name() -> Rule {
+    matching(
+        r"[a-z0-9]([-a-z0-9.]*[a-z0-9])?",
+        "write the VirtualMachine's name alone, in lower-case letters, digits, dashes and dots, such as trainer",
+    )
+}
+
+pub(crate) fn duration() -> Rule {
+    matching(
+        crate::duration::PATTERN,
+        "write whole numbers of up to 6 digits, each with the unit ms, s, m, h or d, such as 30m, 1h30m or 7d",
+    )
+}
+
+pub(crate) fn time() -> Rule {
+    Rule::new("!format.datetime().validate(self).hasValue()")
+        .message("write a date, a time and its zone, such as 2030-01-31T18:00:00Z")
+}
+
+pub(crate) fn memory() -> Rule {
+    Rule::new(format!("type(self) == int || self.matches(r'^{QUANTITY}$')"))
+        .message("write a number and a unit with no B and no space, such as 80Gi")
+}
+
+pub(crate) fn resource_name() -> Rule {
+    matching(
+        &format!(r"{LABEL}(\.{LABEL})*/{KEY_NAME}"),
+        "write the name that a node's allocatable shows, with its domain, such as nvidia.com/gpu",
+    )
+}
+
+pub(crate) fn taint_key() -> Rule {
+    matching(
+        &format!(r"(({LABEL}(\.{LABEL})*/)?{KEY_NAME})?"),
+        "write the taint's key alone, with no value or effect, such as nvidia.com/gpu",
+    )
+}
+
+pub(crate) fn taint_value() -> Rule {
+    matching(
+        &format!("({KEY_NAME})?"),
+        "write the taint's value alone, in letters, digits, dashes, dots and underscores, such as present",
+    )
+}
