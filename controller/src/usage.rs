@@ -2,6 +2,7 @@
 //!
 //! The record of a deleted claim is left to the garbage collector.
 
+mod monitor;
 mod packed;
 mod record;
 
@@ -65,8 +66,8 @@ struct Bookkeeper {
 #[derive(Default)]
 struct Memory {
     warned: Warned,
-    /// Some releases of Cozystack delete every Workload that has no monitor. Making the record again at
-    /// once would be a loop as fast as the API server, so each creation is followed by a longer pause.
+    /// If somebody deletes every record, making it again at once would be a loop as fast as the API server. So
+    /// each creation is followed by a longer pause.
     pause: Option<(Instant, Backoff)>,
 }
 
@@ -109,12 +110,14 @@ impl Reconciler for Bookkeeper {
                     Some((end, backoff)) if now < *end + LONGEST_PAUSE => backoff.clone(),
                     _ => Backoff::new(Duration::from_secs(1), LONGEST_PAUSE),
                 };
+                monitor::ensure(&self.calls, &usage.namespace).await?;
                 self.calls
                     .write("create a usage record", api.create(&post, &Lenient(record)))
                     .await?;
                 memory.pause = Some((now + backoff.pause(None), backoff));
             }
             Step::Replace(record) => {
+                monitor::ensure(&self.calls, &usage.namespace).await?;
                 self.calls
                     .write("update a usage record", api.replace(&name, &post, &Lenient(record)))
                     .await?;

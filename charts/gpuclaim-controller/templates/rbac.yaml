@@ -45,6 +45,9 @@ rules:
   - apiGroups: [cozystack.io]
     resources: [workloads]
     verbs: [list, watch, create, update, delete]
+  - apiGroups: [cozystack.io]
+    resources: [workloadmonitors]
+    verbs: [get, create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -13,6 +13,10 @@ pub const GROUP: &str = "cozystack.io";
 pub const VERSION: &str = "v1alpha1";
 pub const PLURAL: &str = "workloads";
 pub const PREFIX: &str = "gpu-";
+pub const KIND: &str = "gpu-claim";
+/// The name of the WorkloadMonitor in each namespace that has records.
+pub const MONITOR: &str = "gpuclaim";
+const MONITOR_LABEL: &str = "workloads.cozystack.io/monitor";
 const MAX_NAME_LENGTH: usize = 253;
 
 pub fn resource() -> ApiResource {
@@ -146,11 +150,12 @@ impl Usage {
     /// The kind has no status subresource, so the status is written with the object.
     fn fill(&self, record: &mut DynamicObject, held: i32) {
         let resources = json!({format!("{}{}", names::KEY_PREFIX, self.class): held});
+        record.labels_mut().insert(MONITOR_LABEL.into(), MONITOR.into());
         let status = &mut record.data["status"];
         if !status.is_object() {
             *status = json!({});
         }
-        status["kind"] = json!("gpu-claim");
+        status["kind"] = json!(KIND);
         status["type"] = json!(self.class);
         status["resources"] = resources;
         status["operational"] = json!(true);
@@ -193,7 +198,7 @@ mod tests {
             "metadata": {
                 "name": "gpu-train",
                 "namespace": "shop",
-                "labels": {"velero.io/exclude-from-backup": "true"},
+                "labels": {"velero.io/exclude-from-backup": "true", "workloads.cozystack.io/monitor": "gpuclaim"},
                 "ownerReferences": [
                     {"apiVersion": "gpu.cozystack.io/v1alpha1", "kind": "GPUClaim", "name": "train", "uid": "u1", "controller": true},
                 ],
@@ -232,6 +237,13 @@ mod tests {
             claim("train", "Bound", 3).step(Some(&annotated(2))),
             Step::Replace(annotated(3))
         );
+    }
+
+    #[test]
+    fn a_record_that_names_no_monitor_is_given_ours() {
+        let mut unlabelled = record(2);
+        unlabelled.labels_mut().remove(MONITOR_LABEL);
+        assert_eq!(claim("train", "Bound", 2).step(Some(&unlabelled)), Step::Replace(record(2)));
     }
 
     #[test]

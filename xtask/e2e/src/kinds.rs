@@ -102,6 +102,7 @@ kinds! {
     CONFIG_MAP = namespaced("v1", "ConfigMap", "configmaps");
     CONTROLLER_REVISION = namespaced("apps/v1", "ControllerRevision", "controllerrevisions");
     CRD = cluster("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
+    CRON_JOB = namespaced("batch/v1", "CronJob", "cronjobs");
     DEPLOYMENT = namespaced("apps/v1", "Deployment", "deployments");
     DISRUPTION_BUDGET = namespaced("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets");
     EVENT = namespaced("v1", "Event", "events");
@@ -126,6 +127,7 @@ kinds! {
     RESOURCE_QUOTA = namespaced("v1", "ResourceQuota", "resourcequotas");
     ROLE = namespaced(RBAC, "Role", "roles");
     ROLE_BINDING = namespaced(RBAC, "RoleBinding", "rolebindings");
+    SCHEDULING_CLASS = cluster("cozystack.io/v1alpha1", "SchedulingClass", "schedulingclasses");
     SERVICE_ACCOUNT = namespaced("v1", "ServiceAccount", "serviceaccounts");
     STATEFUL_SET = namespaced("apps/v1", "StatefulSet", "statefulsets");
     STORAGE_CLASS = cluster("storage.k8s.io/v1", "StorageClass", "storageclasses");
@@ -135,4 +137,5 @@ kinds! {
     VOLUME = cluster("v1", "PersistentVolume", "persistentvolumes");
     VOLUME_CLAIM = namespaced("v1", "PersistentVolumeClaim", "persistentvolumeclaims");
     WORKLOAD = namespaced("cozystack.io/v1alpha1", "Workload", "workloads");
+    WORKLOAD_MONITOR = namespaced("cozystack.io/v1alpha1", "WorkloadMonitor", "workloadmonitors");
 }

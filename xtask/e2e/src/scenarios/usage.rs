@@ -4,14 +4,17 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use crate::harness::{Build, Scenario, World};
-use crate::kinds::{CLAIM, EVENT, NODE, POD, WORKLOAD};
+use crate::kinds::{CLAIM, EVENT, NODE, POD, WORKLOAD, WORKLOAD_MONITOR};
 use crate::object::{Object, blank};
 use crate::scenario;
 use crate::simulator::install;
 
+const MONITOR: &str = "workloads.cozystack.io/monitor";
+
 pub fn scenarios() -> Vec<Scenario> {
     vec![
         scenario!(a_claim_has_a_usage_record_while_it_is_held),
+        scenario!(a_usage_record_outlasts_cozystacks_clean_up),
         scenario!(a_foreign_workload_is_not_made_a_usage_record),
         scenario!(usage_records_begin_when_cozystack_is_installed).alone(),
     ]
@@ -53,10 +56,39 @@ async fn a_claim_has_a_usage_record_while_it_is_held(world: &World) -> Result<()
     world.gone(&key).await
 }
 
+async fn a_usage_record_outlasts_cozystacks_clean_up(world: &World) -> Result<()> {
+    world.offer(&[("n1", 2)]).await?;
+    world.hold("train", 1, "n1").await?;
+    let (key, monitor) =
+        (world.key(WORKLOAD, "gpu-train"), world.key(WORKLOAD_MONITOR, "gpuclaim"));
+    let first = world.until(&key, "there", |record| record.is_object()).await?;
+    // These are younger, so Cozystack has looked at the record by the time that they are gone.
+    for (name, labels) in [("unlabelled", json!({})), ("orphan", json!({MONITOR: "absent"}))] {
+        let stray = world.key(WORKLOAD, name);
+        world.create(blank(&stray).labelled(labels)).await?;
+        world.gone(&stray).await?;
+    }
+    world.delete(&monitor).await?;
+    world.patch(&world.key(CLAIM, "train"), json!({"spec": {"count": 2}})).await?;
+    let bills_two = |record: &Value| {
+        record.at("/status/resources")[format!("gpu.cozystack.io/{}", world.name("gpu"))] == 2
+    };
+    let last = world.until(&key, "billing 2 units", bills_two).await?;
+    ensure!(last.uid() == first.uid(), "the record was deleted meanwhile");
+    let selector = world.get(&monitor).await?.at("/spec/selector").clone();
+    ensure!(
+        selector == json!({"gpu.cozystack.io/selects": "nothing"}),
+        "the monitor selects {selector}"
+    );
+    Ok(())
+}
+
 async fn a_foreign_workload_is_not_made_a_usage_record(world: &World) -> Result<()> {
     world.offer(&[("n1", 1)]).await?;
     let key = world.key(WORKLOAD, "gpu-train");
-    let foreign = world.create(blank(&key).with(json!({"status": {"kind": "redis"}}))).await?;
+    world.create(blank(&world.key(WORKLOAD_MONITOR, "redis"))).await?;
+    let foreign = blank(&key).labelled(json!({MONITOR: "redis"}));
+    let foreign = world.create(foreign.with(json!({"status": {"kind": "redis"}}))).await?;
     world.hold("train", 1, "n1").await?;
     world
         .until_any(EVENT, "about the name", |event| event["reason"] == "UsageRecordNameTaken")

@@ -1,4 +1,5 @@
-//! Stands in for what needs hardware: the kubelet of every Node object, and KubeVirt.
+//! Stands in for what needs hardware: the kubelet of every Node object, and KubeVirt. It also deletes
+//! Workloads as Cozystack does.
 //!
 //! Anything that can write to the API can steer it:
 //!
@@ -12,6 +13,7 @@
 //! | lengthen the wait of a refused VM or VMI | annotate it with [`kubevirt::EARLIER_REFUSALS`] |
 //! | migrate a VM | create a VirtualMachineInstanceMigration |
 
+mod cozystack;
 pub mod hardware;
 pub mod install;
 mod kubelet;
@@ -29,7 +31,9 @@ use self::kubelet::Kubelet;
 use self::kubevirt::{KubeVirt, launcher};
 use self::queue::Queue;
 use crate::client::{Answer, Client};
-use crate::kinds::{HELM_RELEASE, Key, NODE, POD, SERVICE_ACCOUNT, WORKLOAD};
+use crate::kinds::{
+    HELM_RELEASE, Key, NODE, POD, SCHEDULING_CLASS, SERVICE_ACCOUNT, WORKLOAD, WORKLOAD_MONITOR,
+};
 use crate::mirror::Mirror;
 use crate::object::{Object, blank, now};
 
@@ -96,6 +100,7 @@ pub enum Nodes {
 }
 
 pub struct Simulator {
+    client: Client,
     queue: Queue,
     kubelet: Kubelet,
     kubevirt: KubeVirt,
@@ -111,23 +116,26 @@ impl Simulator {
         nodes: Nodes,
         with_kubevirt: bool,
     ) -> anyhow::Result<Self> {
-        install::kinds(client, &[HELM_RELEASE, WORKLOAD]).await?;
+        install::kinds(client, &[HELM_RELEASE, WORKLOAD, WORKLOAD_MONITOR, SCHEDULING_CLASS])
+            .await?;
         if with_kubevirt {
             install::kubevirt(client).await?;
         }
         let queue = Queue::default();
         let kinds: &[_] = if with_kubevirt { kubevirt::WATCHED } else { &[NODE, POD] };
-        let woken = queue.clone();
+        let (kinds, woken) = (&[kinds, &[WORKLOAD]].concat(), queue.clone());
         let mirror = Mirror::start(client, kinds, move |objects, change| {
             kubelet::affected(objects, change)
                 .into_iter()
                 .chain(kubevirt::affected(objects, change))
+                .chain((change.key.kind == WORKLOAD).then(|| change.key.clone()))
                 .for_each(|key| {
                     woken.push(key);
                 });
         });
         let mirror = Arc::new(mirror.await);
         Ok(Self {
+            client: client.clone(),
             queue,
             kubelet: Kubelet::new(client, &mirror, nodes),
             kubevirt: KubeVirt::new(client, &mirror)?,
@@ -149,6 +157,7 @@ impl Simulator {
                 self.kubelet.sync_node(&key).await
             }
             POD => self.kubelet.sync_pod(&key).await,
+            WORKLOAD => cozystack::sync(&self.client, &self.mirror, &key).await,
             _ => self.kubevirt.sync(&key).await,
         }
     }
