@@ -10,10 +10,12 @@ global.resourceNames: &resourceNames
   type: array
   items: {type: string, pattern: '^[a-z0-9]([-a-z0-9.]*[a-z0-9])?/[-_.A-Za-z0-9]+$'}
 global.ignoredResourceNames: *resourceNames
-global.kubevirt.namespace: &namespace
+global.kubevirt.namespace:
   type: string
-  pattern: '^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$'
-global.exemptNamespaces: {type: array, items: *namespace}
+  pattern: '^([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)?$'
+global.exemptNamespaces:
+  type: array
+  items: {type: string, pattern: '^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$'}
 global.lostCapacityGrace: &duration
   type: string
   pattern: '^([0-9]{1,6}(ms|s|m|h|d)){1,5}$'

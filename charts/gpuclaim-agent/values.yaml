@@ -5,7 +5,7 @@ global:
   resourceNamePrefixes: [nvidia.com/, amd.com/, gpu.intel.com/]
   resourceNames: []
   ignoredResourceNames: []
-  exemptNamespaces: [kube-system, gpu-operator]
+  exemptNamespaces: [kube-system, gpu-operator, nvidia-gpu-operator]
   whenNotReady: gate
   routeTo: gpuclaim
   lostCapacityGrace: 5m
@@ -14,7 +14,7 @@ global:
   repack:
     enabled: true
   kubevirt:
-    namespace: kubevirt
+    namespace: ""
   persistentPodState:
     enabled: false
     workloads: []

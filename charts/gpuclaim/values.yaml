@@ -11,7 +11,7 @@ global:
   # Names under the prefixes that are no GPUs, such as NICs.
   ignoredResourceNames: []
   # Namespaces that the webhook never sees. The release's own is always added.
-  exemptNamespaces: [kube-system, gpu-operator]
+  exemptNamespaces: [kube-system, gpu-operator, nvidia-gpu-operator]
   # A VM's pod whose claims are not ready waits (gate) or is refused (deny).
   whenNotReady: gate
   # The scheduler that places GPU pods: gpuclaim, default-scheduler (with our extender) or none.
@@ -26,7 +26,7 @@ global:
   repack:
     enabled: true
   kubevirt:
-    namespace: kubevirt
+    namespace: ""
   # Sticky placement.
   persistentPodState:
     enabled: false

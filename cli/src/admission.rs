@@ -49,6 +49,11 @@ pub async fn of_launcher(
     if let Some(claims) = own["annotations"].get(CLAIMS_ANNOTATION) {
         pod["metadata"]["annotations"] = json!({CLAIMS_ANNOTATION: claims});
     }
+    of_pod(cluster, ledger, pod).await
+}
+
+/// Why a pod would be refused.
+pub async fn of_pod(cluster: &Cluster, ledger: &Ledger, mut pod: Value) -> Result<Option<String>> {
     match decide(cluster, ledger, Hook::MutatePod, &pod).await? {
         Decision::Refuse(message) => return Ok(Some(message)),
         Decision::Change(changed) => pod = changed,
@@ -67,8 +72,10 @@ async fn decide(
     hook: Hook,
     object: &Value,
 ) -> Result<Decision> {
-    let (namespace, username) = (&cluster.namespace, &Rules::default().kubevirt_controller());
-    let request = Submission { namespace, username, object, old_object: &Value::Null };
+    let (namespace, username) =
+        (&cluster.namespace, &Rules::default().kubevirt_controller(std::iter::empty()));
+    let request =
+        Submission { namespace, username, object, old_object: &Value::Null, now: cluster.now() };
     let mut live = Live::default();
     loop {
         match admit(hook, ledger, &live, &request) {
@@ -79,7 +86,7 @@ async fn decide(
                     live.insert(read, found.ok());
                 }
             }
-            Err(Halt::Malformed(why)) => bail!("the VM has no usable template: {why}"),
+            Err(Halt::Malformed(why)) => bail!("its template cannot be used: {why}"),
         }
     }
 }

@@ -96,11 +96,17 @@ impl fmt::Display for Target {
     }
 }
 
-pub fn target(text: &str) -> Result<Target, &'static str> {
+/// The kind in lower case and without a last `s`, and the name.
+pub fn split_operand(text: &str) -> (String, &str) {
     let (kind, name) = text.split_once('/').unwrap_or(("gpuclaim", text));
     // As `kubectl get -o name` prints it, the kind has its group.
     let kind = kind.split('.').next().unwrap_or_default().to_ascii_lowercase();
-    let kind = match kind.strip_suffix('s').unwrap_or(&kind) {
+    (kind.strip_suffix('s').unwrap_or(&kind).to_owned(), name)
+}
+
+pub fn target(text: &str) -> Result<Target, &'static str> {
+    let (kind, name) = split_operand(text);
+    let kind = match kind.as_str() {
         "gpuclaim" | "claim" => Kind::Claim,
         "vm" | "vmi" | "virtualmachine" | "virtualmachineinstance" => Kind::Vm,
         "po" | "pod" => Kind::Pod,

@@ -3,37 +3,56 @@
 use anyhow::{Result, anyhow};
 use futures::future::{join_all, try_join_all};
 use gpuclaim_model::explain::{BudgetView, notice};
-use gpuclaim_model::ledger::{Change, Ledger};
-use gpuclaim_model::objects::{Key, Kind, Typed};
+use gpuclaim_model::ledger::{Change, Ledger, Source};
+use gpuclaim_model::objects::{Key, Kind, Object, Pod, Typed, Vmi};
 use gpuclaim_model::{Engine, Rules};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
 
 use crate::cluster::{Cluster, Failure};
-use crate::install;
 use crate::text::not_found;
+use crate::{install, output};
 
 async fn listed(cluster: &Cluster, kind: Kind, namespace: &str) -> Result<Change, Failure> {
     match cluster.list(kind, namespace, |json| kind.parse(json)).await {
         Ok(objects) => Ok(Change::Listed { kind, objects, kept: Vec::new() }),
         Err(failure) if failure.is_missing() && kind.is_optional() => Ok(Change::Unserved(kind)),
+        // A role that was written for the other kinds must go on working.
+        Err(failure)
+            if failure.is_forbidden()
+                && matches!(kind, Kind::PriorityClass | Kind::SchedulingClass) =>
+        {
+            output::aside(format!("Warning: {} are left out: {failure}", kind.endpoint().plural));
+            Ok(Change::Unserved(kind))
+        }
         Err(failure) => Err(failure),
     }
 }
 
 /// The classes, and these kinds in one namespace, or in all if that is empty. Of those that are only
-/// `helpful`, the user may lack the right.
+/// `helpful`, the user may lack the right. No tenant of Cozystack may read VMIs, so launchers stand in for those.
 pub async fn namespace(
     cluster: &Cluster,
     namespace: &str,
     needed: &[Kind],
     helpful: &[Kind],
 ) -> Result<Ledger, Failure> {
-    let kinds = || [Kind::Class].iter().chain(needed).chain(helpful).copied();
+    let mut kinds = [&[Kind::Class], needed, helpful].concat();
+    kinds.sort_by_key(|kind| *kind == Kind::Vmi);
+    let kinds = || kinds.iter().copied();
     let list = |kind| listed(cluster, kind, if kind == Kind::Class { "" } else { namespace });
     let mut ledger = Ledger::default();
     for (kind, change) in kinds().zip(join_all(kinds().map(list)).await) {
         match change {
+            Err(it)
+                if it.is_forbidden()
+                    && kind == Kind::Vmi
+                    && ledger.source(Kind::Pod) == Source::Listed =>
+            {
+                let instances = ledger.all::<Pod>().filter_map(Vmi::seen_through);
+                let objects = instances.map(|vmi| Object::Vmi(vmi.into())).collect();
+                ledger.observe(Change::Listed { kind, objects, kept: Vec::new() }, cluster.now());
+            }
             Err(it) if it.is_forbidden() && kind != Kind::Class && !needed.contains(&kind) => {}
             change => ledger.observe(change?, cluster.now()),
         }

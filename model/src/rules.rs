@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::objects::KubeVirt;
+
 /// What the platform team chose. The defaults are those of the product.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rules {
@@ -23,6 +25,7 @@ pub struct Rules {
     pub repacks: bool,
     /// How often the controller calls [`crate::Engine::replan`].
     pub replan_every: Duration,
+    /// Empty: that of KubeVirt's own object.
     pub kubevirt_namespace: String,
 }
 
@@ -66,14 +69,16 @@ impl Default for Rules {
                 .into(),
             resource_names: BTreeSet::new(),
             ignored_resource_names: BTreeSet::new(),
-            exempt_namespaces: ["kube-system", "gpu-operator"].map(String::from).into(),
+            exempt_namespaces: ["kube-system", "gpu-operator", "nvidia-gpu-operator"]
+                .map(String::from)
+                .into(),
             when_not_ready: WhenNotReady::default(),
             route_to: RouteTo::default(),
             lost_capacity_grace: Duration::from_mins(5),
             starvation_after: Duration::from_mins(15),
             repacks: true,
             replan_every: Duration::from_mins(10),
-            kubevirt_namespace: "kubevirt".into(),
+            kubevirt_namespace: String::new(),
         }
     }
 }
@@ -91,8 +96,19 @@ impl Rules {
         self.exempt_namespaces.contains(namespace)
     }
 
-    /// The only user whose launchers are believed.
-    pub fn kubevirt_controller(&self) -> String {
-        format!("system:serviceaccount:{}:kubevirt-controller", self.kubevirt_namespace)
+    /// The object of the KubeVirt that runs. It is the oldest, so that nobody takes its place by making another.
+    pub fn kubevirt<'a>(&self, all: impl Iterator<Item = &'a KubeVirt>) -> Option<&'a KubeVirt> {
+        let home = &self.kubevirt_namespace;
+        all.filter(|it| home.is_empty() || it.meta.namespace() == home.as_str())
+            .min_by_key(|it| it.meta.created)
+    }
+
+    /// The only user whose launchers are believed, given all KubeVirt objects.
+    pub fn kubevirt_controller<'a>(&self, all: impl Iterator<Item = &'a KubeVirt>) -> String {
+        let home = match self.kubevirt_namespace.as_str() {
+            "" => self.kubevirt(all).map_or("kubevirt", |it| it.meta.namespace()),
+            home => home,
+        };
+        format!("system:serviceaccount:{home}:kubevirt-controller")
     }
 }

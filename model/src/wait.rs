@@ -85,12 +85,12 @@ impl Wait {
     }
 
     pub fn turned_down() -> Self {
-        let message = "The scheduler finds no node for the pod, and not for lack of GPUs. The pod's condition PodScheduled says why";
+        let message = "The scheduler finds no node for the pod, for a reason other than GPUs. The pod's condition PodScheduled says why";
         Self::new(WaitReason::NodeRejected, message)
     }
 
     pub fn scheduler_down() -> Self {
-        let message = "The pod is for the scheduler gpuclaim, which is not running. This ends when it runs again. A pod that is created anew does without it";
+        let message = "The pod is assigned to the scheduler gpuclaim, which is not running. Wait until it runs again, or recreate the pod: a new pod is placed without that scheduler";
         Self::new(WaitReason::SchedulerDown, message)
     }
 
@@ -164,19 +164,19 @@ impl From<Blocked> for Wait {
                     None => no_node(&asked, &nearest),
                 };
                 if follows_last_use {
-                    wait.message += ". Only nodes that suit its last pod count: see status.lastUse";
+                    wait.message += ". It can move only to a node where its last pod could run: see status.lastUse";
                 }
                 return Self { misfit: Some(nearest), ..wait };
             }
             Blocked::NoRoomInPlace { node, consumer } => (
                 WaitReason::Capacity,
                 format!(
-                    "Node {node} does not serve the units that {consumer} runs on. This ends when it does"
+                    "Node {node}, where {consumer} runs, reports too few healthy units to book its GPUs. This ends when the node reports enough"
                 ),
             ),
             Blocked::NoRoomOutsideClasses(gpus) => {
                 let message = format!(
-                    "The pod selects only nodes outside every GPUClass, and none of those is open and has room for it with {}. This ends when other pods leave one",
+                    "The pod can run only on nodes outside every GPUClass. None of them is schedulable and has room for the pod and {}. This ends when other pods leave one of them",
                     listed(gpus.iter().map(|(name, units)| format!("{units} of {name}")))
                 );
                 // As far as can be told. Repacking and earmarks are for classes, and need a nearer miss.
@@ -205,7 +205,7 @@ fn no_node(asked: &str, misfit: &Misfit) -> Wait {
         Misfit::TooSmall(0) => (
             WaitReason::Capacity,
             format!(
-                "It needs {asked}, and the nodes that it can use serve none. This ends when their device plugin reports healthy units, or a node joins"
+                "It needs {asked}, but the nodes that it can use have no healthy units. This ends when their device plugin reports healthy units, or a node joins"
             ),
         ),
         Misfit::TooSmall(served) => (
@@ -217,13 +217,13 @@ fn no_node(asked: &str, misfit: &Misfit) -> Wait {
         Misfit::Unselected => (
             WaitReason::Capacity,
             format!(
-                "No node offers {asked}, which must all be on one. This ends when such a node joins"
+                "No node offers {asked}, and a set cannot be split over nodes. This ends when such a node joins"
             ),
         ),
         Misfit::Affinity => (
             WaitReason::NodeAffinity,
             format!(
-                "No node that offers {asked} suits the node selector, required affinity and volumes of the workload or its claim. Change those, or add such a node"
+                "Every node that offers {asked} is ruled out by a node selector, required affinity, a volume or the tenant's SchedulingClass. Change those on the workload or its claim, or add a node that matches"
             ),
         ),
         Misfit::Closed => (

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-pub(crate) const NODE_NAME: &str = "A pod that uses GPUs cannot set nodeName, which would take it past their booking. Use a nodeSelector on kubernetes.io/hostname";
+pub(crate) const NODE_NAME: &str = "A pod that uses GPUs cannot set nodeName, because it would start before its GPUs are booked. Use a nodeSelector on kubernetes.io/hostname. For a system pod, such as the GPU operator's validator, add its namespace to gpuclaim's setting exemptNamespaces";
 
 pub(crate) fn units(count: u64, class: &str) -> String {
     format!("{count} {} of {class}", if count == 1 { "unit" } else { "units" })

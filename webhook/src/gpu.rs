@@ -23,12 +23,13 @@ use crate::server::Hooks;
 /// For all reads of one review together. Well inside the hook's timeout, so that a pod is gated and not refused.
 const READ_DEADLINE: Duration = Duration::from_secs(3);
 
-const ROUTES: [(&str, Hook); 6] = [
+const ROUTES: [(&str, Hook); 7] = [
     ("/mutate/vmi", Hook::MutateVmi),
     ("/mutate/pod", Hook::MutatePod),
     ("/validate/pod", Hook::ValidatePod),
     ("/validate/binding", Hook::ValidateBinding),
     ("/validate/claim", Hook::ValidateClaim),
+    ("/validate/class", Hook::ValidateClass),
     ("/validate/vm", Hook::ValidateVm),
 ];
 
@@ -87,8 +88,10 @@ impl Admission {
     }
 
     async fn answer(self: Arc<Self>, hook: Hook, review: Review) -> Result<Answer, BadRequest> {
-        let judges_updates =
-            matches!(hook, Hook::MutatePod | Hook::ValidateClaim | Hook::ValidateVm);
+        let judges_updates = matches!(
+            hook,
+            Hook::MutatePod | Hook::ValidateClaim | Hook::ValidateClass | Hook::ValidateVm
+        );
         let is_judged = review.operation == Operation::Create
             || (review.operation == Operation::Update && judges_updates);
         if !is_judged || (review.sub_resource.is_some() && hook != Hook::ValidateBinding) {
@@ -112,7 +115,7 @@ impl Admission {
 
     fn judge(&self, hook: Hook, review: &Review, live: &mut Live) -> Result<Verdict, Halt> {
         let Review { namespace, username, object, old_object, .. } = review;
-        let request = Submission { namespace, username, object, old_object };
+        let request = Submission { namespace, username, object, old_object, now: Timestamp::now() };
         let ledger = self.ledger.read().unwrap_or_else(PoisonError::into_inner);
         if !live.has_quota() {
             return admit::admit(hook, &ledger, live, &request);

@@ -32,6 +32,9 @@ subjects:
 - apiGroups: [helm.toolkit.fluxcd.io]
   resources: [helmreleases]
   verbs: [list, watch]
+- apiGroups: [cozystack.io]
+  resources: [schedulingclasses]
+  verbs: [list, watch]
 {{- end }}
 
 {{/* For a Role: the Lease that shows whether our scheduler runs. */}}
@@ -42,10 +45,10 @@ subjects:
   verbs: [list, watch]
 {{- end }}
 
-{{/* A policy's binding, then the policy's head: its spec follows. Takes (list $ NAME). */}}
+{{/* A policy's binding, then the policy's head: its spec follows. Takes (list $ NAME), or (list $ NAME "Warn"). */}}
 {{- define "gpuclaim.policy" -}}
 {{- $ := first . }}
-{{- $name := last . -}}
+{{- $name := index . 1 -}}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
@@ -53,7 +56,7 @@ metadata:
   labels: {{- include "gpuclaim.labels" $ | nindent 4 }}
 spec:
   policyName: {{ $name }}
-  validationActions: [Deny]
+  validationActions: [{{ eq (len .) 3 | ternary (last .) "Deny" }}]
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

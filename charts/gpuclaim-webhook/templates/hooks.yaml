@@ -51,6 +51,14 @@ webhooks:
         expression: oldObject == null || object.?spec != oldObject.?spec
       - name: no-template-claim
         expression: "!(has(object.metadata.labels) && 'gpu.cozystack.io/template-claim' in object.metadata.labels)"
+  {{- include "gpuclaim-webhook.hook" (list . "class" "/validate/class") | nindent 2 }}
+    # A class that slips by gets the condition ResourceNameConflict.
+    failurePolicy: Ignore
+    rules:
+      - {operations: [CREATE, UPDATE], apiGroups: [gpu.cozystack.io], apiVersions: [v1alpha1], resources: [gpuclasses]}
+    matchConditions:
+      - name: new-spec
+        expression: oldObject == null || object.?spec != oldObject.?spec
   {{- include "gpuclaim-webhook.stickyStateHook" . | nindent 2 }}
   {{- include "gpuclaim-webhook.hook" (list . "vm" "/validate/vm") | nindent 2 }}
     # It only warns.

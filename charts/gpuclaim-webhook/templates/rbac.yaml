@@ -9,6 +9,10 @@ rules:
   - apiGroups: [""]
     resources: [resourcequotas]
     verbs: [list]
+  # Warns of a claim that is `for` a VM which cannot use it.
+  - apiGroups: [kubevirt.io]
+    resources: [virtualmachines]
+    verbs: [list]
 {{- if eq .Values.tls.mode "selfManaged" }}
   # Keeps caBundle current.
   - apiGroups: [admissionregistration.k8s.io]

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use gpuclaim_model::explain::NotKeepable;
-use gpuclaim_model::ledger::Ledger;
+use gpuclaim_model::ledger::{Ledger, Source};
 use gpuclaim_model::objects::{Class, Key, Kind, Vm, Vmi};
 use gpuclaim_service::feed;
 use serde_json::Value;
@@ -45,8 +45,8 @@ pub struct Args {
 /// One VM that fails does not stop the others.
 pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
     let (namespace, kinds) =
-        (args.scope.namespace(&cluster.namespace), [Kind::Claim, Kind::Vm, Kind::Vmi, Kind::Pod]);
-    let ledger = load::namespace(cluster, namespace, &kinds, &[]).await?;
+        (args.scope.namespace(&cluster.namespace), [Kind::Claim, Kind::Vmi, Kind::Pod]);
+    let ledger = load::namespace(cluster, namespace, &kinds, &[Kind::Vm]).await?;
     let (orders, mut failures) = orders(&ledger, namespace, &args)?;
     let mut fail = |message: String| {
         output::aside(format!("error: {message}"));
@@ -88,7 +88,12 @@ fn orders(ledger: &Ledger, namespace: &str, args: &Args) -> Result<(Vec<(Key, Va
     }
     let mut vms = BTreeSet::new();
     for name in &args.vms {
-        vms.insert(&load::find::<Vm>(ledger, &Key::new(namespace, name))?.meta.key);
+        let key = Key::new(namespace, name);
+        let meta = match ledger.source(Kind::Vm) {
+            Source::Unknown => &load::find::<Vmi>(ledger, &key)?.meta,
+            _ => &load::find::<Vm>(ledger, &key)?.meta,
+        };
+        vms.insert(&meta.key);
     }
     vms.extend(ledger.all::<Vmi>().filter(|it| args.all && it.vm.is_some()).map(|it| &it.meta.key));
     let mut taken: BTreeSet<_> = ledger.keys(Kind::Claim).cloned().collect();

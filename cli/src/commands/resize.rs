@@ -40,7 +40,7 @@ pub async fn own_claim(cluster: &Cluster, name: &str) -> Result<Claim> {
     let claim = load::find::<Claim>(&ledger, &Key::new(&cluster.namespace, name))?;
     if let Some(owner) = claim.owner.as_deref() {
         bail!(
-            "gpuclaim/{name} is made for {}, and goes with it. Change that instead",
+            "gpuclaim/{name} is a template claim of {}, and cannot be resized. Change the workload's GPU count instead",
             reference(owner)
         );
     }

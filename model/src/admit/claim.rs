@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use jiff::Timestamp;
+
 use super::set::unknown_class;
 use super::view::View;
 use super::{Halt, Submission, Verdict, parse};
@@ -14,9 +16,7 @@ use crate::{Read, policy};
 
 pub(super) fn validate(view: &View<'_>, submission: &Submission<'_>) -> Result<Verdict, Halt> {
     let claim: Claim = parse(submission.object)?;
-    let old = (!submission.old_object.is_null())
-        .then(|| parse::<Claim>(submission.old_object))
-        .transpose()?;
+    let old = submission.old::<Claim>()?;
     if claim.is_template {
         return Ok(Verdict::default());
     }
@@ -41,7 +41,11 @@ pub(super) fn validate(view: &View<'_>, submission: &Submission<'_>) -> Result<V
         view.fetch_surroundings()?;
         return Ok(Verdict::refuse_all(faults));
     }
-    let verdict = verdict.warning(priority_warning(view, &claim, old.as_ref())?);
+    let has_new_expiry = old.as_ref().is_none_or(|old| old.expiry() != claim.expiry());
+    let verdict = verdict
+        .warning(priority_warning(view, &claim, old.as_ref())?)
+        .warning(expiry_warning(&claim, submission.now).filter(|_| has_new_expiry))
+        .warning(if old.is_none() { tie_warning(view, &claim)? } else { None });
     let user = old
         .as_ref()
         .filter(|old| old.count != claim.count && held != claim.count)
@@ -49,6 +53,21 @@ pub(super) fn validate(view: &View<'_>, submission: &Submission<'_>) -> Result<V
     Ok(verdict.warning(user.map(|user| {
         format!("The claim is in use by {user}, which keeps the GPUs that it has until it is started anew")
     })))
+}
+
+fn expiry_warning(claim: &Claim, now: Timestamp) -> Option<String> {
+    let time = claim.expiry().filter(|_| claim.is_past_expiry(now))?;
+    Some(format!(
+        "expiresAt is {time:.0}, which has passed: the claim gets no GPUs, and gives up any that it has as soon as it is idle. Set a later time"
+    ))
+}
+
+fn tie_warning(view: &View<'_>, claim: &Claim) -> Result<Option<String>, Halt> {
+    let Some(key) = claim.for_vm.as_ref().map(|vm| view.key(vm)) else { return Ok(None) };
+    view.fetch([Read::one(Kind::Vm, &key)])?;
+    let obstacle =
+        policy::obstacle_to_tie(claim, view.class(&claim.class)?, view.get(&key), view.get(&key));
+    Ok(obstacle.filter(|_| !view.live.has_failure()))
 }
 
 fn priority_warning(

@@ -109,9 +109,9 @@ pub(super) fn unpin(pod: &mut Value) {
     }
 }
 
-/// Gives units of a resource to the first container.
-pub(super) fn give(pod: &mut Value, resource: &Name, units: u64) {
-    let Some(container) = pod.pointer_mut("/spec/containers/0") else { return };
+/// Gives units of a resource to the container with this index.
+pub(super) fn give(pod: &mut Value, container: usize, resource: &Name, units: u64) {
+    let Some(container) = pod.pointer_mut(&format!("/spec/containers/{container}")) else { return };
     for list in ["requests", "limits"] {
         *at(container, &["resources", list, resource]) = units.to_string().into();
     }

@@ -15,6 +15,11 @@ use crate::objects::{ConsumerRef, Kind, Name, Node, Pod, VolumeClaim};
 use crate::schedule::may_start_on;
 use crate::words::listed;
 
+/// The only user whose launchers are believed.
+pub(super) fn controller(view: &View<'_>) -> String {
+    view.ledger.rules.kubevirt_controller(view.all().into_iter())
+}
+
 /// The VMI that the pod runs, or why its marks are not believed.
 pub(super) fn identify(
     view: &View<'_>,
@@ -24,7 +29,7 @@ pub(super) fn identify(
     if !pod.looks_like_launcher {
         return Ok(None);
     }
-    let controller = view.ledger.rules.kubevirt_controller();
+    let controller = controller(view);
     if username != controller {
         return Err(format!(
             "The pod has a KubeVirt launcher's owner or labels, but only {controller} may create such a pod with GPUs. Remove them; if KubeVirt runs in another namespace, set gpuclaim's kubevirt.namespace"

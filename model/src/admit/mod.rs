@@ -4,6 +4,7 @@
 //! [`Live`], and asks again.
 
 mod claim;
+mod class;
 mod edit;
 mod launcher;
 mod pod;
@@ -14,6 +15,7 @@ mod set;
 mod view;
 mod vmi;
 
+use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -39,6 +41,7 @@ pub enum Hook {
     /// Asked only about those who are not schedulers.
     ValidateBinding,
     ValidateClaim,
+    ValidateClass,
     /// Only warns.
     ValidateVm,
 }
@@ -50,6 +53,13 @@ pub struct Submission<'a> {
     pub object: &'a Value,
     /// Null on create.
     pub old_object: &'a Value,
+    pub now: Timestamp,
+}
+
+impl Submission<'_> {
+    fn old<T: Typed + DeserializeOwned>(&self) -> Result<Option<T>, Halt> {
+        (!self.old_object.is_null()).then(|| parse(self.old_object)).transpose()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -111,6 +121,7 @@ pub fn admit(
     let view = View { ledger, live, namespace: submission.namespace.into() };
     match hook {
         Hook::ValidateClaim => claim::validate(&view, submission),
+        Hook::ValidateClass => class::validate(&view, submission),
         _ if ledger.rules.exempts(submission.namespace) => Ok(Verdict::default()),
         Hook::MutateVmi => vmi::mutate(&view, submission),
         Hook::MutatePod if !submission.old_object.is_null() => {

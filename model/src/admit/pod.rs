@@ -7,18 +7,28 @@ use serde_json::Value;
 use super::set::Set;
 use super::view::View;
 use super::{Decision, Halt, Submission, Verdict, edit, launcher, parse, quota, raw, route};
-use crate::objects::{Pod, Resources};
+use crate::Read;
+use crate::objects::{Kind, Pod, Resources};
 use crate::policy::Unorderable;
 use crate::schedule::MOST_RULES;
 use crate::wait::Wait;
 use crate::words::{NODE_NAME, capital};
 
+const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
+
 pub(super) fn mutate(view: &View<'_>, submission: &Submission<'_>) -> Result<Verdict, Halt> {
     let mut object = submission.object.clone();
     let mut pod: Pod = parse(&object)?;
+    if is_mirror(submission) {
+        return Ok(Verdict::default());
+    }
     if !object["metadata"]["annotations"][NODE_ANNOTATION].is_null() {
         edit::unpin(&mut object);
         pod = parse(&object)?;
+    }
+    if pod.looks_like_launcher && submission.username != launcher::controller(view) {
+        // KubeVirt may have been installed a moment ago.
+        view.fetch([Read::all(Kind::KubeVirt, "")])?;
     }
     let vmi = match launcher::identify(view, submission.username, &pod) {
         Ok(vmi) => vmi,
@@ -46,10 +56,16 @@ pub(super) fn mutate(view: &View<'_>, submission: &Submission<'_>) -> Result<Ver
     }
     let rules = pod.pending.as_ref().map_or(0, |pending| pending.needs.rule_count());
     let too_many = (rules > MOST_RULES && !is_routed && edit::is_gated_or_pinned(&object)).then(|| {
-        format!("The pod has {rules} node selectors, affinity values and volumes. Above {MOST_RULES} gpuclaim searches no node for it, so it starts only where its claims are held already. Use fewer")
+        format!("The pod has {rules} node selectors, affinity values and volumes. With more than {MOST_RULES}, it can start only on the node that already holds its claims. Use fewer")
     });
     Ok(Verdict { warnings: verdict.warnings, ..Verdict::change(submission.object, object) }
         .warning(too_many))
+}
+
+/// A kubelet's record of a static pod. That runs already, and a refusal would only hide its GPUs from the ledger.
+fn is_mirror(submission: &Submission<'_>) -> bool {
+    submission.username.starts_with("system:node:")
+        && submission.object["metadata"]["annotations"]["kubernetes.io/config.mirror"].is_string()
 }
 
 /// `given` gets the units that are added to the pod's requests.
@@ -76,9 +92,27 @@ fn plain(
         return Ok(Verdict::refuse_all(faults));
     }
     *given = set.units(|item| item.units).only(|resource| pod.requests.get(resource) == 0);
-    given.iter().for_each(|(resource, units)| edit::give(object, resource, units));
+    let (receiver, doubt) = receiver(object);
+    given.iter().for_each(|(resource, units)| edit::give(object, receiver, resource, units));
     set.mark_and_tolerate(pod, object);
-    Ok(route::send(view, pod, None, set.is_ready(view, None), object))
+    let verdict = route::send(view, pod, None, set.is_ready(view, None), object);
+    Ok(verdict.warning(doubt.filter(|_| !given.is_empty())))
+}
+
+/// The index of the container that gets the units for which none asks, and a warning if that is a guess.
+fn receiver(pod: &Value) -> (usize, Option<String>) {
+    let containers = pod["spec"]["containers"].as_array().map_or(&[][..], Vec::as_slice);
+    let hint = pod["metadata"]["annotations"][DEFAULT_CONTAINER].as_str();
+    if let Some(index) = hint.and_then(|hint| containers.iter().position(|it| it["name"] == hint)) {
+        return (index, None);
+    }
+    let doubt = (containers.len() > 1).then(|| {
+        format!(
+            "The GPUs go to the first container, {}. For another, name it in the annotation {DEFAULT_CONTAINER}",
+            containers[0]["name"]
+        )
+    });
+    (0, doubt)
 }
 
 /// The final pod must be routed or at the gate, or be where the pin webhook would put it now.
@@ -100,6 +134,6 @@ pub(super) fn validate(view: &View<'_>, submission: &Submission<'_>) -> Result<V
         ));
     }
     Ok(Verdict::refuse(
-        "The pod uses GPUs, but has neither gpuclaim's scheduler, its scheduling gate nor a pin to the node of its claims. Try again. If this repeats, a mutating webhook that runs after gpuclaim's adds the GPUs, changes the scheduler or undoes the pin: ask for the GPUs in the manifest itself",
+        "The pod would start without its GPUs being booked. Try again. If this repeats, another mutating webhook adds GPUs or changes the pod's scheduler, scheduling gates or node affinity after gpuclaim's has run. If it adds GPUs, ask for them in the manifest itself",
     ))
 }

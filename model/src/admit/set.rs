@@ -163,7 +163,9 @@ impl<'a> Set<'a> {
 pub(super) fn unknown_class(view: &View<'_>, name: &Name) -> String {
     match listed(view.classes().into_iter().map(Class::name)) {
         known if known.is_empty() => {
-            format!("There is no GPUClass {name}, nor any other. Ask an administrator to create it")
+            format!(
+                "There is no GPUClass {name}, and the cluster has no other classes. Ask an administrator to create it"
+            )
         }
         known => format!("There is no GPUClass {name}. Choose from {known}"),
     }

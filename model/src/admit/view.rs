@@ -92,7 +92,12 @@ impl<'a> View<'a> {
 
     /// By name.
     pub fn classes(&self) -> Vec<&'a Class> {
-        match self.found(&Read::all(Kind::Class, "")) {
+        self.all()
+    }
+
+    /// In the whole cluster.
+    pub fn all<T: Typed>(&self) -> Vec<&'a T> {
+        match self.found(&Read::all(T::KIND, "")) {
             Some(objects) => of_type(objects).collect(),
             None => self.ledger.all().collect(),
         }

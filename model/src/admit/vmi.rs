@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use gpuclaim_api::names::{CLAIMS_ANNOTATION, MAX_UNITS, gpu_entry_name, is_gpu_entry_name};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::set::Set;
 use super::view::View;
@@ -42,12 +42,12 @@ pub(super) fn mutate(view: &View<'_>, submission: &Submission<'_>) -> Result<Ver
         return Ok(Verdict::refuse_all(faults));
     }
     for (index, item) in set.0.iter().enumerate() {
-        let resource = item.class.map(|class| &class.spec.resource);
+        let Some(class) = item.class else { continue };
         let units = (0..MAX_UNITS).take_while(|unit| u64::from(*unit) < item.units);
         edit::append(
             &mut object,
             &GPUS,
-            units.map(|unit| json!({"name": gpu_entry_name(index, unit), "deviceName": resource})),
+            units.map(|unit| class.gpu_entry(&gpu_entry_name(index, unit))),
         );
     }
     edit::mark(&mut object);
@@ -116,25 +116,25 @@ fn other_routes(view: &View<'_>, object: &Value) -> Result<Vec<String>, Halt> {
     let entries = |list: &str| domain["devices"][list].as_array().into_iter().flatten();
     let device = |entry: &Value| Name::from(entry["deviceName"].as_str().unwrap_or_default());
     let mut routes = Vec::new();
-    if entries("gpus")
-        .any(|entry| !view.ledger.rules.ignored_resource_names.contains(device(entry).as_str()))
-    {
+    // An entry with no resource name gets its GPU through DRA.
+    if entries("gpus").any(|entry| device(entry).is_empty()) {
         routes.push("spec.domain.devices.gpus".to_owned());
     }
+    let gpus = entries("gpus").map(|entry| ("spec.domain.devices.gpus", device(entry)));
     let host_devices =
         entries("hostDevices").map(|entry| ("spec.domain.devices.hostDevices", device(entry)));
     let lists =
         ["requests", "limits"].into_iter().filter_map(|list| domain["resources"][list].as_object());
     let resources =
         lists.flat_map(|list| list.keys()).map(|name| ("spec.domain.resources", name.into()));
-    for (path, name) in host_devices.chain(resources) {
+    for (path, name) in gpus.chain(host_devices).chain(resources) {
         if view.is_gpu(&name)? {
             routes.push(format!("{path} ({name})"));
         }
     }
     let fault = |route| {
         format!(
-            "With the annotation {CLAIMS_ANNOTATION}, all GPUs must come from claims. Remove those in {route}"
+            "With the annotation {CLAIMS_ANNOTATION}, all GPUs must come from claims. Remove those in {route}. If a device is not a GPU, ask an administrator to add it to ignoredResourceNames"
         )
     };
     Ok(routes.into_iter().map(fault).collect())

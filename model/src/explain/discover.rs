@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpuclaim_api::names::{KEY_PREFIX, TOTAL};
-use gpuclaim_api::{ClassSource, Device, GPUClass, GPUClassSpec, GPUNode, Mode};
+use gpuclaim_api::{
+    ClassSource, Device, GPUClass, GPUClassSpec, GPUNode, Mode, TaintEffect, Toleration,
+};
 
 use crate::ledger::Ledger;
-use crate::objects::{Class, Name, Node};
+use crate::objects::{Class, Name, Node, Taint};
 use crate::words::listed;
 
 /// Set by NVIDIA's GPU feature discovery.
@@ -85,7 +87,7 @@ impl Ledger {
                 let device = reported.and_then(|devices| devices.iter().find(is_its));
                 // A vendor's prefix is only a hint, which an agent that sees the node overrules.
                 let is_gpu =
-                    self.is_gpu(resource) || (self.rules.guards(resource) && reported.is_none());
+                    self.is_gpu(resource) || (self.looks_like_gpu(resource) && reported.is_none());
                 if is_gpu && self.classes_on(node, resource).next().is_none() {
                     let group = groups.entry(Card::new(node, resource, device)).or_default();
                     group.0.push(node);
@@ -122,7 +124,10 @@ impl Ledger {
             });
             node_selector.insert(key, value);
         }
-        let taints = nodes.iter().flat_map(|node| &node.taints).map(|taint| &taint.key);
+        let all_taints = || nodes.iter().flat_map(|node| &node.taints);
+        let tolerated: BTreeSet<_> =
+            all_taints().filter(|it| is_for_gpus(it)).map(|it| (&it.key, &it.value)).collect();
+        let taints = all_taints().filter(|it| !is_for_gpus(it)).map(|taint| &taint.key);
         let taints: BTreeSet<_> =
             taints.filter(|key| !key.starts_with("node.kubernetes.io/")).collect();
         if !taints.is_empty() {
@@ -137,6 +142,7 @@ impl Ledger {
             model: card.model,
             profile: card.profile,
             node_selector,
+            tolerations: tolerated.into_iter().map(toleration).collect(),
             ..GPUClassSpec::default()
         };
         let nodes = own.into_iter().cloned().collect();
@@ -144,6 +150,23 @@ impl Ledger {
         // `new` copies those of the definition.
         class.metadata.annotations = None;
         Proposal { class, nodes, units, notes }
+    }
+}
+
+/// Whether the taint only keeps pods without GPUs away, as `nvidia.com/gpu` and `sku=gpu` do. Others, such as
+/// `gpu-unhealthy`, are the administrator's to judge.
+fn is_for_gpus(taint: &Taint) -> bool {
+    let is_gpu =
+        |text: &str| text.rsplit('/').next().is_some_and(|it| it.eq_ignore_ascii_case("gpu"));
+    taint.effect == "NoSchedule" && (is_gpu(&taint.key) || is_gpu(&taint.value))
+}
+
+fn toleration((key, value): (&Name, &Name)) -> Toleration {
+    Toleration {
+        key: Some(key.to_string()),
+        value: Some(value.to_string()).filter(|it| !it.is_empty()),
+        effect: Some(TaintEffect::NoSchedule),
+        ..Toleration::default()
     }
 }
 

@@ -80,6 +80,11 @@ impl Ledger {
             Misfit::Affinity if request.confined_to.is_some() => "not where it is in use".into(),
             Misfit::Affinity if request.avoided.contains(name) => "the node it must leave".into(),
             Misfit::Affinity
+                if self.tenant_needs(&request.namespace).is_some_and(|it| !it.selects(node)) =>
+            {
+                "outside the tenant's SchedulingClass".into()
+            }
+            Misfit::Affinity
                 if request
                     .needs
                     .is_none_or(|it| schedule::suits(self, it, &request.namespace, node)) =>

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{BudgetView, NodeGroup, reference};
-use crate::ledger::{Consumer, Ledger, Link};
+use crate::ledger::{Consumer, Ledger, Link, Source};
 use crate::objects::{Claim, Condition, Key, Kind, Name, Pod, Vm, Vmi};
 use crate::schedule::Request;
 use crate::words::{listed, units};
@@ -23,6 +23,8 @@ pub struct Why {
     pub waits: bool,
     /// What the controller says.
     pub causes: Vec<Cause>,
+    /// Sentences about what may surprise its owner, whether or not it waits.
+    pub notes: Vec<String>,
     pub asked: Vec<Asked>,
     pub budgets: Vec<BudgetNeed>,
     /// Empty unless the ledger knows the whole cluster.
@@ -129,6 +131,7 @@ impl Ledger {
                 why.nodes = self.survey(&request);
             }
         }
+        why.notes = self.notes(kind, key, now);
         Some(why)
     }
 
@@ -188,10 +191,10 @@ impl Ledger {
                 }
                 (Some(node), _) => Why::waiting(&format!("is on {node}"), on_claims()),
                 (None, Some(node)) if on_claims().next().is_none() => {
-                    Why::settled(format!("has its GPUs on {node}, and is with the scheduler"))
+                    Why::settled(format!("has its GPUs on {node}, and waits for the scheduler"))
                 }
                 (None, Some(node)) => Why::waiting(&format!("is pinned to {node}"), on_claims()),
-                (None, None) => Why::settled("has no gate of gpuclaim, and is with the scheduler"),
+                (None, None) => Why::settled("waits for the scheduler, not for gpuclaim"),
             }
         } else if let Some(pod) = consumer.waiting {
             let gates = pod.pending.iter().flat_map(|pending| &pending.gates);
@@ -226,6 +229,10 @@ impl Ledger {
     /// What a start would find.
     fn why_stopped(&self, key: &Key, now: Timestamp) -> Option<(Why, Option<Request<'_>>)> {
         let Some(vm) = self.get::<Vm>(key) else {
+            if self.source(Kind::Vm) == Source::Unknown {
+                let state = "has no pod with GPUs, and you may not read VMs to see more. `kubectl gpu list` shows its claims";
+                return Some((Why::settled(state), None));
+            }
             return self.get::<Vmi>(key).map(|_| (Why::settled("has ended"), None));
         };
         if let Some(Err(error)) = &vm.annotation {

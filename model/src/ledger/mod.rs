@@ -13,6 +13,7 @@ mod budgets;
 mod census;
 mod charges;
 mod consumer;
+mod devices;
 mod earmarks;
 mod first_calls;
 mod idle;
@@ -51,7 +52,9 @@ pub(crate) use self::subject::Subject;
 pub(crate) use self::touched::Touched;
 pub(crate) use self::want::{Level, NodeTest, Supply, Want};
 use crate::Rules;
-use crate::objects::{Class, ConsumerId, Key, Kind, KubeVirt, Name, Permitted, Resources, Typed};
+use crate::objects::{
+    Class, ConsumerId, Key, Kind, Name, Namespace, Needs, Resources, SchedulingClass, Typed,
+};
 
 /// How well a kind is known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -157,20 +160,12 @@ impl Ledger {
         class.is_protected() && !self.intents.unprotected.contains(class.name())
     }
 
-    /// KubeVirt's table of devices. With none, it permits all.
-    pub(crate) fn permitted(&self) -> Option<&Permitted> {
-        let is_ours = |it: &&KubeVirt| *it.meta.namespace() == self.rules.kubevirt_namespace;
-        self.store.all::<KubeVirt>().find(is_ours)?.permitted.as_ref()
-    }
-
-    /// Whether anything says that this resource name is a GPU's.
-    pub fn is_gpu(&self, name: &str) -> bool {
-        self.note(Fact::ReportedNames);
-        let is_told = self.rules.resource_names.contains(name)
-            || self.reported_names.contains_key(name)
-            || self.permitted().is_some_and(|table| table.gpu_names.contains(name));
-        self.is_class_resource(name)
-            || (is_told && !self.rules.ignored_resource_names.contains(name))
+    /// The rules of the Cozystack SchedulingClass that the namespace is under.
+    pub(crate) fn tenant_needs(&self, namespace: &Name) -> Option<&Needs> {
+        // Most clusters have none, and their decisions need not depend on the namespace.
+        self.store.all::<SchedulingClass>().next()?;
+        let name = self.store.named::<Namespace>(namespace)?.scheduling_class()?;
+        Some(&self.store.named::<SchedulingClass>(name)?.needs)
     }
 
     pub(crate) fn unschedulable_since(&self, pod: &Key) -> Option<Timestamp> {

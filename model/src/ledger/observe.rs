@@ -124,7 +124,9 @@ impl Ledger {
             }
             Kind::Inventory => self.note_inventory(key, old.as_ref().and_then(Inventory::within)),
             Kind::Pod => self.note_scheduling(key, old.as_ref().and_then(Pod::within), now),
-            Kind::KubeVirt | Kind::PriorityClass => self.touched.everything = true,
+            Kind::KubeVirt | Kind::PriorityClass | Kind::SchedulingClass => {
+                self.touched.everything = true
+            }
             _ => {}
         }
     }

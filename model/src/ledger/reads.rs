@@ -50,7 +50,7 @@ impl Fact<'_> {
         matches!(
             self,
             Self::Object(kind, _) | Self::All(kind)
-                if matches!(kind, Kind::Class | Kind::Budget | Kind::Tenant | Kind::KubeVirt | Kind::PriorityClass)
+                if matches!(kind, Kind::Class | Kind::Budget | Kind::Tenant | Kind::KubeVirt | Kind::PriorityClass | Kind::SchedulingClass)
         )
     }
 }

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use gpuclaim_api::names::{CLASS_FINALIZER, MAX_UNITS};
-use gpuclaim_api::{Mode, OnCordon, Queue};
+use gpuclaim_api::{Mode, OnCordon, Queue, VirtualGPUOptions};
 use serde::Deserialize;
+use serde_json::{Value, json};
 
 use super::claim::duration;
 use super::meta::Wire;
@@ -32,11 +33,21 @@ pub struct ClassSpec {
     pub tolerations: Vec<Toleration>,
     pub default_idle: Option<Duration>,
     pub max_idle: Option<Duration>,
+    pub vgpu_options: Option<VirtualGPUOptions>,
 }
 
 impl Class {
     pub fn name(&self) -> &Name {
         self.meta.name()
+    }
+
+    /// One unit, as an entry of a VMI's `gpus`.
+    pub fn gpu_entry(&self, name: &str) -> Value {
+        let mut entry = json!({"name": name, "deviceName": self.spec.resource});
+        if let Some(options) = &self.spec.vgpu_options {
+            entry["virtualGPUOptions"] = json!(options);
+        }
+        entry
     }
 
     pub fn is_protected(&self) -> bool {
@@ -55,6 +66,8 @@ struct WireSpec {
     source: gpuclaim_api::ClassSource,
     default_release_after_idle: Option<Name>,
     max_release_after_idle: Option<Name>,
+    #[serde(rename = "virtualGPUOptions")]
+    virtual_gpu_options: Option<VirtualGPUOptions>,
 }
 
 #[derive(Default, Deserialize)]
@@ -85,6 +98,7 @@ impl TryFrom<Wire<WireSpec, WireStatus>> for Class {
                 tolerations: spec.tolerations,
                 default_idle: duration(spec.default_release_after_idle),
                 max_idle: duration(spec.max_release_after_idle),
+                vgpu_options: spec.virtual_gpu_options,
             },
             finalizers: metadata.finalizers,
             free: count(status.free),

@@ -11,8 +11,8 @@ use super::needs::{WireAffinity, WireVolume};
 use super::resources::{WireResources, quantity};
 use super::retry::KubeVirtCondition;
 use super::{
-    Annotation, CPU, ConsumerId, Kind, Labels, MEMORY, Meta, Name, Needs, PODS, Resources, Retry,
-    Toleration, digest,
+    Annotation, CPU, ConsumerId, Kind, Labels, MEMORY, Meta, Name, Needs, PODS, Pod, Resources,
+    Retry, Toleration, digest,
 };
 
 /// Every launcher selects this label.
@@ -45,6 +45,32 @@ impl Vmi {
         ConsumerId { namespace: self.meta.namespace().clone(), uid: self.meta.uid.clone() }
     }
 
+    /// What a launcher tells of its VMI, for a user who may not read VMIs.
+    pub fn seen_through(launcher: &Pod) -> Option<Self> {
+        let owner =
+            launcher.controller.as_ref().filter(|_| !launcher.is_plain() && !launcher.has_ended)?;
+        let key = launcher.meta.key.sibling(owner.name.clone());
+        Some(Self {
+            meta: Meta {
+                key,
+                uid: owner.uid.clone(),
+                created: launcher.meta.created,
+                ..Meta::default()
+            },
+            vm: Some(owner.name.clone()),
+            annotation: launcher.annotation.clone(),
+            needs: Needs::default(),
+            devices: Resources::default(),
+            load: Resources::default(),
+            vm_generation: None,
+            node: launcher.node.clone(),
+            priority_class: None,
+            has_ended: false,
+            is_stalled: false,
+            retry: None,
+        })
+    }
+
     pub fn awaits_its_launcher(&self) -> bool {
         !self.has_ended && !self.is_stalled && self.node.is_none()
     }
@@ -71,6 +97,8 @@ pub struct Vm {
     pub annotation: Option<Annotation>,
     /// Whether it has the annotation on itself, where it has no effect.
     pub has_own_annotation: bool,
+    /// If so, its VMI can have devices and annotations that its template does not show.
+    pub has_instancetype: bool,
     pub needs: Needs,
     /// Labels that KubeVirt is expected to add to its launcher's selector.
     pub derived_selector: Labels,
@@ -87,6 +115,11 @@ pub struct Vm {
 impl Vm {
     pub fn generous_load(&self) -> Resources {
         with_overhead(&self.load)
+    }
+
+    /// Whether its template names other claims than the VMI was started with.
+    pub fn has_other_claims_than(&self, vmi: &Vmi) -> bool {
+        self.annotation != vmi.annotation && (self.annotation.is_some() || !self.has_instancetype)
     }
 
     /// The claims that its template names.
@@ -298,6 +331,7 @@ impl TryFrom<Wire<VmSpec, Status>> for Vm {
             meta: Retry::meta(retry.as_deref(), &metadata),
             annotation,
             has_own_annotation: metadata.claims(None).is_some(),
+            has_instancetype: spec.instancetype.is_object(),
             derived_selector: guest.domain.cpu.selector(),
             devices: guest.domain.devices(),
             load: guest.domain.load(),

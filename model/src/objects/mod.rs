@@ -21,6 +21,7 @@ mod priority;
 mod quota;
 mod resources;
 mod retry;
+mod scheduling_class;
 mod surroundings;
 
 use gpuclaim_api::names::{GROUP, VERSION};
@@ -46,6 +47,7 @@ pub use self::priority::PriorityClass;
 pub use self::quota::Quota;
 pub use self::resources::{CPU, MEMORY, PODS, Resources};
 pub use self::retry::Retry;
+pub use self::scheduling_class::SchedulingClass;
 pub use self::surroundings::{Namespace, Volume, VolumeClaim};
 
 /// Where the API server keeps a kind.
@@ -134,6 +136,7 @@ kinds! {
     KubeVirt: "kubevirt.io", "v1", "KubeVirt", "kubevirts";
     Tenant: "helm.toolkit.fluxcd.io", "v2", "HelmRelease", "helmreleases";
     PriorityClass: "scheduling.k8s.io", "v1", "PriorityClass", "priorityclasses";
+    SchedulingClass: "cozystack.io", "v1alpha1", "SchedulingClass", "schedulingclasses";
     Quota: "", "v1", "ResourceQuota", "resourcequotas";
 }
 
@@ -151,6 +154,7 @@ impl Kind {
                 | Self::KubeVirt
                 | Self::Tenant
                 | Self::PriorityClass
+                | Self::SchedulingClass
         )
     }
 

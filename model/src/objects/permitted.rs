@@ -19,8 +19,9 @@ pub struct KubeVirt {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Permitted {
     pub names: BTreeSet<Name>,
-    /// Those of mediated devices, and of NVIDIA's PCI devices.
-    pub gpu_names: BTreeSet<Name>,
+    pub mediated_names: BTreeSet<Name>,
+    /// Those of NVIDIA's PCI devices, which are not all GPUs.
+    pub nvidia_names: BTreeSet<Name>,
 }
 
 #[derive(Default, Deserialize)]
@@ -59,7 +60,8 @@ impl From<Wire<KubeVirtSpec>> for KubeVirt {
                 |row: &&Row| row.pci_vendor_selector.to_lowercase().starts_with("10de:");
             Permitted {
                 names: pci.clone().chain(mediated.clone()).chain(&table.usb).map(name).collect(),
-                gpu_names: pci.filter(is_nvidia).chain(mediated).map(name).collect(),
+                mediated_names: mediated.map(name).collect(),
+                nvidia_names: pci.filter(is_nvidia).map(name).collect(),
             }
         });
         Self { meta: metadata.unversioned(), permitted }

@@ -19,6 +19,10 @@ impl Namespace {
     pub fn is_entitled_to_vgpu(&self) -> bool {
         self.labels.get(VGPU_ENTITLEMENT_LABEL).is_some_and(|value| value == "true")
     }
+
+    pub fn scheduling_class(&self) -> Option<&Name> {
+        self.labels.get("scheduler.cozystack.io/scheduling-class")
+    }
 }
 
 impl From<Wire<IgnoredAny>> for Namespace {

@@ -267,7 +267,8 @@ pub(super) fn suits_owner(ledger: &Ledger, request: &Request<'_>, node: &Node) -
             && last_use.requests.fits_in(&node.allocatable)
             && !has_clashing_claim(ledger, request, last_use, node)
     };
-    request.needs.is_none_or(|needs| suits(ledger, needs, &request.namespace, node))
+    let no_needs = Needs::default();
+    suits(ledger, request.needs.unwrap_or(&no_needs), &request.namespace, node)
         && request.remembered.iter().all(meets)
         && request.expected.is_none_or(|vm| {
             vm.derived_selector.selects(&node.labels) && vm.load.fits_in(&node.allocatable)
@@ -293,10 +294,12 @@ fn has_clashing_claim(
         && ledger.claims_on(name).any(clashes)
 }
 
-/// Whether the selectors, required affinity and bound volumes allow the node.
+/// Whether the selectors, required affinity, bound volumes and the tenant's SchedulingClass allow the node.
 pub(crate) fn suits(ledger: &Ledger, needs: &Needs, namespace: &Name, node: &Node) -> bool {
     ledger.count_effort(needs.rule_count());
-    needs.selects(node) && reaches(ledger, &needs.volumes, namespace, node)
+    needs.selects(node)
+        && reaches(ledger, &needs.volumes, namespace, node)
+        && ledger.tenant_needs(namespace).is_none_or(|needs| needs.selects(node))
 }
 
 fn reaches(ledger: &Ledger, volume_claims: &[Name], namespace: &Name, node: &Node) -> bool {

@@ -44,8 +44,9 @@ pub(super) fn on_any_node(ledger: &Ledger, test: NodeTest, lacking: Option<&Name
 
 pub(super) fn test_of(ledger: &Ledger, request: &Request<'_>, level: Level) -> NodeTest {
     let (mut rules, mut size) = (Vec::new(), Resources::default());
-    if let Some(needs) = request.needs {
-        rules.extend(rules_of(ledger, needs, &needs.volumes, &request.namespace));
+    match request.needs {
+        Some(needs) => rules.extend(rules_of(ledger, needs, &needs.volumes, &request.namespace)),
+        None => rules.extend(ledger.tenant_needs(&request.namespace).cloned()),
     }
     rules.extend(request.claims().filter_map(|claim| claim.needs.as_deref().cloned()));
     for last_use in &request.remembered {
@@ -88,7 +89,8 @@ pub(super) fn rules_of(
     let of_volumes = volume_terms(ledger, volumes, namespace);
     let of_volumes =
         of_volumes.map(|terms| Needs { terms: Some(terms.to_vec()), ..Needs::default() });
-    of_volumes.chain([Needs { volumes: Vec::new(), ..needs.clone() }]).collect()
+    let own = Needs { volumes: Vec::new(), ..needs.clone() };
+    of_volumes.chain([own]).chain(ledger.tenant_needs(namespace).cloned()).collect()
 }
 
 fn classes(request: &Request<'_>) -> Vec<Name> {

@@ -133,9 +133,9 @@ pub const KEYS: &[Key] = &[
     key!(
         "kubevirt.namespace",
         rules.kubevirt_namespace,
-        values::namespace,
-        "Where KubeVirt runs; only launchers made by its controller account are believed. On Cozystack: \
-         `cozy-kubevirt`."
+        values::namespace_or_empty,
+        "Where KubeVirt runs; only launchers made by its controller account are believed. Empty: the namespace \
+         of the oldest `KubeVirt` object."
     ),
     key!(
         "persistentPodState.enabled",

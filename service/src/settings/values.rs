@@ -50,6 +50,11 @@ pub(super) fn namespace(value: ValueKind) -> Parsed<String> {
     Err(format!("{name:?} is not a namespace name: up to 63 lower-case letters, digits and dashes"))
 }
 
+pub(super) fn namespace_or_empty(value: ValueKind) -> Parsed<String> {
+    let name = text(value)?;
+    if name.is_empty() { Ok(name) } else { namespace(name.into()) }
+}
+
 pub(super) fn namespaces(value: ValueKind) -> Parsed<BTreeSet<String>> {
     list(value)?.into_iter().map(|name| namespace(name.into())).collect()
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use gpuclaim_api::GPUNode;
 use gpuclaim_api::conditions::{LOST_CAPACITY, RESOURCE_NAME_NOT_PERMITTED};
 use gpuclaim_model::ledger::Ledger;
-use gpuclaim_model::objects::{Class, Inventory, Key, Kind, KubeVirt};
+use gpuclaim_model::objects::{Class, Inventory, Key, Kind, KubeVirt, Quota};
 use gpuclaim_model::{RawResourceNames, Rules};
 use kube::ResourceExt;
 
@@ -38,6 +38,7 @@ pub(super) async fn check(cluster: &Cluster, report: &mut Report) {
 
     let (mut classes, mut table) = (Vec::new(), misplaced_kubevirt(ledger, &rules));
     for class in ledger.all::<Class>() {
+        classes.extend(ledger.why_unbookable(class).map(|message| (Warning, message)));
         for alarm in ledger.alarms(class, cluster.now()) {
             let level = if alarm.kind == LOST_CAPACITY { Warning } else { Fault };
             let list =
@@ -50,7 +51,7 @@ pub(super) async fn check(cluster: &Cluster, report: &mut Report) {
         let nodes = some_of(&unclassed, NAMES_WIDTH);
         classes.push((Warning, format!("No class has the GPUs of {nodes}, so nobody can reserve them. See `kubectl gpu discover`")));
     }
-    report.add("classes", "Each is guarded, and every GPU has one", Ok(classes));
+    report.add("classes", "Each is guarded and can be booked, and every GPU has one", Ok(classes));
     report.add("pods", "None waits for a class's GPUs without a gate", Ok(ungated(ledger)));
     if ledger.all::<KubeVirt>().next().is_some() {
         report.add("kubevirt", "It permits every class", Ok(table));
@@ -59,7 +60,27 @@ pub(super) async fn check(cluster: &Cluster, report: &mut Report) {
     let budgets = ledger.budgets().filter_map(|(id, terms)| {
         Some((Fault, format!("Orders wait, since {id} {}. Correct that", terms.fault.as_ref()?)))
     });
-    report.add("budgets", "All can be read", Ok(budgets.collect()));
+    let ineffective = ledger.ineffective_budgets().into_iter().map(|message| (Warning, message));
+    report.add(
+        "budgets",
+        "All can be read, and each limits something",
+        Ok(budgets.chain(ineffective).collect()),
+    );
+    report.add("quotas", "No ResourceQuota counts a class's GPUs", quotas(cluster, ledger).await);
+}
+
+async fn quotas(cluster: &Cluster, ledger: &Ledger) -> anyhow::Result<Vec<(Level, String)>> {
+    let quotas = cluster.list(Kind::Quota, "", |json| serde_json::from_str::<Quota>(json)).await?;
+    let counts_gpus = |quota: &&Quota| {
+        ledger.all::<Class>().any(|class| quota.on(&class.spec.resource).is_some())
+    };
+    let names: Vec<_> =
+        quotas.iter().filter(counts_gpus).map(|quota| quota.meta.key.to_string()).collect();
+    let message = format!(
+        "These ResourceQuotas limit GPUs: {}. They count waiting pods but not idle claims, so they can keep a VM or pod from starting on its own claim. Use a GPUBudget instead, or keep the claims within them",
+        some_of(&names, NAMES_WIDTH)
+    );
+    Ok(Vec::from_iter((!names.is_empty()).then_some((Warning, message))))
 }
 
 fn lax(rules: &Rules) -> Vec<(Level, String)> {
@@ -80,10 +101,9 @@ fn ungated(ledger: &Ledger) -> Vec<(Level, String)> {
 }
 
 fn misplaced_kubevirt(ledger: &Ledger, rules: &Rules) -> Vec<(Level, String)> {
-    let homes: Vec<_> = ledger.all::<KubeVirt>().map(|it| it.meta.namespace()).collect();
-    let other = homes.first().filter(|_| homes.iter().all(|it| **it != rules.kubevirt_namespace));
-    Vec::from_iter(other.map(|home| {
-        (Fault, format!("It runs in {home}, but gpuclaim expects it in {} and refuses its pods. Set global.kubevirt.namespace={home}", rules.kubevirt_namespace))
+    let other = ledger.all::<KubeVirt>().next().filter(|_| rules.kubevirt(ledger.all()).is_none());
+    Vec::from_iter(other.map(|it| it.meta.namespace()).map(|home| {
+        (Fault, format!("It runs in {home}, but gpuclaim expects it in {} and refuses its pods. Leave global.kubevirt.namespace empty", rules.kubevirt_namespace))
     }))
 }
 

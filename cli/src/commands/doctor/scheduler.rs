@@ -17,7 +17,7 @@ pub(super) async fn check(cluster: &Cluster, report: &mut Report) {
     let if_well = match route_to {
         RouteTo::Gpuclaim => "It runs, and places GPU pods",
         RouteTo::DefaultScheduler => {
-            "The cluster's own places GPU pods. Whether it has the extender cannot be seen from here"
+            "The cluster's own scheduler places GPU pods. This check cannot tell whether it calls gpuclaim's extender"
         }
         RouteTo::None => "routeTo is none, so the controller chooses nodes itself",
     };

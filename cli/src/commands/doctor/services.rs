@@ -19,13 +19,15 @@ use crate::flags::DryRun;
 use crate::install::{self, ADMISSION, HOOK_CONFIGURATIONS};
 use crate::text::age;
 
-const POLICIES: [&str; 6] = [
+const POLICIES: [&str; 8] = [
     "gpuclaim-claims",
     "gpuclaim-classes",
     "gpuclaim-pods",
     "gpuclaim-vms",
     "gpuclaim-budget-notices",
     "gpuclaim-frozen-annotation",
+    "gpuclaim-typos",
+    "gpuclaim-no-start-without-gpus",
 ];
 const LONGEST_NOTICE: SignedDuration = SignedDuration::from_hours(30 * 24);
 /// A class that does not exist, so that no budget or limit can refuse the trial order.
@@ -49,7 +51,7 @@ pub(super) async fn check(cluster: &Cluster, report: &mut Report) -> Result<()> 
             hooks.map(|hook| hook["clientConfig"]["caBundle"].as_str().unwrap_or_default());
         let mut troubles: Vec<_> = bundles.filter_map(|it| authority(it, cluster.now())).collect();
         troubles.dedup();
-        report.add("certificates", "Each hook trusts a CA that is far from its end", Ok(troubles));
+        report.add("certificates", "No webhook's CA certificate is close to expiry", Ok(troubles));
     }
     report.add("policies", "All are bound", policies(cluster).await);
     Ok(())

@@ -4,7 +4,7 @@ use anyhow::Result;
 use gpuclaim_api::annotation::{Claims, Entry};
 use gpuclaim_api::names::{CLAIM_REFERENCE_LABEL, CLAIMS_ANNOTATION};
 use gpuclaim_model::ledger::Ledger;
-use gpuclaim_model::objects::{Claim, Key, Kind};
+use gpuclaim_model::objects::{Claim, Class, Key, Kind};
 use serde_json::{Value, json};
 
 use crate::cluster::Cluster;
@@ -88,13 +88,14 @@ async fn patch_for(
     let Some(annotation) = own_annotation(vm).or(inherited) else { return Ok(None) };
     let claims = annotation.parse::<Claims>().and_then(|claims| claims.with_ordinal(None));
     let claims = claims.map_err(|_| "its annotation cannot be read")?;
-    let devices = devices_of(ledger, key, &claims)?;
+    let units = units_of(ledger, key, &claims)?;
 
     let template = &vm["spec"]["template"];
     let mut gpus =
         template["spec"]["domain"]["devices"]["gpus"].as_array().cloned().unwrap_or_default();
-    let has_one = |device: &String| gpus.iter().any(|gpu| gpu["deviceName"] == *device);
-    if own_annotation(vm).is_none() && devices.iter().any(has_one) {
+    let has_one =
+        |class: &&Class| gpus.iter().any(|gpu| gpu["deviceName"] == class.spec.resource.as_str());
+    if own_annotation(vm).is_none() && units.iter().any(has_one) {
         // An earlier run's script has given it these.
         return Ok(None);
     }
@@ -102,9 +103,9 @@ async fn patch_for(
         return Err("its instancetype lists gpus, and KubeVirt refuses a second list".into());
     }
     let mut names = (0..).map(|index| format!("gpu{index}"));
-    for device in devices {
+    for class in units {
         let name = names.find(|name| gpus.iter().all(|gpu| gpu["name"] != *name));
-        gpus.push(json!({"name": name, "deviceName": device}));
+        gpus.push(class.gpu_entry(&name.unwrap_or_default()));
     }
     let mut patch = json!({"spec": {"domain": {"devices": {"gpus": gpus}}}});
     if own_annotation(vm).is_some() {
@@ -116,9 +117,9 @@ async fn patch_for(
     Ok(Some(json!({"spec": {"template": patch}})))
 }
 
-/// The resource name of each unit of the claims.
-fn devices_of(ledger: &Ledger, vm: &Key, claims: &Claims) -> Result<Vec<String>, String> {
-    let mut devices = Vec::new();
+/// The class of each unit of the claims.
+fn units_of<'a>(ledger: &'a Ledger, vm: &Key, claims: &Claims) -> Result<Vec<&'a Class>, String> {
+    let mut classes = Vec::new();
     for entry in claims.entries() {
         let (class, units) = match entry {
             Entry::Template { class_name, count } => (class_name.into(), u64::from(*count)),
@@ -127,9 +128,9 @@ fn devices_of(ledger: &Ledger, vm: &Key, claims: &Claims) -> Result<Vec<String>,
                 .ok_or_else(|| format!("there is no GPUClaim {name}"))?,
         };
         let class = ledger.class(&class).ok_or_else(|| format!("there is no GPUClass {class}"))?;
-        devices.extend((0..units).map(|_| class.spec.resource.to_string()));
+        classes.extend((0..units).map(|_| class));
     }
-    Ok(devices)
+    Ok(classes)
 }
 
 fn own_annotation(vm: &Value) -> Option<&str> {

@@ -1,6 +1,7 @@
 //! `why`.
 
 mod refusal;
+mod workload;
 
 use anyhow::Result;
 use console::Style;
@@ -9,34 +10,62 @@ use gpuclaim_model::explain::{Asked, Why};
 use gpuclaim_model::objects::{Key, Kind};
 use jiff::Timestamp;
 
+use self::workload::Workload;
 use crate::cluster::Cluster;
-use crate::flags::{Output, Target, target};
+use crate::flags::{Output, Target, split_operand, target};
 use crate::output::{self, Table, Text, wrapped};
 use crate::text::{age, or_dash, some_of};
 use crate::{cells, load};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A claim's name, vm/NAME or pod/NAME
-    #[arg(value_name = "NAME", value_parser = target)]
-    target: Target,
+    /// A claim's name, vm/NAME, pod/NAME, deploy/NAME, sts/NAME or job/NAME
+    #[arg(value_name = "NAME", value_parser = subject)]
+    target: Subject,
     #[command(flatten)]
     output: Output,
 }
 
+#[derive(Clone)]
+enum Subject {
+    Object(Target),
+    Workload(Workload),
+}
+
+fn subject(text: &str) -> Result<Subject, &'static str> {
+    let (kind, name) = split_operand(text);
+    let workload = Workload::new(&kind, name).map(Subject::Workload);
+    (workload.or_else(|| target(text).ok().map(Subject::Object)))
+        .ok_or("write a claim's name, vm/NAME, pod/NAME, deploy/NAME, sts/NAME or job/NAME, with the name in lower case")
+}
+
 pub async fn run(cluster: &Cluster, Args { target, output: form }: Args) -> Result<()> {
-    let (kind, key) = (target.kind, Key::new(&cluster.namespace, &target.name));
-    let needed = if kind == Kind::Vm { vec![Kind::Claim, kind, Kind::Vmi] } else { vec![kind] };
+    let (title, why) = match target {
+        Subject::Object(it) => (
+            it.to_string(),
+            of_object(cluster, it.kind, &Key::new(&cluster.namespace, &it.name)).await?,
+        ),
+        Subject::Workload(it) => (it.to_string(), it.why(cluster).await?),
+    };
+    if form.is_structured() {
+        return form.print(&why);
+    }
+    output::lines(render(&title, &why, form.is_wide(), cluster.now(), output::size().1));
+    Ok(())
+}
+
+async fn of_object(cluster: &Cluster, kind: Kind, key: &Key) -> Result<Why> {
+    let needed = if kind == Kind::Vm { vec![Kind::Claim, Kind::Vmi] } else { vec![kind] };
     let mut helpful = vec![Kind::Claim, Kind::Pod, Kind::Vmi, Kind::Vm];
     helpful.retain(|kind| !needed.contains(kind));
     let mut ledger = load::namespace(cluster, &key.namespace, &needed, &helpful).await?;
-    let ask = |budgets: &[_]| ledger.why(kind, &key, budgets, cluster.now());
-    let mut why = ask(&[]).ok_or_else(|| load::missing(&ledger, kind, &key))?;
+    let ask = |budgets: &[_]| ledger.why(kind, key, budgets, cluster.now());
+    let mut why = ask(&[]).ok_or_else(|| load::missing(&ledger, kind, key))?;
     if !why.asked.is_empty() {
         let fuller = match load::cluster(cluster, Kind::ALL).await {
             Ok(engine) => {
                 let budgets = engine.ledger().budget_book().unwrap_or_default();
-                engine.ledger().why(kind, &key, &budgets.containing(&key.namespace), cluster.now())
+                engine.ledger().why(kind, key, &budgets.containing(&key.namespace), cluster.now())
             }
             Err(failure) if failure.is_forbidden() => {
                 ask(&load::published_budgets(cluster).await.unwrap_or_else(|error| {
@@ -49,17 +78,13 @@ pub async fn run(cluster: &Cluster, Args { target, output: form }: Args) -> Resu
         why = fuller.unwrap_or(why);
     }
     if kind == Kind::Vm {
-        refusal::add_to(&mut why, cluster, &mut ledger, &key).await?;
+        refusal::add_to(&mut why, cluster, &mut ledger, key).await?;
     }
-    if form.is_structured() {
-        return form.print(&why);
-    }
-    output::lines(render(&target, &why, form.is_wide(), cluster.now(), output::size().1));
-    Ok(())
+    Ok(why)
 }
 
-fn render(target: &Target, why: &Why, is_wide: bool, now: Timestamp, width: usize) -> Vec<Text> {
-    let mut lines = wrapped("", format!("{target} {}.", why.state), width);
+fn render(title: &str, why: &Why, is_wide: bool, now: Timestamp, width: usize) -> Vec<Text> {
+    let mut lines = wrapped("", format!("{title} {}.", why.state), width);
     let mut section = |more: Vec<Text>| lines.extend([Text::default()].into_iter().chain(more));
     for cause in &why.causes {
         let since = cause.since.map(|since| format!(", for {}", age(since, now)));
@@ -72,6 +97,9 @@ fn render(target: &Target, why: &Why, is_wide: bool, now: Timestamp, width: usiz
             ]
             .concat(),
         );
+    }
+    for note in &why.notes {
+        section(wrapped("", format!("{note}."), width));
     }
     if why.waits && why.causes.is_empty() {
         section(wrapped(

@@ -24,13 +24,25 @@ pub async fn add_to(
     key: &Key,
 ) -> Result<()> {
     for (kind, name, is_bad) in [(Kind::Vm, "Failure", true), (Kind::Vmi, "Synchronized", false)] {
-        let object = cluster.get::<Value>(&object_path(kind, &key.namespace, &key.name)).await?;
-        let object = object.unwrap_or_default();
+        let read = async |kind| match cluster
+            .get::<Value>(&object_path(kind, &key.namespace, &key.name))
+            .await
+        {
+            Err(failure) if failure.is_forbidden() => Ok(None),
+            found => found.map(|object| Some(object.unwrap_or_default())),
+        };
+        let (object, is_copy) = match read(kind).await? {
+            Some(object) => (object, false),
+            // KubeVirt copies a VMI's conditions to its VM.
+            None => (read(Kind::Vm).await?.unwrap_or_default(), true),
+        };
         let conditions =
             Conditions::deserialize(&object["status"]["conditions"]).unwrap_or_default();
         let Some(stored) = conditions.get(name).filter(|it| it.holds() == is_bad) else { continue };
         let current = match kind {
-            _ if !stored.message.contains(OUR_WEBHOOK) => Some(stored.message.to_string()),
+            _ if is_copy || !stored.message.contains(OUR_WEBHOOK) => {
+                Some(stored.message.to_string())
+            }
             Kind::Vm => instance_refusal(cluster, ledger, &object).await?,
             _ => launcher_refusal(cluster, ledger, &object, stored).await?,
         };

@@ -6,14 +6,6 @@ fn vgpu(name: &str, resource: &str) -> Value {
     class(name, resource).spec(json!({"mode": "vgpu"}))
 }
 
-fn kubevirt(table: Value) -> Value {
-    namespaced(
-        "KubeVirt",
-        "kubevirt/kubevirt",
-        json!({"configuration": {"permittedHostDevices": table}}),
-    )
-}
-
 #[test]
 fn a_vmi_gets_one_entry_for_each_unit_whatever_it_came_with() {
     let world = World::new([node("n1", 4), claim("a", 2)]);
@@ -44,7 +36,7 @@ fn all_faults_of_a_vmi_come_in_one_message() {
     ]);
     world.delete(Kind::Claim, "leaving");
     world.store([kubevirt(json!({"pciHostDevices": [{"resourceName": GPU}, {"resourceName": "nvidia.com/a100", "pciVendorSelector": "10DE:20B5"}]}))]);
-    let devices = json!({"gpus": [{"name": "own", "deviceName": "x.io/y"}], "hostDevices": [{"deviceName": "nvidia.com/a100"}, {"deviceName": "x.io/nic"}]});
+    let devices = json!({"gpus": [{"name": "own", "deviceName": GPU}], "hostDevices": [{"deviceName": "nvidia.com/a100"}, {"deviceName": "x.io/nic"}]});
     let vmi = vmi_of(
         &vm("v", "missing busy theirs leaving w-gpu-1 s l classless")
             .guest(json!({"domain": {"devices": devices}})),

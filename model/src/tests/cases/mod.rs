@@ -2,6 +2,7 @@
 
 mod admission;
 mod budgets;
+mod cozystack;
 mod earmarks;
 mod engine;
 mod expiry;
@@ -20,6 +21,7 @@ mod raw;
 mod repacking;
 mod resize;
 mod routing;
+mod slips;
 mod vms;
 mod waking;
 
@@ -66,6 +68,14 @@ fn ask(world: &mut World, pod: &str, question: Question) -> Answer {
     world.run_until_quiet(|world, write| world.send(write));
     world.scheduler.is_up = was_up;
     world.scheduler.answers.extract_if(.., |(id, _)| *id == ID).next().unwrap().1
+}
+
+fn kubevirt(table: Value) -> Value {
+    namespaced(
+        "KubeVirt",
+        "kubevirt/kubevirt",
+        json!({"configuration": {"permittedHostDevices": table}}),
+    )
 }
 
 fn zone(name: &str) -> Value {

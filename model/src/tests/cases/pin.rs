@@ -86,8 +86,7 @@ fn case_02_a_second_call_changes_nothing_and_other_fields_stay() {
             (&json!("other"), &Value::Null)
         );
         assert_eq!(pod["spec"]["invented"], json!({"field": [1]}));
-        let again =
-            world.review(Hook::MutatePod, &world.rules.kubevirt_controller(), &pod, &Value::Null);
+        let again = world.review(Hook::MutatePod, &world.kubevirt_controller(), &pod, &Value::Null);
         assert_eq!(again.unwrap().decision, Decision::Allow);
     }
 }
@@ -230,7 +229,7 @@ fn the_validating_pass_catches_what_a_later_mutator_did() {
     let pinned = world.admit(launcher).unwrap();
     let widened =
         pinned.clone().spec(required(json!([{"matchFields": [pin("n1")]}, in_zone("b")])));
-    let creator = world.rules.kubevirt_controller();
+    let creator = world.kubevirt_controller();
     for (pod, username) in [
         (widened, &*creator),
         (pinned.spec(asking(json!({GPU: 3}))), &creator),

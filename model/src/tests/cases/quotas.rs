@@ -50,6 +50,7 @@ fn a_pod_that_has_just_been_admitted_counts_too() {
     live.insert(read.clone(), world.api.read(&read));
     live.admitted.push(serde_json::from_value::<Pod>(first).unwrap());
     let request = Submission {
+        now: world.api.now,
         namespace: "team",
         username: "job",
         object: &second,

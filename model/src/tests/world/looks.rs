@@ -15,6 +15,7 @@ pub(super) fn key_in(kind: Kind, name: &str) -> Key {
         | Kind::Node
         | Kind::Namespace
         | Kind::PriorityClass
+        | Kind::SchedulingClass
         | Kind::Volume => Key::cluster(name),
         _ => key(name),
     }

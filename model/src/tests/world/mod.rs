@@ -300,8 +300,10 @@ impl World {
         old_object: &Value,
     ) -> Result<Verdict, String> {
         let namespace = object["metadata"]["namespace"].as_str().unwrap_or_default();
-        let (mut live, request) =
-            (Live::default(), Submission { namespace, username, object, old_object });
+        let (mut live, request) = (
+            Live::default(),
+            Submission { namespace, username, object, old_object, now: self.api.now },
+        );
         loop {
             match admit::admit(hook, &self.webhook, &live, &request) {
                 Ok(verdict) => return Ok(verdict),
@@ -318,10 +320,14 @@ impl World {
         }
     }
 
+    pub fn kubevirt_controller(&self) -> String {
+        self.rules.kubevirt_controller(self.api.all())
+    }
+
     /// The object as all our hooks leave it, or their refusal. KubeVirt creates what has its label.
     pub fn admit(&self, object: Value) -> Result<Value, String> {
         let is_launcher = object["metadata"]["labels"]["kubevirt.io"].is_string();
-        let username = if is_launcher { self.rules.kubevirt_controller() } else { "tenant".into() };
+        let username = if is_launcher { self.kubevirt_controller() } else { "tenant".into() };
         let hooks: &[Hook] = match kind_of(&object) {
             Kind::Pod => &[Hook::MutatePod, Hook::ValidatePod],
             Kind::Vmi => &[Hook::MutateVmi],

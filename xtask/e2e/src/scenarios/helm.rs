@@ -12,11 +12,12 @@ use tokio::process::{Child, Command};
 
 use crate::harness::{Build, Scenario, Setup, World, mentions};
 use crate::kinds::{
-    BUDGET, CLAIM, CLASS, CONFIG_MAP, DEPLOYMENT, GPU_NODE, MUTATING_WEBHOOKS, POD, SERVICE_ACCOUNT,
+    BUDGET, CLAIM, CLASS, CONFIG_MAP, DEPLOYMENT, GPU_NODE, MUTATING_WEBHOOKS, POD, POLICY,
+    POLICY_BINDING, SERVICE_ACCOUNT, VMI,
 };
 use crate::object::Object;
 use crate::scenario;
-use crate::simulator::install::definition_key;
+use crate::simulator::install::{self, definition_key};
 
 const EMPTY: Setup = Setup {
     name: "empty",
@@ -28,6 +29,8 @@ const EMPTY: Setup = Setup {
 };
 const CHARTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../charts");
 const OURS: &str = "--selector=app.kubernetes.io/part-of=gpuclaim";
+/// The policy, and its binding, that outlive an uninstall.
+const KEPT: &str = "gpuclaim-no-start-without-gpus";
 /// Every kind that the charts make, but for CRDs and those of other operators.
 const RENDERED: &str = "deployments,daemonsets,services,serviceaccounts,configmaps,\
     poddisruptionbudgets,networkpolicies,roles,rolebindings,clusterroles,clusterrolebindings,\
@@ -41,6 +44,7 @@ pub fn scenarios() -> Vec<Scenario> {
             .on(&EMPTY)
             .alone(),
         scenario!(helm_reinstall_finds_claims_bound_as_before).on(&EMPTY).alone(),
+        scenario!(case_44_after_an_uninstall_nothing_starts_without_its_gpus).on(&EMPTY).alone(),
     ]
 }
 
@@ -130,6 +134,20 @@ async fn helm_reinstall_finds_claims_bound_as_before(w: &World) -> Result<()> {
     uninstall(home, "gpuclaim").await
 }
 
+async fn case_44_after_an_uninstall_nothing_starts_without_its_gpus(w: &World) -> Result<()> {
+    prepare(w).await?;
+    install::kinds(&w.cluster.admin, &[VMI]).await?;
+    let home = &at_level(w, "privileged").await?;
+    helm(home, "install gpuclaim gpuclaim").await?;
+    uninstall(home, "gpuclaim").await?;
+    for workload in [w.vmi("vm"), w.pod("pod")] {
+        w.refused(workload.clone().using("a"), &["would start with no GPUs", "eject"]).await?;
+        w.admitted(workload.asking(&w.resource(), 1), &[]).await?;
+    }
+    w.delete(&definition_key(VMI)).await?;
+    w.gone(&definition_key(VMI)).await
+}
+
 /// Removes what another scenario has kept, as docs/install.md says, and adds a node for the releases' pods.
 async fn prepare(w: &World) -> Result<()> {
     for kind in [CLAIM, CLASS] {
@@ -140,6 +158,9 @@ async fn prepare(w: &World) -> Result<()> {
     for kind in [CLAIM, CLASS, GPU_NODE, BUDGET] {
         w.delete(&definition_key(kind)).await?;
         w.gone(&definition_key(kind)).await?;
+    }
+    for kind in [POLICY_BINDING, POLICY] {
+        w.delete(&kind.key("", KEPT)).await?;
     }
     run(w, "kubectl", "delete nodes --all").await?;
     w.add_node(w.node("system", 0).labelled(json!({"kubernetes.io/os": "linux"}))).await
@@ -172,7 +193,9 @@ async fn uninstall(w: &World, release: &str) -> Result<()> {
 }
 
 async fn rendered(w: &World) -> Result<String> {
-    run(w, "kubectl", &format!("get {RENDERED} --all-namespaces {OURS} --output=name")).await
+    let others = format!("--field-selector=metadata.name!={KEPT}");
+    run(w, "kubectl", &format!("get {RENDERED} --all-namespaces {OURS} {others} --output=name"))
+        .await
 }
 
 async fn helm(w: &World, args: &str) -> Result<String> {

@@ -29,6 +29,7 @@ mod scheduling;
 mod simulator;
 mod sticky;
 mod sticky_chart;
+mod typos;
 mod upgrade;
 mod usage;
 mod workloads;
@@ -53,6 +54,7 @@ pub fn all() -> Vec<Scenario> {
         workloads::scenarios(),
         raw::scenarios(),
         admission::scenarios(),
+        typos::scenarios(),
         mutators::scenarios(),
         policies::scenarios(),
         operation::scenarios(),

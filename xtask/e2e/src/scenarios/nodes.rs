@@ -236,7 +236,8 @@ async fn a_restart_of_kubelet_moves_nothing(w: &World) -> Result<()> {
 async fn two_classes_on_one_node_stop_new_bookings(w: &World) -> Result<()> {
     w.offer(&[("n1", 2)]).await?;
     w.hold("held", 1, "n1").await?;
-    w.create(w.class("twin")).await?;
+    w.create(w.class("twin").spec(json!({"nodeSelector": {"twin": "true"}}))).await?;
+    w.patch(&w.key(NODE, "n1"), json!({}).labelled(json!({"twin": "true"}))).await?;
     for class in ["gpu", "twin"] {
         w.condition_is(&w.key(CLASS, class), "ResourceNameConflict", true).await?;
     }

@@ -62,7 +62,7 @@ async fn roles_give_each_service_only_the_rights_of_its_job(w: &World) -> Result
         ("pods/binding", ["", "create", ""]),
         ("nodes", [follow, follow, "get"]),
         (instances, [follow, "list watch patch", ""]),
-        (machines, ["", "list watch patch", ""]),
+        (machines, ["list", "list watch patch", ""]),
         ("resourcequotas", ["list", "", ""]),
         (leases, ["", "", ""]),
         ("secrets", ["", "", ""]),
@@ -85,7 +85,16 @@ async fn roles_give_each_service_only_the_rights_of_its_job(w: &World) -> Result
 async fn every_policy_passes_the_type_check(w: &World) -> Result<()> {
     let (version, name) = ("admissionregistration.k8s.io/v1", "ValidatingAdmissionPolicy");
     let kind = Kind::cluster(version, name, "validatingadmissionpolicies");
-    for name in ["claims", "classes", "pods", "frozen-annotation", "own-node", "budget-notices"] {
+    for name in [
+        "claims",
+        "classes",
+        "pods",
+        "frozen-annotation",
+        "own-node",
+        "budget-notices",
+        "typos",
+        "no-start-without-gpus",
+    ] {
         let key = kind.key("", &format!("gpuclaim-{name}"));
         let checked = |policy: &Value| policy.at("/status/typeChecking").is_object();
         let policy = w.until(&key, "type-checked", checked).await?;

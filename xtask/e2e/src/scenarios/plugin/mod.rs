@@ -1,10 +1,12 @@
 //! `kubectl gpu`, typed into a shell. Each scenario's transcript is kept in `xtask/e2e/snapshots`.
 
 mod admin;
+mod cozystack;
 mod idle_claims;
 mod machines;
 mod notices;
 mod shell;
+mod slips;
 mod tenant;
 
 use crate::harness::Scenario;
@@ -16,6 +18,8 @@ pub fn scenarios() -> Vec<Scenario> {
         admin::scenarios(),
         idle_claims::scenarios(),
         machines::scenarios(),
+        cozystack::scenarios(),
+        slips::scenarios(),
     ]
     .into_iter()
     .flatten()

@@ -59,6 +59,13 @@ impl<'a> Shell<'a> {
         Shell::new(world, "reader", Some(user), self.transcript.clone())
     }
 
+    /// A user with this ClusterRole in the world's namespace, on the same transcript.
+    pub async fn with_role(&self, role: &str, prompt: &'static str) -> Result<Self> {
+        self.world.user_with(role).await?;
+        let user = format!("{}-{role}", self.world.namespace);
+        Self::new(self.world, prompt, Some(user), self.transcript.clone())
+    }
+
     fn new(
         world: &'a World,
         prompt: &'static str,

@@ -1,0 +1,48 @@
+# A workload whose annotation is misspelt or misplaced never reaches the webhook, and runs with no GPU. As a
+# policy, this needs none of our services. It only warns, since the keys may be the user's own.
+{{ include "gpuclaim.policy" (list . "gpuclaim-typos" "Warn") }}
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+      - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
+      - {operations: [CREATE], apiGroups: [kubevirt.io], apiVersions: [v1], resources: [virtualmachineinstances]}
+      - {operations: [CREATE, UPDATE], apiGroups: [apps], apiVersions: [v1], resources: [deployments, statefulsets, daemonsets, replicasets]}
+      - {operations: [CREATE, UPDATE], apiGroups: [batch], apiVersions: [v1], resources: [jobs, cronjobs]}
+      - {operations: [CREATE, UPDATE], apiGroups: [kubevirt.io], apiVersions: [v1], resources: [virtualmachines]}
+      - {operations: [CREATE, UPDATE], apiGroups: [pool.kubevirt.io], apiVersions: ["*"], resources: [virtualmachinepools]}
+  variables:
+    # A CronJob's template of a Job, or a pool's of a VM.
+    - name: between
+      expression: dyn(object).?spec.?jobTemplate.or(dyn(object).?spec.?virtualMachineTemplate)
+    - name: template
+      expression: variables.between.orValue(dyn(object)).?spec.?template
+    - name: metadata
+      expression: >-
+        [dyn(object), variables.between.orValue({}), variables.template.orValue({})].map(it, it.?metadata.orValue({}))
+    {{- range $field, $known := dict "annotations" "['claims', 'node', 'migrated', 'retry']" "labels" "['claim-reference']" }}
+    - name: {{ $field }}
+      expression: >-
+        variables.metadata.map(it, it.?{{ $field }}.orValue({}).filter(key,
+        key.matches('(?i)^(gpu[.]cozystack[.]io/.*|(.*cozy.*|gpu|gpu-?claim.*)/claims?)$') &&
+        !{{ $known }}.exists(name, key == 'gpu.cozystack.io/' + name))).filter(keys, size(keys) > 0)
+    {{- end }}
+  validations:
+    - expression: size(variables.annotations) == 0
+      messageExpression: >-
+        'gpuclaim does not know the annotation ' + string(variables.annotations[0][0]) +
+        ', so it has no effect. GPUs are asked for with gpu.cozystack.io/claims'
+    - expression: size(variables.labels) == 0
+      messageExpression: >-
+        'gpuclaim does not read the label ' + string(variables.labels[0][0]) +
+        '. GPUs are asked for with gpu.cozystack.io/claims, under annotations'
+    # The webhook says this of a VirtualMachine.
+    - expression: >-
+        !variables.template.hasValue() || request.kind.kind == 'VirtualMachine' ||
+        variables.metadata[2].?annotations[?'gpu.cozystack.io/claims'].hasValue() ||
+        !variables.metadata.exists(it, it.?annotations[?'gpu.cozystack.io/claims'].hasValue())
+      messageExpression: >-
+        'the annotation gpu.cozystack.io/claims has no effect where it is. Put it in ' +
+        (request.kind.kind == 'CronJob' ? 'spec.jobTemplate.' :
+        request.kind.kind == 'VirtualMachinePool' ? 'spec.virtualMachineTemplate.' : '') +
+        'spec.template.metadata.annotations'
