@@ -41,7 +41,8 @@ impl World {
             json!({"key": "kubernetes.io/hostname", "operator": "In", "values": [self.name(node)]});
         self.create(blank(&self.key(VOLUME, claim.name())).spec(json!({
             "claimRef": {"namespace": claim.namespace(), "name": claim.name(), "uid": claim.uid()},
-            "accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Gi"}, "local": {"path": "/mnt/disk"},
+            "accessModes": ["ReadWriteOnce"], "local": {"path": "/mnt/disk"},
+            "capacity": claim.at("/spec/resources/requests"),
             "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [here]}]}},
         })))
         .await?;

@@ -22,6 +22,7 @@ mod placement;
 mod plugin;
 mod policies;
 mod raw;
+mod recipes;
 mod recovery;
 mod reviews;
 mod roles;
@@ -50,6 +51,7 @@ pub fn all() -> Vec<Scenario> {
         idle_claims::scenarios(),
         holding::scenarios(),
         examples::scenarios(),
+        recipes::scenarios(),
         budgets::scenarios(),
         workloads::scenarios(),
         raw::scenarios(),
