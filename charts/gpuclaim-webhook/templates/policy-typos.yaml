@@ -19,7 +19,7 @@ spec:
       expression: variables.between.orValue(dyn(object)).?spec.?template
     - name: metadata
       expression: >-
-        [dyn(object), variables.between.orValue({}), variables.template.orValue({})].map(it, it.?metadata.orValue({}))
+        [dyn(object), dyn(variables.between.orValue({})), dyn(variables.template.orValue({}))].map(it, it.?metadata.orValue({}))
     {{- range $field, $known := dict "annotations" "['claims', 'node', 'migrated', 'retry']" "labels" "['claim-reference']" }}
     - name: {{ $field }}
       expression: >-

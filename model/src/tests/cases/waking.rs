@@ -79,7 +79,7 @@ fn case_24_pods_with_thousands_of_affinity_terms_cost_others_nothing() {
     let mut world = with_waiters((0..10).map(huge));
     assert_eq!(world.pods("p0"), "gated/NodeAffinity");
     assert_names(world.why("p0-gpu-0"), &["more than 1000", "Use fewer"]);
-    assert_names(&warnings(&world, Hook::MutatePod, &huge(10)), &["5000", "Above 1000"]);
+    assert_names(&warnings(&world, Hook::MutatePod, &huge(10)), &["5000", "more than 1000"]);
     assert_eq!(costs_to_others(&mut world), alone);
 }
 
