@@ -9,7 +9,7 @@ use std::net::TcpListener;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
@@ -23,6 +23,8 @@ use crate::signals;
 
 /// Written by `up` as its last act.
 pub const COMPLETE: &str = "run/complete";
+/// A member that fails sooner has failed to start, which `up` and `start` must see.
+const SHORTEST_RUN: Duration = Duration::from_secs(10);
 
 #[derive(Args)]
 pub struct Options {
@@ -69,11 +71,19 @@ pub fn run(folder: &Folder, options: &Options) -> Result<()> {
         } else if owner.is_some_and(|owner| !owner.is_running()) {
             break "its owner has ended";
         }
-        children.retain_mut(|(name, child): &mut (String, Child)| !reap(folder, name, child));
+        children.retain_mut(|(name, child, started): &mut (String, Child, Instant)| {
+            if !reap(folder, name, child) {
+                return true;
+            }
+            if started.elapsed() > SHORTEST_RUN {
+                restart_if_failed(folder, name, child);
+            }
+            false
+        });
         for name in folder.stems("run", ".start") {
-            if !children.iter().any(|(running, _)| *running == name) {
+            if !children.iter().any(|(running, ..)| *running == name) {
                 match spawn_member(folder, &name) {
-                    Ok(child) => children.push((name.clone(), child)),
+                    Ok(child) => children.push((name.clone(), child, Instant::now())),
                     Err(error) => eprintln!("cannot start {name}: {error:#}"),
                 }
             } else if Process::named(folder, &name).is_none() {
@@ -90,7 +100,7 @@ pub fn run(folder: &Folder, options: &Options) -> Result<()> {
     let agents = folder.stems("", ".pid").into_iter().filter(|name| name.starts_with("agent-"));
     let agents: Vec<_> = agents.filter_map(|name| Process::named(folder, &name)).collect();
     // Its data is thrown away, so nothing is gained by a clean shutdown.
-    children.iter_mut().for_each(|(name, child)| bury(folder, name, child));
+    children.iter_mut().for_each(|(name, child, _)| bury(folder, name, child));
     process::end(&agents, Duration::ZERO);
     folder.stems("", ".pid").iter().for_each(|name| folder.remove(&format!("{name}.pid")));
     Ok(())
@@ -126,6 +136,17 @@ fn reap(folder: &Folder, name: &str, child: &mut Child) -> bool {
         bury(folder, name, child);
     }
     ended
+}
+
+/// A child that a signal has ended was meant to end.
+fn restart_if_failed(folder: &Folder, name: &str, ended: &mut Child) {
+    let has_failed = ended.wait().is_ok_and(|status| status.code().is_some_and(|code| code != 0));
+    if has_failed
+        && Member::load(folder, name).is_ok_and(|member| member.restarts)
+        && let Err(error) = folder.write(&format!("run/{name}.start"), "")
+    {
+        eprintln!("cannot restart {name}: {error:#}");
+    }
 }
 
 /// Kills a child with all that it started. Until it is reaped, nobody else can have its group's id.

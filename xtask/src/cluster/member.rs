@@ -20,6 +20,8 @@ pub struct Member {
     pub args: Vec<String>,
     pub env: BTreeMap<String, String>,
     pub ready: Ready,
+    /// Whether the keeper starts it again when it exits with an error, as a kubelet would.
+    pub restarts: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -33,7 +35,14 @@ pub enum Ready {
 
 impl Member {
     pub fn new(name: &str, program: &Path, args: Vec<String>, ready: Ready) -> Self {
-        Self { name: name.into(), program: program.into(), args, env: BTreeMap::new(), ready }
+        Self {
+            name: name.into(),
+            program: program.into(),
+            args,
+            env: BTreeMap::new(),
+            ready,
+            restarts: false,
+        }
     }
 
     pub fn names(folder: &Folder) -> Vec<String> {

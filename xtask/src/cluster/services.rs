@@ -74,6 +74,8 @@ impl Services<'_> {
             let port = self.ports.scheduler_probes(replica).port();
             let ready = Ready::Answers(format!("https://127.0.0.1:{port}/livez"));
             let mut member = Member::new(&format!("scheduler-{replica}"), program, args, ready);
+            // kube-scheduler exits when it cannot renew its Lease.
+            member.restarts = true;
             for flag in [
                 folder.flag("config", "scheduler.yaml"),
                 format!("--secure-port={port}"),
