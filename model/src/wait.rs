@@ -229,7 +229,7 @@ fn no_node(asked: &str, misfit: &Misfit) -> Wait {
         Misfit::Closed => (
             WaitReason::Capacity,
             format!(
-                "Every node that could hold {asked} is down, cordoned, tainted or selected by two classes. This ends when one is back in service"
+                "Every node that could hold {asked} is down, cordoned, tainted or selected by two classes. This ends when one is back in service, or when the claim's spec.tolerations allow its taint"
             ),
         ),
         Misfit::Units => (

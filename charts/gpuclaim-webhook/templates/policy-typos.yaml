@@ -1,5 +1,5 @@
-# A workload whose annotation is misspelt or misplaced never reaches the webhook, and runs with no GPU. As a
-# policy, this needs none of our services. It only warns, since the keys may be the user's own.
+# A workload whose annotation is misspelt or misplaced never reaches the webhook, and nobody sees the webhook's
+# warnings about a pod that a controller creates. As a policy, this needs none of our services. It only warns.
 {{ include "gpuclaim.policy" (list . "gpuclaim-typos" "Warn") }}
 spec:
   failurePolicy: Ignore
@@ -24,8 +24,18 @@ spec:
     - name: {{ $field }}
       expression: >-
         variables.metadata.map(it, it.?{{ $field }}.orValue({}).filter(key,
-        key.matches('(?i)^(gpu[.]cozystack[.]io/.*|(.*cozy.*|gpu|gpu-?claim.*)/claims?)$') &&
+        key.matches('(?i)^(gpu[.]cozystack[.]io[/.].*|(.*cozy.*|gpu|gpu-?claim.*)/claims?)$') &&
         !{{ $known }}.exists(name, key == 'gpu.cozystack.io/' + name))).filter(keys, size(keys) > 0)
+    {{- end }}
+    - name: pod
+      expression: variables.template.orValue(dyn(object))
+    - name: claims
+      expression: string(variables.pod.?metadata.?annotations[?'gpu.cozystack.io/claims'].orValue(''))
+    {{- range list "containers" "initContainers" }}
+    # A device is a resource with a domain in its name.
+    - name: {{ . }}Ask
+      expression: >-
+        variables.pod.?spec.?{{ . }}.orValue([]).exists(it, it.?resources.?limits.orValue({}).exists(name, name.contains('/')))
     {{- end }}
   validations:
     - expression: size(variables.annotations) == 0
@@ -46,3 +56,23 @@ spec:
         (request.kind.kind == 'CronJob' ? 'spec.jobTemplate.' :
         request.kind.kind == 'VirtualMachinePool' ? 'spec.virtualMachineTemplate.' : '') +
         'spec.template.metadata.annotations'
+    # The webhook says this of a pod.
+    - expression: >-
+        variables.claims == '' || !variables.template.hasValue() || variables.containersAsk ||
+        size(variables.pod.?spec.?containers.orValue([])) < 2 ||
+        variables.pod.spec.containers.exists(it, it.name ==
+        variables.pod.metadata.annotations[?'kubectl.kubernetes.io/default-container'].orValue(''))
+      messageExpression: >-
+        'the GPUs go to the first container, ' + string(variables.pod.spec.containers[0].name) +
+        '. For another, name it in the annotation kubectl.kubernetes.io/default-container'
+    - expression: variables.claims == '' || !variables.initContainersAsk || variables.containersAsk
+      message: only an init container asks for GPUs, so the other containers get none. Ask for them there too
+    # With one replica, any percentage of unavailable pods below 100 rounds down to none.
+    - expression: >-
+        request.kind.kind != 'Deployment' || variables.claims == '' ||
+        (variables.claims.contains('claimTemplate') && !variables.claims.contains('"claim"')) ||
+        (dyn(object).spec.replicas <= 1 &&
+        !string(dyn(object).spec.strategy.?rollingUpdate.?maxUnavailable.orValue(1)).matches('^(0|[0-9]{1,2}%)$'))
+      message: >-
+        a claim serves one pod at a time, so a second replica or the new pod of a rolling update waits for ever.
+        Use one replica and the strategy Recreate, or a claimTemplate

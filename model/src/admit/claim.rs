@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::set::unknown_class;
 use super::view::View;
 use super::{Halt, Submission, Verdict, parse};
-use crate::ledger::{ClassNodes, Purchase, Shortfall, Supply};
+use crate::ledger::{ClassNodes, Link, Purchase, Shortfall, Supply};
 use crate::objects::{Claim, Class, Key, Kind, PriorityClass, Vmi};
 use crate::schedule::takeover;
 use crate::wait::Wait;
@@ -65,8 +65,13 @@ fn expiry_warning(claim: &Claim, now: Timestamp) -> Option<String> {
 fn tie_warning(view: &View<'_>, claim: &Claim) -> Result<Option<String>, Halt> {
     let Some(key) = claim.for_vm.as_ref().map(|vm| view.key(vm)) else { return Ok(None) };
     view.fetch([Read::one(Kind::Vm, &key)])?;
-    let obstacle =
-        policy::obstacle_to_tie(claim, view.class(&claim.class)?, view.get(&key), view.get(&key));
+    let obstacle = policy::obstacle_to_tie(
+        claim,
+        view.class(&claim.class)?,
+        view.get(&key),
+        view.get(&key),
+        view.ledger.store.linked(Link::For(key.clone())),
+    );
     Ok(obstacle.filter(|_| !view.live.has_failure()))
 }
 

@@ -48,6 +48,7 @@ impl Ledger {
                 self.class(&claim.class),
                 self.get(&key),
                 self.get(&key),
+                self.store.linked(Link::For(key.clone())),
             ));
         }
         notes

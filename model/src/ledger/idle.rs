@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Account, Fact, Ledger, Link};
-use crate::objects::{Claim, Key, Name, Node, Pod, Resources, Vm};
+use crate::objects::{Claim, ConsumerRef, Key, Name, Node, Pod, Resources, Vm};
 
 impl Ledger {
     /// The VirtualMachines that name the claim, or the one that it is `for`.
@@ -50,18 +50,29 @@ impl Ledger {
         self.store.linked(Link::HeldOn(node.clone())).chain(coming)
     }
 
-    /// The CPU, memory and the like that the owners of a node's idle claims will ask for when they start.
-    pub(crate) fn idle_load(&self, node: &Node, counts: impl Fn(&Claim) -> bool) -> Resources {
+    /// The CPU, memory and the like that the owners of a node's claims will ask for, and are not charged for yet.
+    pub(crate) fn coming_load(&self, node: &Node, counts: impl Fn(&Claim) -> bool) -> Resources {
         let (mut owners, mut load) = (BTreeSet::new(), Resources::default());
-        for claim in
-            self.claims_on(node.meta.name()).filter(|it| it.status.attached.is_none() && counts(it))
-        {
+        for claim in self.claims_on(node.meta.name()).filter(|it| counts(it)) {
             let Some(last_use) = &claim.status.last_use else { continue };
+            if !owners.insert((claim.meta.namespace(), &last_use.user)) {
+                continue;
+            }
+            // An attached claim's pod may not have reached the node yet, or may have left it.
+            let consumer = claim.consumer().map(ConsumerRef::id);
+            let mut requests = last_use.requests.clone();
+            let pods = consumer.iter().flat_map(|id| self.live_pods(id));
+            for pod in pods.filter(|pod| pod.node.is_none()) {
+                requests.merge(&self.load(&pod.requests), u64::max);
+            }
             // An owner that asks for more than the node has cannot start there anyway.
-            if last_use.requests.fits_in(&node.allocatable)
-                && owners.insert((claim.meta.namespace(), &last_use.user))
-            {
-                load.merge(&last_use.requests, u64::saturating_add);
+            if !requests.fits_in(&node.allocatable) {
+                continue;
+            }
+            for (resource, amount) in requests.iter() {
+                let account = Account::Unclaimed(node.meta.name().clone(), resource.clone());
+                let charged = consumer.as_ref().map_or(0, |id| self.share(id, &account));
+                load.add(resource, amount.saturating_sub(charged));
             }
         }
         load

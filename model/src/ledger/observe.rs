@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::charges::Holder;
 use super::{Booking, Fact, Intent, Ledger, Source, Touched};
-use crate::objects::{Class, Inventory, Key, Kind, Name, Node, Object, Pod, Typed};
+use crate::objects::{Claim, Class, Inventory, Key, Kind, Name, Node, Object, Pod, Typed};
 
 /// What a watch reports.
 #[derive(Clone, Debug, PartialEq)]
@@ -151,6 +151,10 @@ impl Ledger {
     }
 
     fn note_scheduling(&mut self, key: &Key, old: Option<&Pod>, now: Timestamp) {
+        // The node of its claims may have kept room for it.
+        let waiter = old.filter(|old| old.node.is_none()).and_then(Pod::consumer);
+        let home = waiter.and_then(|id| self.attached_claims(&id).find_map(Claim::home).cloned());
+        home.iter().for_each(|node| self.note_room(node));
         let since = self.unschedulable_since.remove(key);
         let live = self.store.get::<Pod>(key).filter(|pod| !pod.has_ended).map(|pod| &pod.meta.uid);
         if let Some(old) = old.filter(|old| old.pending.is_some() && live != Some(&old.meta.uid)) {

@@ -3,7 +3,7 @@
 use super::booking::Goal;
 use super::{Planner, Wait};
 use crate::ledger::Subject;
-use crate::objects::Claim;
+use crate::objects::{Claim, Node};
 use crate::schedule::{self, Member, Request};
 use crate::{Guard, policy};
 
@@ -62,8 +62,12 @@ impl<'a> Planner<'a> {
         };
         let is_met = |request: &Request<'_>| schedule::any_node_suits(ledger, request, claim);
         if !is_met(request) {
+            // The VM ran on the node that is gone, so what it needs is no guess, and such a node may return.
+            let is_gone = |node| ledger.store.named::<Node>(node).is_none();
+            let is_sure =
+                !request.remembered.is_empty() && claim.status.node.as_ref().is_some_and(is_gone);
             request.remembered.clear();
-            request.expected = request.expected.filter(|_| is_met(request));
+            request.expected = request.expected.filter(|_| is_sure || is_met(request));
         }
     }
 

@@ -3,12 +3,14 @@
 use crate::objects::{Claim, Class, Vm, Vmi};
 use crate::words::listed;
 
-/// Why the VM that the claim is `for` would never use it. `vm` and `vmi` are the objects of that name.
-pub(crate) fn obstacle_to_tie(
+/// Why the VM that the claim is `for` would never use it. `vm` and `vmi` are the objects of that name, and `tied`
+/// are the claims that are `for` it.
+pub(crate) fn obstacle_to_tie<'a>(
     claim: &Claim,
     class: Option<&Class>,
     vm: Option<&Vm>,
     vmi: Option<&Vmi>,
+    tied: impl Iterator<Item = &'a Claim>,
 ) -> Option<String> {
     let name = claim.for_vm.as_ref()?;
     let Some(vm) = vm else {
@@ -24,7 +26,23 @@ pub(crate) fn obstacle_to_tie(
     let devices = if vm.has_instancetype { &vmi?.devices } else { &vm.devices };
     let (class, resource) = (class?.name(), &class?.spec.resource);
     if devices.get(resource) > 0 {
-        return None;
+        let is_earlier = |other: &&Claim| {
+            other.class == claim.class
+                && other.name() != claim.name()
+                && !other.meta.is_deleting
+                && !other.is_expired()
+                && (claim.meta.uid.is_empty()
+                    || (other.meta.created, other.name()) < (claim.meta.created, claim.name()))
+        };
+        let others: Vec<_> = tied.filter(is_earlier).collect();
+        let is_spare = others.iter().map(|it| it.count).sum::<u64>() >= devices.get(resource);
+        return is_spare.then(|| {
+            format!(
+                "VirtualMachine {name} has all the GPUs that it asks for from {}. It does not need claim {}, but cannot start until that is booked on the same node. Delete one of them",
+                listed(others.iter().map(|it| it.name())),
+                claim.name()
+            )
+        });
     }
     let asked = if devices.is_empty() { "no GPU".into() } else { listed(devices.names()) };
     Some(format!(

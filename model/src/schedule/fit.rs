@@ -121,7 +121,11 @@ pub(super) fn filter_node<'a>(
     if request.avoided.contains(name)
         || request.confined_to.is_some_and(|only| only != name)
         || !(is_in_place || request.claims().all(|claim| claim.selects(node)))
-        || !(request.is_offered || suits_owner(ledger, request, node))
+        || !(if request.is_offered {
+            suits_tenant(ledger, &request.namespace, node)
+        } else {
+            suits_owner(ledger, request, node)
+        })
     {
         return Err(Misfit::Affinity);
     }
@@ -194,7 +198,7 @@ pub(super) fn fit_beside_units(
     if is_saved_for_another(ledger, request, node) { Err(Misfit::Earmarked) } else { Ok(()) }
 }
 
-/// Idle claims also leave room for the owners of the idle claims that are there already.
+/// Idle claims also leave room for the owners of the claims that are there already.
 fn lacking_for(
     ledger: &Ledger,
     request: &Request<'_>,
@@ -205,7 +209,7 @@ fn lacking_for(
         return lacking(ledger, node, load, request.consumer.as_ref());
     }
     let mut all =
-        ledger.idle_load(node, |claim| !request.has(claim)).only(|name| load.get(name) > 0);
+        ledger.coming_load(node, |claim| !request.has(claim)).only(|name| load.get(name) > 0);
     all.merge(load, u64::saturating_add);
     lacking(ledger, node, &all, None)
 }
@@ -299,7 +303,12 @@ pub(crate) fn suits(ledger: &Ledger, needs: &Needs, namespace: &Name, node: &Nod
     ledger.count_effort(needs.rule_count());
     needs.selects(node)
         && reaches(ledger, &needs.volumes, namespace, node)
-        && ledger.tenant_needs(namespace).is_none_or(|needs| needs.selects(node))
+        && suits_tenant(ledger, namespace, node)
+}
+
+/// A SchedulingClass is not among a pod's own rules, so our scheduler does not check it.
+fn suits_tenant(ledger: &Ledger, namespace: &Name, node: &Node) -> bool {
+    ledger.tenant_needs(namespace).is_none_or(|needs| needs.selects(node))
 }
 
 fn reaches(ledger: &Ledger, volume_claims: &[Name], namespace: &Name, node: &Node) -> bool {

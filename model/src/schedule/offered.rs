@@ -81,8 +81,9 @@ impl<'a> Offer<'a> {
         let mut particular: BTreeSet<_> = ledger.nodes_with_kept_units().collect();
         particular.extend(parts().filter_map(|part| part.claim?.status.node.as_ref()));
         particular.extend(self.requests.iter().flat_map(|request| &request.avoided));
-        let are_alike =
-            self.load.is_empty() && parts().filter_map(|it| it.claim).all(|it| it.needs.is_none());
+        let are_alike = self.load.is_empty()
+            && self.requests.iter().all(|it| ledger.tenant_needs(&it.namespace).is_none())
+            && parts().filter_map(|it| it.claim).all(|it| it.needs.is_none());
 
         let (mut known, mut numbers) = (BTreeMap::<Vec<_>, Result<(), Misfit>>::new(), Vec::new());
         let fit = |name: &Name| {

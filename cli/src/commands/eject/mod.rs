@@ -1,9 +1,10 @@
 //! `eject`. It needs none of our services. Standard output is a shell script, and all else goes beside it.
 
 mod script;
+mod workloads;
 
 use anyhow::{Result, bail, ensure};
-use gpuclaim_api::names::{CLAIM_FINALIZER, CLASS_FINALIZER, SCHEDULING_GATE};
+use gpuclaim_api::names::{CLAIM_FINALIZER, CLAIMS_ANNOTATION, CLASS_FINALIZER, SCHEDULING_GATE};
 use gpuclaim_model::ledger::Ledger;
 use gpuclaim_model::objects::{Claim, Class, Key, Kind, Name, Pod};
 use serde_json::{Value, json};
@@ -74,6 +75,13 @@ pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
     if !script.is_empty() {
         output::aside("These VMs get no GPUs at their next start until you run:");
         script.into_iter().for_each(output::line);
+    }
+    let workloads = workloads::naming_claims(cluster).await;
+    if !workloads.is_empty() {
+        output::aside(format!(
+            "These workloads name claims, so their next pods are refused. Replace {CLAIMS_ANNOTATION} in their templates with a request for GPUs by resource name:"
+        ));
+        workloads.iter().for_each(|name| output::aside(format!("  {name}")));
     }
     let is_annotated = |pod: &&Pod| pod.is_plain() && pod.annotation.is_some() && !pod.has_ended;
     let pods: Vec<_> =

@@ -137,7 +137,7 @@ fn own_annotation(vm: &Value) -> Option<&str> {
     vm["spec"]["template"]["metadata"]["annotations"][CLAIMS_ANNOTATION].as_str()
 }
 
-fn key_of(object: &Value) -> Key {
+pub(super) fn key_of(object: &Value) -> Key {
     let text = |field: &str| object["metadata"][field].as_str().unwrap_or_default();
     Key::new(text("namespace"), text("name"))
 }

@@ -50,6 +50,18 @@ fn a_claim_that_no_node_of_the_scheduling_class_suits_waits_until_that_is_lifted
 }
 
 #[test]
+fn our_scheduler_keeps_to_the_scheduling_class_too() {
+    let class = scheduling_class(json!({"nodeSelector": zone("a")}));
+    let mut world = routed([node("far", 1), node("near", 1).labelled(zone("a")), class]);
+    world.patch(Kind::Namespace, "team", under_class());
+    world.create(raw_pod("p", 1));
+    world.create(raw_pod("q", 1));
+    assert_eq!(world.pods("p q"), "runs@near routed/Capacity");
+    world.delete(Kind::SchedulingClass, "near");
+    assert_eq!(world.pods("q"), "runs@far");
+}
+
+#[test]
 fn a_start_moves_a_claim_that_is_older_than_the_scheduling_class() {
     let mut world = two_zones(held("a", "far", 1));
     world.store([scheduling_class(json!({"nodeSelector": zone("a")}))]);

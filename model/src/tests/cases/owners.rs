@@ -226,9 +226,43 @@ fn a_new_booking_has_an_empty_record_and_goes_where_its_vm_can_run() {
 }
 
 #[test]
-fn a_lost_claim_waits_for_the_only_node_that_suits_its_owner_until_that_is_deleted() {
-    let mut world = two_nodes(labels(MILAN));
-    run_and_stop(&mut world, domain(json!({"cpu": {"model": "EPYC-Milan"}})));
+fn a_claim_waits_for_a_node_that_suits_its_vm_even_if_the_only_one_is_deleted() {
+    for (own, needs) in [
+        (offering("memory", "512Gi"), json!({"memory": {"guest": "200Gi"}})),
+        (labels(MILAN), json!({"cpu": {"model": "EPYC-Milan"}})),
+    ] {
+        let mut world = two_nodes(own.clone());
+        run_and_stop(&mut world, domain(needs));
+        world.delete(Kind::Node, "n1");
+        world.create(claim("rival", 2));
+        assert_eq!(world.claims("a"), "Lost@n1/NodeAffinity");
+        world.store([node("n1", 2).with(own)]);
+        assert_eq!(world.claims("a rival"), "Bound@n1 Pending/Capacity");
+    }
+}
+
+#[test]
+fn a_claim_leaves_memory_for_a_neighbour_whose_pod_has_no_node_yet() {
+    let big =
+        |name: &str, claim| vm(name, claim).guest(json!({"domain": {"memory": {"guest": "40Gi"}}}));
+    let mut world = routed([node("n1", 2), node("n2", 2), held("a", "n1", 1), held("b", "n2", 1)]);
+    for (name, claim) in [("v", "a"), ("w", "b")] {
+        world.store([big(name, claim)]);
+        world.run_strategy(name, "Halted");
+    }
+    world.create(claim("large", 2));
+    world.scheduler.is_up = false;
+    world.run_strategy("v", "Always");
+    assert_eq!(world.claims("a b large"), "Attached@n1 Bound@n2 Pending/Capacity");
+    world.scheduler.is_up = true;
+    world.run_strategy("w", "Always");
+    assert_eq!(world.pods("v w"), "runs@n1 runs@n2");
+}
+
+#[test]
+fn a_lost_claim_waits_for_the_only_node_that_suits_its_last_pod_until_that_is_deleted() {
+    let mut world = two_nodes(labels("fast"));
+    run_and_stop(&mut world, vm("v", "a").spec(json!({"instancetype": {"name": "fast"}})));
     world.set_ready("n1", false);
     world.wait(GRACE);
     assert_eq!(world.claims("a"), "Lost@n1/Capacity");

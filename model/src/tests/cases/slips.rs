@@ -161,6 +161,7 @@ fn case_42_a_claim_that_its_vm_would_never_use_is_warned_of() {
         ("wrong", "other", "raw", &["asks for nvidia.com/gpu", "amd.com/gpu"]),
         ("unnamed", "gpu", "named", &["names other claims"]),
         ("right", "gpu", "raw", &[]),
+        ("second", "gpu", "raw", &["from right", "does not need claim second"]),
         ("unknown", "gpu", "typed", &[]),
     ] {
         let order = claim(name, 1).spec(of_class(class)).spec(for_vm(vm));

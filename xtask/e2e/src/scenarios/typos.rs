@@ -14,6 +14,7 @@ pub fn scenarios() -> Vec<Scenario> {
     vec![
         scenario!(case_36_a_misspelt_or_misplaced_key_is_warned_of_with_the_webhook_down).alone(),
         scenario!(case_37_the_default_container_gets_the_gpus),
+        scenario!(a_deployment_that_would_wait_for_its_own_claim_is_warned_of),
         scenario!(case_39_system_pods_may_name_their_node),
         scenario!(case_41_an_overlapping_class_is_refused),
         scenario!(case_42_a_claim_with_no_effect_is_warned_of),
@@ -37,6 +38,7 @@ async fn case_36_a_misspelt_or_misplaced_key_is_warned_of_with_the_webhook_down(
         ),
         (json!({"annotations": {"gpu.cozystack.io/Claims": "a"}}), &["/Claims", CLAIMS]),
         (json!({"annotations": {"gpu.cozystack.com/claims": "a"}}), &["cozystack.com", CLAIMS]),
+        (json!({"annotations": {"gpu.cozystack.io.claims": "a"}}), &["io.claims", CLAIMS]),
         (json!({"labels": {CLAIMS: "a"}}), &["label", "under annotations"]),
         (json!({"annotations": {"example.com/claims": "a"}, "labels": {"gpu": "a"}}), &[]),
     ] {
@@ -53,7 +55,23 @@ async fn case_36_a_misspelt_or_misplaced_key_is_warned_of_with_the_webhook_down(
     w.admitted(outside(DEPLOYMENT), &["Put it in spec.template.metadata"]).await?;
     w.admitted(cron_job(outside(JOB)), &["Put it in spec.jobTemplate.spec.template.metadata"])
         .await?;
-    w.admitted(w.workload(DEPLOYMENT, "w", 1, w.pod("").using("a")), &[]).await.map(drop)
+    w.admitted(w.workload(STATEFUL_SET, "w", 1, w.pod("").using("a")), &[]).await.map(drop)
+}
+
+async fn a_deployment_that_would_wait_for_its_own_claim_is_warned_of(w: &World) -> Result<()> {
+    let (recreate, warning) = (json!({"type": "Recreate"}), &["one pod at a time"][..]);
+    let replace = json!({"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}});
+    for (claims, replicas, strategy, words) in [
+        ("a", 1, json!({}), warning),
+        ("a", 3, recreate.clone(), warning),
+        ("a", 1, recreate, &[]),
+        ("a", 1, replace, &[]),
+        (&w.templates(&[1]), 3, json!({}), &[]),
+    ] {
+        let deployment = w.workload(DEPLOYMENT, "w", replicas, w.pod("").using(claims));
+        w.admitted(deployment.spec(json!({"strategy": strategy})), words).await?;
+    }
+    Ok(())
 }
 
 async fn case_37_the_default_container_gets_the_gpus(w: &World) -> Result<()> {
@@ -62,7 +80,14 @@ async fn case_37_the_default_container_gets_the_gpus(w: &World) -> Result<()> {
         ["wait", "main"].map(|name| json!({"name": name, "image": "registry.example/work"}));
     let pod = w.pod("step").using(&w.templates(&[1])).spec(json!({"containers": containers}));
     w.admitted(pod.clone(), &["first container", "wait"]).await?;
-    w.create(pod.annotated(json!({"kubectl.kubernetes.io/default-container": "main"}))).await?;
+    w.admitted(w.workload(JOB, "steps", 1, pod.clone()), &["first container", "wait"]).await?;
+    let pod = pod.annotated(json!({"kubectl.kubernetes.io/default-container": "main"}));
+    w.admitted(w.workload(JOB, "steps", 1, pod.clone()), &[]).await?;
+    let mut first = w.raw_pod("", 1)["spec"]["containers"][0].clone();
+    first["name"] = "first".into();
+    w.admitted(pod.clone().spec(json!({"initContainers": [first]})), &["only an init container"])
+        .await?;
+    w.create(pod).await?;
     let pod = w.pod_runs("step", "n1").await?;
     let units =
         |index| pod["spec"]["containers"][index]["resources"]["limits"][w.resource()].clone();

@@ -106,6 +106,7 @@ async fn plugin_ejects_with_every_service_down(w: &World) -> Result<()> {
     w.create(w.raw_pod("gated", 1).spec(json!({"schedulerName": "mine"}))).await?;
     w.create(w.raw_pod("bare", 1)).await?;
     w.create(w.workload(STATEFUL_SET, "routed", 1, w.raw_pod("", 1))).await?;
+    w.create(w.workload(STATEFUL_SET, "paused", 0, w.pod("").using("idle"))).await?;
     for pod in ["gated", "bare", "routed"] {
         w.pod_waits(pod, "Capacity", &[]).await?;
     }
@@ -121,7 +122,12 @@ async fn plugin_ejects_with_every_service_down(w: &World) -> Result<()> {
     sh.run(
         "kubectl gpu eject --dry-run=server",
         0,
-        &["lift the gate of Pod @/gated", "delete Pod @/routed-0", "schedulerName: @/bare"],
+        &[
+            "lift the gate of Pod @/gated",
+            "delete Pod @/routed-0",
+            "schedulerName: @/bare",
+            "StatefulSet @/paused",
+        ],
     )
     .await?;
     sh.run("echo n | kubectl gpu eject 2>&1 | tail -2", 1, &["cancelled"]).await?;
