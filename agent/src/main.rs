@@ -17,7 +17,7 @@ struct Args {
     command: Option<Command>,
 
     /// The Node that the agent runs on
-    #[arg(long, env = "NODE_NAME", value_name = "NAME", required = true, value_parser = object_name)]
+    #[arg(long, env = "NODE_NAME", value_name = "NAME", required_unless_present = "print_settings", value_parser = object_name)]
     node_name: Option<String>,
 
     /// Time between two looks at the hardware
@@ -46,6 +46,9 @@ async fn main() -> anyhow::Result<()> {
             Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
             written => written.context("cannot print the inventory"),
         };
+    }
+    if args.service.print_settings {
+        return Ok(args.service.print_settings()?);
     }
     let node = args.node_name.context("pass --node-name")?;
     let service = Service::start("gpuclaim-agent", &args.service).await?;

@@ -22,6 +22,9 @@ struct Args {
 #[tokio::main(worker_threads = 2)]
 async fn main() -> anyhow::Result<()> {
     let args = Args::parse();
+    if args.service.print_settings {
+        return Ok(args.service.print_settings()?);
+    }
     let service = Service::start("gpuclaim-controller", &args.service).await?;
     let (ledger, inbox) = (service.readiness.check("ledger"), extender::Inbox::default());
     let mut elector = Elector::new(service.client.clone(), &service.namespace, &args.identity);

@@ -100,6 +100,16 @@ impl Settings {
         self.rules.clone()
     }
 
+    /// Every key with the value in force, nested as in the file.
+    pub fn to_json(&self) -> serde_json::Value {
+        let mut all = serde_json::Value::Null;
+        for key in KEYS {
+            let place = key.name.split('.').fold(&mut all, |group, name| &mut group[name]);
+            *place = (key.get)(self);
+        }
+        all
+    }
+
     pub(crate) fn exempt(&mut self, namespace: &str) {
         self.rules.exempt_namespaces.insert(namespace.into());
     }
@@ -170,7 +180,8 @@ fn read_yaml(path: &Path) -> Result<Map<String, Value>, String> {
 fn parse_yaml(text: &str) -> Result<Map<String, Value>, String> {
     let text = text.trim_start_matches('\u{feff}');
     if text
-        .lines()
+        // YAML also ends a line at a lone CR.
+        .split(['\n', '\r'])
         .map(str::trim)
         .all(|line| line.is_empty() || line == "---" || line.starts_with('#'))
     {

@@ -1,5 +1,6 @@
 //! The start and the end of a service's process.
 
+use std::io::Write;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -28,6 +29,10 @@ pub struct Args {
     #[arg(long, value_name = "KEY=VALUE")]
     pub set: Vec<String>,
 
+    /// Print the settings that result from all layers as JSON, and exit; needs no cluster
+    #[arg(long)]
+    pub print_settings: bool,
+
     /// How to reach the cluster [default: KUBECONFIG, else the pod's service account]
     #[arg(long, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
@@ -45,11 +50,28 @@ pub struct Args {
     pub log_format: LogFormat,
 }
 
+impl Args {
+    /// Does what `--print-settings` asks for.
+    pub fn print_settings(&self) -> Result<(), StartError> {
+        let mut settings = self.load_settings()?;
+        if let Some(namespace) = &self.namespace {
+            settings.exempt(namespace);
+        }
+        writeln!(std::io::stdout(), "{:#}", settings.to_json()).map_err(StartError::Print)
+    }
+
+    fn load_settings(&self) -> Result<Settings, SettingsError> {
+        Settings::load(self.config.as_deref(), std::env::vars_os(), &self.set)
+    }
+}
+
 /// Why a service could not start.
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
     #[error(transparent)]
     Settings(#[from] SettingsError),
+    #[error("cannot print the settings")]
+    Print(#[source] std::io::Error),
     #[error(transparent)]
     Telemetry(#[from] TelemetryError),
     #[error("cannot use the kubeconfig")]
@@ -86,7 +108,7 @@ impl Service {
     /// Create metric instruments only after this: earlier ones record nothing.
     pub async fn start(name: &'static str, args: &Args) -> Result<Self, StartError> {
         exit_on_panic();
-        let mut settings = Settings::load(args.config.as_deref(), std::env::vars_os(), &args.set)?;
+        let mut settings = args.load_settings()?;
         let telemetry = Telemetry::install(name, args.log_format)?;
         let client = connect(args.kubeconfig.as_deref()).await?;
         let namespace =

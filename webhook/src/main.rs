@@ -9,7 +9,7 @@ use gpuclaim_webhook::sticky;
 
 /// gpuclaim's admission server
 #[derive(Parser)]
-#[command(version)]
+#[command(version, mut_arg("tls_dir", |flag| flag.required_unless_present("print_settings")))]
 struct Args {
     #[command(flatten)]
     server: server::Args,
@@ -21,6 +21,9 @@ struct Args {
 #[tokio::main(worker_threads = 2)]
 async fn main() -> anyhow::Result<()> {
     let args = Args::parse();
+    if args.service.print_settings {
+        return Ok(args.service.print_settings()?);
+    }
     let service = Service::start("gpuclaim-webhook", &args.service).await?;
     let admission = Admission::new(service.client.clone(), service.settings.rules());
     let hooks = sticky::add_hooks(admission.add_hooks(Hooks::default()), &service);

@@ -30,11 +30,10 @@ fn settings() -> String {
     });
     let command = Args::augment_args(clap::Command::new("service"));
     let flags = command.get_arguments().map(|flag| {
-        let usage = format!(
-            "--{} {}",
-            flag.get_long().unwrap_or_default(),
-            flag.get_value_names().unwrap_or_default().join(" ")
-        );
+        let mut usage = format!("--{}", flag.get_long().unwrap_or_default());
+        if flag.get_action().takes_values() {
+            usage += &format!(" {}", flag.get_value_names().unwrap_or_default().join(" "));
+        }
         let variable = flag.get_env().map(|name| format!("${}", name.display()));
         let values = flag.get_default_values().iter().map(|value| value.display().to_string());
         let help = flag.get_help().map(ToString::to_string).unwrap_or_default().replace('*', r"\*");

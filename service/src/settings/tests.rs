@@ -29,6 +29,14 @@ fn a_file_that_says_nothing_gives_the_defaults() {
 }
 
 #[test]
+fn a_comment_ends_at_any_kind_of_line_end() {
+    for end in ["\n", "\r\n", "\r"] {
+        let file = format!("# Ours{end}enabled: false{end}");
+        assert!(!load(&file, &[], &[]).unwrap().rules.enabled, "{file:?}");
+    }
+}
+
+#[test]
 fn each_layer_wins_over_the_one_before() {
     let file =
         "rawResourceNames: forbidden\nlostCapacityGrace: 1m\nkubevirt: {namespace: from-file}\n";
@@ -55,6 +63,20 @@ fn every_key_reads_back_what_it_shows() {
     for key in KEYS {
         let file = format!("{}: {}", key.name, (key.get)(&Settings::default()));
         assert_eq!(load(&file, &[], &[]), Ok(Settings::default()), "{file}");
+    }
+}
+
+#[test]
+fn the_printed_settings_are_a_file_that_gives_the_same_settings() {
+    let file =
+        "repack: {enabled: false}\npersistentPodState: {workloads: [{group: a.io, kind: A}]}";
+    for duration in ["0s", "1500ms", "90s", "999999d", "1d2h3m4s5ms"] {
+        let settings = load(file, &[], &[&format!("starvationAfter={duration}")]).unwrap();
+        assert_eq!(
+            load(&format!("{:#}", settings.to_json()), &[], &[]),
+            Ok(settings),
+            "{duration}"
+        );
     }
 }
 
@@ -113,6 +135,8 @@ fn a_mistake_in_the_file_names_the_key_and_the_mend() {
             "is not a prefix such as nvidia.com/ (with the slash)",
         ),
         ("resourceNames: [\"a/b' || true\"]", "is not a resource name such as nvidia.com/gpu"),
+        ("exemptNamespaces: [007]", "YAML reads it as the number 7; put it in quotes"),
+        ("kubevirt: {namespace: 1e3}", "YAML reads it as the number 1000; put it in quotes"),
         ("exemptNamespaces: [Kube System]", "is not a namespace name"),
         (
             "persistentPodState: {workloads: [{group: apps/v1, kind: X}]}",

@@ -12,34 +12,48 @@ use super::Workload;
 
 type Parsed<T> = Result<T, String>;
 
+/// Refuses a number, since YAML has lost its spelling: `007` arrives as 7.
 fn text(value: ValueKind) -> Parsed<String> {
+    if matches!(value, ValueKind::I64(_) | ValueKind::Float(_)) {
+        return Err(format!("YAML reads it as the number {value}; put it in quotes"));
+    }
+    scalar(value)
+}
+
+fn scalar(value: ValueKind) -> Parsed<String> {
     let text = config::Value::new(None, value).into_string();
     text.map(|text| text.trim().to_owned()).map_err(|_| "expected a single value".into())
 }
 
 pub(super) fn boolean(value: ValueKind) -> Parsed<bool> {
-    let text = text(value)?;
+    let text = scalar(value)?;
     config::Value::from(text.as_str())
         .into_bool()
         .map_err(|_| format!("{text:?} is neither true nor false"))
 }
 
 pub(super) fn choice<T: DeserializeOwned>(value: ValueKind) -> Parsed<T> {
-    let text = text(value)?.to_ascii_lowercase().escape_debug().to_string();
+    let text = scalar(value)?.to_ascii_lowercase().escape_debug().to_string();
     T::deserialize(StrDeserializer::<serde::de::value::Error>::new(&text))
         .map_err(|error| error.to_string().replacen("unknown variant", "unknown choice", 1))
 }
 
 pub(super) fn duration(value: ValueKind) -> Parsed<Duration> {
-    gpuclaim_api::parse_duration(&text(value)?).map_err(|error| error.to_string())
+    gpuclaim_api::parse_duration(&scalar(value)?).map_err(|error| error.to_string())
 }
 
+/// In the form that [`duration`] reads.
 pub(super) fn show_duration(duration: &Duration) -> Value {
-    match duration.as_secs() {
-        seconds if duration.subsec_nanos() > 0 || seconds == 0 => format!("{duration:?}").into(),
-        seconds if seconds % 60 == 0 => format!("{}m", seconds / 60).into(),
-        seconds => format!("{seconds}s").into(),
+    let (mut rest, mut text) = (duration.as_millis(), String::new());
+    for (unit, length) in
+        [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1_000), ("ms", 1)]
+    {
+        if rest >= length {
+            text += &format!("{}{unit}", rest / length);
+            rest %= length;
+        }
     }
+    if text.is_empty() { "0s".into() } else { text.into() }
 }
 
 pub(super) fn namespace(value: ValueKind) -> Parsed<String> {
