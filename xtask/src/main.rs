@@ -84,6 +84,8 @@ enum Task {
         names: Vec<String>,
     },
     #[command(hide = true)]
+    Switch(cluster::switch::Options),
+    #[command(hide = true)]
     Keeper(cluster::keeper::Options),
     #[command(hide = true)]
     Member { name: String, keeper: i32 },
@@ -127,6 +129,7 @@ fn run(task: Task) -> Result<()> {
         Task::Stop { name } => cluster::stop(&Folder::from_env()?, &name),
         Task::Start { name } => cluster::start(&Folder::from_env()?, &name),
         Task::Tools { names } => tools::print(&names),
+        Task::Switch(options) => cluster::switch::run(&Folder::from_env()?, &options),
         Task::Keeper(options) => cluster::keeper::run(&Folder::from_env()?, &options),
         Task::Member { name, keeper } => {
             cluster::keeper::become_member(&Folder::from_env()?, &name, keeper)

@@ -17,13 +17,27 @@ const FOR_PODS: [&str; 4] = ["Deployment", "DaemonSet", "PodDisruptionBudget", "
 /// Groups of operators that do not run here.
 const UNSERVED: [&str; 2] = ["monitoring.coreos.com/", "cert-manager.io/"];
 
+#[derive(Default)]
 pub struct Chart(Vec<Value>);
 
 impl Chart {
-    pub fn render(helm: &Path, values: &[String]) -> Result<Self> {
-        let manifests = Command::new(helm)
-            .args(["template", RELEASE])
-            .arg(crate::root().join("charts/gpuclaim"))
+    pub fn render(helm: &Path, chart: &Path, values: &[String]) -> Result<Self> {
+        Self::template(Command::new(helm).arg("template"), chart, values)
+    }
+
+    /// As `helm upgrade` renders it: a template's `lookup` sees what is in the cluster.
+    pub fn render_upgrade(folder: &Folder, chart: &Path, values: &[String]) -> Result<Self> {
+        let mut helm = Command::new(folder.path("bin/helm"));
+        helm.args(["template", "--is-upgrade", "--dry-run=server"])
+            .env("KUBECONFIG", folder.path("kubeconfig"))
+            .env("KUBECACHEDIR", folder.path("run/kubectl-cache"));
+        Self::template(&mut helm, chart, values)
+    }
+
+    fn template(helm: &mut Command, chart: &Path, values: &[String]) -> Result<Self> {
+        let manifests = helm
+            .arg(RELEASE)
+            .arg(chart)
             .args(["--namespace", NAMESPACE, "--kube-version", KUBERNETES_VERSION])
             .args(values.iter().map(|value| format!("--set={value}")))
             .read()?;
@@ -50,6 +64,11 @@ impl Chart {
         Ok(serde_saphyr::from_str(
             text.context("the chart has no configuration for the scheduler")?,
         )?)
+    }
+
+    /// Older revisions have none.
+    pub fn has_extender(&self) -> bool {
+        self.find("Service", "extender").is_some()
     }
 
     /// The Secret in which the webhook keeps certificates of its own, if it does.
@@ -79,12 +98,7 @@ impl Chart {
     pub fn apply(&self, folder: &Folder) -> Result<()> {
         let namespace =
             json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}});
-        let applies = |object: &&Value| {
-            let version = object["apiVersion"].as_str().unwrap_or_default();
-            !FOR_PODS.iter().any(|kind| object["kind"] == *kind)
-                && !UNSERVED.iter().any(|group| version.starts_with(group))
-        };
-        let items: Vec<_> = [&namespace].into_iter().chain(self.0.iter().filter(applies)).collect();
+        let items: Vec<_> = [&namespace].into_iter().chain(self.applied()).collect();
         let list = json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string();
         folder.kubectl().args(["apply", "--server-side", "--filename=-"]).feed(&list)?.read()?;
         if self.0.iter().any(|object| object["kind"] == "CustomResourceDefinition") {
@@ -96,6 +110,27 @@ impl Chart {
             })?;
         }
         Ok(())
+    }
+
+    /// Deletes the objects that `next` no longer has, but for those that Helm would keep.
+    pub fn prune(&self, folder: &Folder, next: &Self) -> Result<()> {
+        let id = |object: &Value| json!([object["kind"], object["metadata"]["name"]]);
+        for object in self.applied() {
+            let stays = object["metadata"]["annotations"]["helm.sh/resource-policy"] == "keep";
+            if !stays && !next.applied().any(|kept| id(kept) == id(object)) {
+                let delete = ["delete", "--wait=false", "--filename=-"];
+                folder.kubectl().args(delete).feed(&object.to_string())?.read()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn applied(&self) -> impl Iterator<Item = &Value> {
+        self.0.iter().filter(|object| {
+            let version = object["apiVersion"].as_str().unwrap_or_default();
+            !FOR_PODS.iter().any(|kind| object["kind"] == *kind)
+                && !UNSERVED.iter().any(|group| version.starts_with(group))
+        })
     }
 
     fn find(&self, kind: &str, service: &str) -> Option<&Value> {

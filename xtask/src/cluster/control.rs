@@ -1,5 +1,7 @@
 //! `cargo xtask down`, `stop` and `start`.
 
+use std::os::unix::fs::symlink;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -17,6 +19,13 @@ pub const AGENT_STOPPED: &str = "agent.stopped";
 const STOPPED_AGENTS: &str = "run/stopped-agents";
 /// As long as Kubernetes gives a pod.
 const GRACE: Duration = Duration::from_secs(30);
+
+/// Has the simulator take the agent from this folder, whenever it starts one.
+pub fn set_agent_program(folder: &Folder, binaries: &Path) -> Result<()> {
+    let link = "run/gpuclaim-agent";
+    folder.remove(link);
+    Ok(symlink(binaries.join("gpuclaim-agent"), folder.path(link))?)
+}
 
 pub fn down(folder: &Folder) -> Result<()> {
     let was_up = folder.has(folder::LOCK) && !Process::all(folder).is_empty();

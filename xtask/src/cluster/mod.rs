@@ -5,6 +5,7 @@
 
 mod balancer;
 mod chart;
+mod checkout;
 mod control;
 mod control_plane;
 mod credentials;
@@ -14,6 +15,7 @@ mod member;
 mod ports;
 mod process;
 mod services;
+pub mod switch;
 mod up;
 mod wait;
 

@@ -36,7 +36,7 @@ impl Services<'_> {
             }
         }
         Member::start_all(self.folder, &members)?;
-        if self.chart.container("controller").is_some() {
+        if self.chart.has_extender() {
             self.copy_secret(
                 "gpuclaim-extender",
                 "extender/",
@@ -128,7 +128,9 @@ impl Services<'_> {
     fn controller(&self, replica: u16) -> Result<Member> {
         let mut member =
             self.replica("controller", replica, self.ports.controller_probes(replica))?;
-        set_flag(&mut member, format!("--extender-address={}", self.ports.extender(replica)));
+        if self.chart.has_extender() {
+            set_flag(&mut member, format!("--extender-address={}", self.ports.extender(replica)));
+        }
         Ok(member)
     }
 

@@ -1,13 +1,14 @@
 //! `cargo xtask up`: brings a whole cluster up, or leaves nothing of it.
 
 use std::os::unix::fs::symlink;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 
 use super::chart::Chart;
+use super::checkout::Checkout;
 use super::member::{Member, Ready};
 use super::ports::Ports;
 use super::process::{self, Process};
@@ -40,6 +41,9 @@ pub struct UpOptions {
     /// Have our services reach the API server through this proxy
     #[arg(long, value_name = "URL")]
     api_proxy: Option<String>,
+    /// Take the charts and the services from this other checkout, which must be built
+    #[arg(long, value_name = "FOLDER", conflicts_with = "release")]
+    checkout: Option<PathBuf>,
 }
 
 pub fn up(folder: &Folder, options: &UpOptions) -> Result<()> {
@@ -51,7 +55,8 @@ pub fn up(folder: &Folder, options: &UpOptions) -> Result<()> {
     let lock = folder.lock()?;
     let tools = tools::fetch(&tools::LOCAL_CLUSTER)?;
     // Before the build, so that a mistyped value is reported at once.
-    let chart = Chart::render(tools.path(&tools::HELM), &options.values)?;
+    let umbrella = Checkout::at(options.checkout.as_deref())?.chart("gpuclaim");
+    let chart = Chart::render(tools.path(&tools::HELM), &umbrella, &options.values)?;
     if owner.is_none() && !options.no_build {
         if options.release {
             cargo::build(&["--bins", "--release"])?
@@ -97,6 +102,9 @@ fn populate(
     for plugin in ["kubectl-gpu", "kubectl_complete-gpu"] {
         symlink(binaries.join(plugin), folder.path("bin").join(plugin))?;
     }
+    let other = options.checkout.as_deref().map(|root| Checkout::at(Some(root))).transpose()?;
+    let services = other.as_ref().map_or(binaries, Checkout::binaries);
+    control::set_agent_program(folder, services)?;
     eprintln!("starting etcd and the API server");
     control_plane::start_api_server(folder, tools, ports)?;
 
@@ -135,7 +143,7 @@ fn populate(
     let server =
         options.api_proxy.clone().unwrap_or_else(|| format!("https://{}", ports.api_server()));
     let given = variable(BINARIES_VARIABLE).map(std::path::absolute).transpose()?;
-    let binaries = given.as_deref().unwrap_or(binaries);
+    let binaries = given.as_deref().unwrap_or(services);
     let services = Services { folder, chart: &chart, ports, binaries, server };
     services.start()?;
     services.start_scheduler(tools.path(&tools::SCHEDULER))?;

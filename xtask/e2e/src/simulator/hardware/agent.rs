@@ -77,7 +77,7 @@ impl Agent {
         }
         fs::write(folder.join("kubeconfig"), kubeconfig.to_string())?;
 
-        let program = std::env::current_exe()?.with_file_name("gpuclaim-agent");
+        let program = self.cluster_dir.join("run/gpuclaim-agent");
         let log = File::options().create(true).append(true).open(self.file("log"))?;
         Command::new(&program)
             .current_dir(&folder)
