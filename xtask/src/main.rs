@@ -14,6 +14,7 @@ mod packages;
 mod scenarios;
 mod signals;
 mod tools;
+mod upgrade;
 
 use std::path::Path;
 use std::process::ExitCode;

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 
 use crate::command::Run;
-use crate::{cargo, harness, kind, tools};
+use crate::{cargo, harness, kind, tools, upgrade};
 
 const DEFAULT_CLUSTER: Cluster =
     if cfg!(target_os = "linux") { Cluster::Local } else { Cluster::Kind };
@@ -22,6 +22,12 @@ pub struct E2eOptions {
     /// kind: take the images from this folder, and build none
     #[arg(long, value_name = "FOLDER")]
     images: Option<PathBuf>,
+    /// upgrade: build this git revision, upgrade a cluster from it, and roll back
+    #[arg(long, value_name = "REV", conflicts_with_all = ["cluster", "keep", "images"])]
+    from: Option<String>,
+    /// upgrade: also keep that revision's objects and interface, as the release that CI compares with
+    #[arg(long, requires = "from")]
+    record: bool,
     /// The scenarios to run [default: all]
     names: Vec<String>,
 }
@@ -50,6 +56,10 @@ pub fn demo() -> Result<()> {
 }
 
 pub fn e2e(options: &E2eOptions) -> Result<()> {
+    if let Some(revision) = &options.from {
+        ensure!(options.names == ["upgrade"], "--from goes with `cargo xtask e2e upgrade` only");
+        return upgrade_from(revision, options.record);
+    }
     if let Cluster::Kind = options.cluster {
         return kind::run(&options.names, options.images.as_deref(), options.keep);
     }
@@ -59,6 +69,15 @@ pub fn e2e(options: &E2eOptions) -> Result<()> {
     );
     cargo::build_programs()?;
     run_local(&options.names)
+}
+
+fn upgrade_from(revision: &str, record: bool) -> Result<()> {
+    let commit = upgrade::resolve(revision)?;
+    let checkout = upgrade::build(&commit)?;
+    cargo::build_programs()?;
+    let mut args = vec![format!("--commit={commit}"), format!("--checkout={}", checkout.display())];
+    args.extend(record.then(|| "--record".into()));
+    run_harness("upgrade", &args)
 }
 
 pub fn chaos(options: &ChaosOptions) -> Result<()> {

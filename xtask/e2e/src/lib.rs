@@ -12,6 +12,7 @@ pub mod mirror;
 pub mod object;
 pub mod scenarios;
 pub mod simulator;
+pub mod upgrade;
 
 use tokio::signal::unix::{SignalKind, signal};
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, ValueEnum};
-use gpuclaim_e2e::{chaos, demo, harness, scenarios, simulator};
+use gpuclaim_e2e::{chaos, demo, harness, scenarios, simulator, upgrade};
 
 #[derive(Parser)]
 #[command(about, version)]
@@ -25,6 +25,8 @@ enum Command {
     Chaos(chaos::Options),
     /// Measure how long a change of leader takes.
     Failover(chaos::failover::Options),
+    /// Upgrade a cluster from another revision, and roll it back.
+    Upgrade(upgrade::Options),
     /// Print what the scenarios' clusters are installed with, as JSON.
     Setups,
 }
@@ -54,6 +56,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Run(options) => harness::run(&options, &scenarios::all()).await,
         Command::Chaos(options) => chaos::run(&options).await,
         Command::Failover(options) => chaos::failover::run(&options).await,
+        Command::Upgrade(options) => upgrade::run(&options).await,
         Command::Setups => {
             println!("{}", serde_json::to_string(&harness::setups(&scenarios::all()))?);
             Ok(())

@@ -27,6 +27,7 @@ mod recovery;
 mod reviews;
 mod roles;
 mod scheduling;
+mod settings;
 mod simulator;
 mod sticky;
 mod sticky_chart;
@@ -71,6 +72,7 @@ pub fn all() -> Vec<Scenario> {
         write_faults::scenarios(),
         outages::scenarios(),
         upgrade::scenarios(),
+        settings::scenarios(),
         reviews::scenarios(),
         monitoring::scenarios(),
         certificates::scenarios(),

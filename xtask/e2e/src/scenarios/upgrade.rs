@@ -1,4 +1,4 @@
-//! Objects as an earlier version stored them.
+//! What an earlier version stored and offered. `crate::upgrade` has the full upgrade, which needs that version's source.
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
@@ -7,9 +7,29 @@ use crate::harness::{Build, Scenario, World};
 use crate::kinds::{CLAIM, NODE};
 use crate::object::Object;
 use crate::scenario;
+use crate::upgrade::{Revision, SETUP, interface, stored};
 
 pub fn scenarios() -> Vec<Scenario> {
-    vec![scenario!(claims_stored_without_last_use_keep_their_bookings).alone()]
+    vec![
+        scenario!(claims_stored_without_last_use_keep_their_bookings).alone(),
+        scenario!(upgrade_keeps_the_interface_of_the_last_release).on(&SETUP).local(),
+        scenario!(upgrade_keeps_what_the_last_release_stored).on(&SETUP).alone(),
+    ]
+}
+
+async fn upgrade_keeps_the_interface_of_the_last_release(_: &World) -> Result<()> {
+    interface::check_kept(&interface::recorded()?, &interface::of(&Revision::ours()?).await?)
+}
+
+async fn upgrade_keeps_what_the_last_release_stored(w: &World) -> Result<()> {
+    let mut tenant = stored::restore(w).await?;
+    // The answer shows that the controller has read them all, and still counts the idle claim's unit as held.
+    let old = &tenant.world;
+    old.create(old.claim("rival", 1)).await?;
+    old.claim_waits("rival", "Capacity", &[]).await?;
+    old.delete(&old.key(CLAIM, "rival")).await?;
+    tenant.check().await?;
+    tenant.start_what_waits().await
 }
 
 async fn claims_stored_without_last_use_keep_their_bookings(w: &World) -> Result<()> {
