@@ -14,6 +14,7 @@ use opentelemetry::metrics::{Counter, Histogram};
 use serde_json::Value;
 use tracing::{Instrument, Span, field};
 
+use crate::fail_closed;
 use crate::review::{Answer, BadRequest, Review};
 use crate::tls::{self, Certificates, TlsError};
 
@@ -73,10 +74,13 @@ impl Hooks {
 
 /// Serves `hooks` until the service shuts down and the reviews in flight are answered.
 ///
-/// It adds the readiness check `tls`, so add the service's other checks first.
+/// It adds the readiness checks `tls` and `hooks`, so add the service's other checks first.
 pub async fn serve(service: &Service, args: &Args, hooks: Hooks) -> Result<(), ServeError> {
     let server = Server::bind(args.address)?;
     let certificates = tls::start(service, &args.tls)?;
+    if let Some(configuration) = &args.tls.webhook_configuration {
+        fail_closed::start(service, configuration.clone());
+    }
     tracing::info!(address = %server.address(), "serving admission reviews");
     server.run(&certificates, hooks, service.shutdown.clone()).await
 }

@@ -52,8 +52,9 @@ pub struct Args {
     #[arg(long, value_name = "NAME", value_parser = server_name, conflicts_with = "tls_dir")]
     pub tls_dns_name: Vec<ServerName<'static>>,
 
-    /// With --tls-secret: the mutating and the validating configuration whose caBundle we keep current
-    #[arg(long, value_name = "NAME", value_parser = object_name, conflicts_with = "tls_dir")]
+    /// Our mutating and validating configuration. We make their hooks fail closed after a first install, and
+    /// with --tls-secret keep their caBundle current
+    #[arg(long, value_name = "NAME", value_parser = object_name)]
     pub webhook_configuration: Option<String>,
 
     /// With --tls-secret: how long a certificate lasts; it is renewed after two thirds of that

@@ -5,35 +5,28 @@
 use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use gpuclaim_service::retry::{Backoff, CallError, within};
+use gpuclaim_service::retry::Backoff;
 use gpuclaim_service::{Check, Lenient};
 use jiff::Timestamp;
-use json_patch::jsonptr::PointerBuf;
-use json_patch::{AddOperation, PatchOperation};
 use k8s_openapi::api::core::v1::Secret;
-use kube::api::{
-    Api, ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams, PostParams,
-};
+use kube::api::{Api, PostParams};
 use kube::{Client, ResourceExt};
 use serde_json::Value;
 
 use super::keyring::{Keyring, Recollection, Terms};
 use super::{Certificates, TlsError};
+use crate::configurations::{Configuration, FailedCall, HookChange, MANAGER, call};
 
-const CALL_DEADLINE: Duration = Duration::from_secs(10);
 /// A hook that Helm has just added has no `caBundle` for up to this long.
 const LONGEST_POLL: Duration = Duration::from_secs(2);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
 const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
-const MANAGER: &str = "gpuclaim-webhook";
-const CONFIGURATION_KINDS: [&str; 2] =
-    ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"];
 
 #[derive(Debug, thiserror::Error)]
 enum SyncError {
-    #[error("cannot {action}: {cause}")]
-    Call { action: String, cause: CallError },
+    #[error(transparent)]
+    Call(#[from] FailedCall),
     #[error(
         "the Secret {0} lacks the label {MANAGED_BY}={MANAGER}, so it is left alone: delete it, or \
          use it with tls.mode=secret"
@@ -77,7 +70,7 @@ impl Managed {
                     LONGEST_POLL.min(self.overlap / 4)
                 }
                 // Another replica was faster.
-                Err(SyncError::Call { cause, .. }) if cause.code() == Some(409) => {
+                Err(SyncError::Call(failure)) if failure.cause.code() == Some(409) => {
                     backoff.pause(None)
                 }
                 Err(error) => {
@@ -90,7 +83,7 @@ impl Managed {
                     }
                     last_problem = Some(cause);
                     backoff.pause(match error {
-                        SyncError::Call { cause, .. } => cause.retry_after(),
+                        SyncError::Call(failure) => failure.cause.retry_after(),
                         _ => None,
                     })
                 }
@@ -101,16 +94,11 @@ impl Managed {
 
     async fn sync(&self, last: Option<&Published>) -> Result<Published, SyncError> {
         // Read before the Secret: if a newer bundle is published meanwhile, our older one then conflicts.
-        let mut configurations = Vec::new();
-        for kind in CONFIGURATION_KINDS {
-            let action = format!("read the {kind} {}", self.configuration);
-            configurations
-                .push((kind, call(action, self.api(kind).get(&self.configuration)).await?));
-        }
+        let configurations = Configuration::read_both(&self.client, &self.configuration).await?;
         let keyring = self.advance(last).await?;
         let mut was_published = true;
-        for (kind, configuration) in configurations {
-            was_published &= !self.publish(kind, &configuration, &keyring.bundle()).await?;
+        for configuration in configurations {
+            was_published &= !publish(&configuration, &keyring.bundle()).await?;
         }
         if last.is_none_or(|last| last.keyring.current != keyring.current) {
             let current = &keyring.current;
@@ -153,57 +141,28 @@ impl Managed {
         Ok(keyring)
     }
 
-    /// Gives every hook this bundle, and says whether any lacked it.
-    async fn publish(
-        &self,
-        kind: &str,
-        configuration: &DynamicObject,
-        bundle: &str,
-    ) -> Result<bool, SyncError> {
-        let set = |path: &[&str], value: Value| {
-            PatchOperation::Add(AddOperation {
-                path: PointerBuf::from_tokens(path.iter().copied()),
-                value,
-            })
-        };
-        let bundle = Value::from(BASE64_STANDARD.encode(bundle));
-        let hooks = configuration.data["webhooks"].as_array().into_iter().flatten().enumerate();
-        let mut operations: Vec<_> = hooks
-            .filter(|(_, hook)| hook["clientConfig"]["caBundle"] != bundle)
-            .map(|(index, _)| {
-                set(&["webhooks", &index.to_string(), "clientConfig", "caBundle"], bundle.clone())
-            })
-            .collect();
-        if operations.is_empty() {
-            return Ok(false);
-        }
-        operations
-            .push(set(&["metadata", "resourceVersion"], configuration.resource_version().into()));
-        // A manager of our own, and no field but this: Helm, Flux and Argo CD have nothing to set back.
-        let params = PatchParams { field_manager: Some(MANAGER.into()), ..PatchParams::default() };
-        let (api, patch) = (self.api(kind), Patch::<()>::Json(json_patch::Patch(operations)));
-        let action = format!("write caBundle in the {kind} {}", self.configuration);
-        call(action, api.patch(&self.configuration, &params, &patch)).await?;
-        tracing::info!(kind, name = self.configuration, "wrote caBundle");
-        Ok(true)
-    }
-
     fn new_secret(&self) -> Secret {
         let mut secret = Secret { type_: Some("kubernetes.io/tls".into()), ..Secret::default() };
         secret.metadata.name = Some(self.secret.clone());
         secret.labels_mut().insert(MANAGED_BY.into(), MANAGER.into());
         secret
     }
-
-    fn api(&self, kind: &str) -> Api<Lenient<DynamicObject>> {
-        let kind = GroupVersionKind::gvk("admissionregistration.k8s.io", "v1", kind);
-        Api::all_with(self.client.clone(), &ApiResource::from_gvk(&kind))
-    }
 }
 
-async fn call<T>(
-    action: String,
-    call: impl Future<Output = kube::Result<T>>,
-) -> Result<T, SyncError> {
-    within(CALL_DEADLINE, call).await.map_err(|cause| SyncError::Call { action, cause })
+/// Gives every hook this bundle, and says whether any lacked it.
+async fn publish(configuration: &Configuration, bundle: &str) -> Result<bool, FailedCall> {
+    let bundle = Value::from(BASE64_STANDARD.encode(bundle));
+    let changes: Vec<_> = (configuration.hooks().iter().enumerate())
+        .filter(|(_, hook)| hook["clientConfig"]["caBundle"] != bundle)
+        .map(|(hook, _)| HookChange {
+            hook,
+            field: &["clientConfig", "caBundle"],
+            value: bundle.clone(),
+        })
+        .collect();
+    if changes.is_empty() {
+        return Ok(false);
+    }
+    configuration.write("caBundle", changes).await?;
+    Ok(true)
 }
