@@ -1,5 +1,5 @@
-# Unit tests of gpuclaim/files/alerts.yaml, for `promtool test rules`. Samples are a minute apart.
-rule_files: [gpuclaim/files/alerts.yaml]
+# Unit tests of each chart's alerts, for `promtool test rules`. Samples are a minute apart.
+rule_files: [gpuclaim-*/files/alerts.yaml]
 tests:
   - name: a watch that stays broken, not one that recovers
     interval: 1m

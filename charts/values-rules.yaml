@@ -49,8 +49,12 @@ tolerations: &objects
   items: {type: object}
 serviceMonitor.interval: *duration
 serviceMonitor.labels: *strings
+alerts.labels: *strings
 monitoring.alerts.labels: *strings
 monitoring.dashboard.labels: *strings
+monitoring.grafanaDashboard.enabled: {enum: [true, false, auto]}
+monitoring.grafanaDashboard.instanceLabels: *strings
+flowSchema.shares: {type: integer, minimum: 1}
 networkPolicy.metricsFrom: *objects
 networkPolicy.admissionFrom: *objects
 
@@ -61,3 +65,7 @@ timeoutSeconds: {type: integer, minimum: 1, maximum: 30}
 
 interval: *duration
 kubeletRoot: {type: string, pattern: '^/'}
+seLinuxOptions:
+  type: object
+  additionalProperties: false
+  properties: {user: {type: string}, role: {type: string}, type: {type: string}, level: {type: string}}

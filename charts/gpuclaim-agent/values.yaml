@@ -25,11 +25,16 @@ global:
 interval: 10s
 # Kubelet's --root-dir.
 kubeletRoot: /var/lib/kubelet
+# For nodes where SELinux keeps containers from kubelet's socket, such as {type: spc_t}.
+seLinuxOptions: {}
 
 resources:
   requests: {cpu: 5m, memory: 24Mi}
   limits: {memory: 128Mi}
 priorityClassName: system-node-critical
+# A ResourceQuota for that class. GKE admits no pod of a critical class without one.
+resourceQuota:
+  enabled: true
 # Narrow this to the nodes with GPUs, if they have a label.
 nodeSelector:
   kubernetes.io/os: linux
@@ -56,6 +61,11 @@ affinity: {}
 serviceMonitor:
   enabled: false
   interval: 30s
+  labels: {}
+
+# A PrometheusRule. serviceMonitor must be on too.
+alerts:
+  enabled: false
   labels: {}
 
 networkPolicy:

@@ -29,9 +29,16 @@ podDisruptionBudget:
 resources:
   requests: {cpu: 50m, memory: 192Mi}
 priorityClassName: system-cluster-critical
+# A ResourceQuota for that class. GKE admits no pod of a critical class without one.
+resourceQuota:
+  enabled: true
 nodeSelector:
   kubernetes.io/os: linux
 tolerations: []
+
+# Has the API server serve the leader's Lease ahead of other requests.
+flowSchema:
+  enabled: true
 
 image:
   repository: gpuclaim-controller
@@ -52,6 +59,11 @@ affinity: {}
 serviceMonitor:
   enabled: false
   interval: 30s
+  labels: {}
+
+# A PrometheusRule. serviceMonitor must be on too.
+alerts:
+  enabled: false
   labels: {}
 
 networkPolicy:

@@ -10,9 +10,16 @@ podDisruptionBudget:
 resources:
   requests: {cpu: 100m, memory: 128Mi}
 priorityClassName: system-cluster-critical
+# A ResourceQuota for that class. GKE admits no pod of a critical class without one.
+resourceQuota:
+  enabled: true
 nodeSelector:
   kubernetes.io/os: linux
 tolerations: []
+
+# Has the API server serve the leader's Lease ahead of other requests.
+flowSchema:
+  enabled: true
 
 image:
   # global.imageRegistry does not apply: this image is Kubernetes' own.
@@ -32,3 +39,8 @@ affinity: {}
 
 # Added to the profile's pluginConfig, for what the cluster's own scheduler has there.
 pluginConfig: []
+
+# A PrometheusRule. It reads the controller's metrics, so that chart's serviceMonitor must be on.
+alerts:
+  enabled: false
+  labels: {}

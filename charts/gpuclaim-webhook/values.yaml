@@ -35,6 +35,8 @@ tls:
 
 # How long the API server waits for an answer.
 timeoutSeconds: 10
+# Admit GPU pods and VMs unchecked until a replica has been ready once. false: refuse them from the start.
+failOpenAtFirstInstall: true
 
 replicas: 2
 podDisruptionBudget:
@@ -43,9 +45,18 @@ podDisruptionBudget:
 resources:
   requests: {cpu: 50m, memory: 128Mi}
 priorityClassName: system-cluster-critical
+# A ResourceQuota for that class. GKE admits no pod of a critical class without one.
+resourceQuota:
+  enabled: true
 nodeSelector:
   kubernetes.io/os: linux
 tolerations: []
+
+# Gives the webhook's reads a priority level of their own in the API server.
+flowSchema:
+  enabled: true
+  # Of the API server's concurrency. Kubernetes' own levels have 245 together.
+  shares: 30
 
 image:
   repository: gpuclaim-webhook
@@ -66,6 +77,11 @@ affinity: {}
 serviceMonitor:
   enabled: false
   interval: 30s
+  labels: {}
+
+# A PrometheusRule. serviceMonitor must be on too.
+alerts:
+  enabled: false
   labels: {}
 
 networkPolicy:

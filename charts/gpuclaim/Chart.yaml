@@ -4,8 +4,13 @@ description: GPU reservations for Kubernetes, with all components in one release
 version: 0.1.0
 appVersion: 0.1.0
 kubeVersion: ">=1.33.0-0"
-# charts/ links to these, so a checkout installs without `helm dependency build`.
+# charts/ links to these, so a checkout installs without `helm dependency build`. Where the links are
+# dropped, Flux and Argo CD fetch them from `repository`.
 dependencies:
+  # For the services' charts: those tools fetch no dependency of a dependency.
+  - name: gpuclaim-lib
+    version: 0.1.0
+    repository: file://../gpuclaim-lib
   - name: gpuclaim-crds
     alias: crds
     version: 0.1.0

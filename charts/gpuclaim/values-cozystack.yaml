@@ -3,3 +3,8 @@ global:
   kubevirt:
     namespace: cozy-kubevirt
   exemptNamespaces: [kube-system, cozy-gpu-operator]
+monitoring:
+  # Only the root tenant's Grafana: the dashboard shows every tenant's use.
+  grafanaDashboard:
+    enabled: auto
+    namespace: tenant-root

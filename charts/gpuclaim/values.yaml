@@ -37,7 +37,7 @@ global:
   imagePullSecrets: []
 
 monitoring:
-  # A PrometheusRule. Each component's serviceMonitor must be on too.
+  # One PrometheusRule with the alerts of all components. Each one's serviceMonitor must be on too.
   alerts:
     enabled: false
     labels: {}
@@ -45,6 +45,14 @@ monitoring:
   dashboard:
     enabled: false
     labels: {grafana_dashboard: "1"}
+  # The same dashboard as an object of the Grafana Operator, which Cozystack uses.
+  grafanaDashboard:
+    # true, false, or auto: only if the cluster has that kind.
+    enabled: false
+    # Where the Grafana object is. Empty: this release's namespace.
+    namespace: ""
+    # The labels of that Grafana object. Set `dashboards: null` if it lacks this one.
+    instanceLabels: {dashboards: grafana}
 
 # Each section also takes the values of its chart: see ../gpuclaim-<name>/values.yaml.
 crds:

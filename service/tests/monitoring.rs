@@ -8,7 +8,7 @@ use std::path::Path;
 use gpuclaim_service::metrics::{BY_SOURCE, Kind, Metric};
 use serde_json::Value;
 
-const ALERTS: &str = "charts/gpuclaim/files/alerts.yaml";
+const SERVICES: [&str; 4] = ["agent", "controller", "scheduler", "webhook"];
 const DASHBOARD: &str = "charts/gpuclaim/files/dashboard.json";
 const PREFIX: &str = "cozystack_gpu_";
 /// Labels that a scrape adds.
@@ -19,9 +19,10 @@ fn read(file: &str) -> String {
 }
 
 fn alerts() -> Vec<Value> {
-    let file: Value = serde_saphyr::from_str(&read(ALERTS)).unwrap();
-    let groups = file["groups"].as_array().unwrap();
-    groups.iter().flat_map(|group| group["rules"].as_array().unwrap().clone()).collect()
+    let files = SERVICES.map(|name| read(&format!("charts/gpuclaim-{name}/files/alerts.yaml")));
+    let files = files.map(|text| serde_saphyr::from_str::<Value>(&text).unwrap());
+    let groups = files.iter().flat_map(|file| file["groups"].as_array().unwrap());
+    groups.flat_map(|group| group["rules"].as_array().unwrap().clone()).collect()
 }
 
 fn words(text: &str) -> impl Iterator<Item = &str> {
@@ -72,7 +73,8 @@ fn alerts_and_the_dashboard_name_only_metrics_and_labels_that_exist() {
 
 #[test]
 fn every_alert_has_a_runbook_entry_and_is_seen_to_fire_and_to_keep_quiet() {
-    let runbook = read("docs/monitoring.md");
+    let page = read("docs/monitoring.md");
+    let (_, runbook) = page.split_once("\n## Runbook\n").unwrap();
     let entries: BTreeSet<_> =
         runbook.lines().filter_map(|line| line.strip_prefix("### ")).collect();
     let tests: Value = serde_saphyr::from_str(&read("charts/alerts-test.yaml")).unwrap();

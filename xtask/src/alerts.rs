@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use crate::command::Run;
-use crate::tools;
+use crate::{CHARTS, tools};
 
 pub fn check() -> Result<()> {
     let tools = tools::fetch(&[&tools::PROMTOOL])?;
@@ -22,8 +22,12 @@ pub fn check() -> Result<()> {
     let dashboard = fs::read_to_string(charts.join("gpuclaim/files/dashboard.json"))?;
     let queries = tempfile::NamedTempFile::new()?;
     fs::write(&queries, as_rules(&dashboard)?.to_string())?;
-    let rules = ["check", "rules", "--lint-fatal", "gpuclaim/files/alerts.yaml"];
-    promtool(&rules).arg(queries.path()).read().map(drop)
+    let alerts = CHARTS.map(|chart| charts.join(chart).join("files/alerts.yaml"));
+    promtool(&["check", "rules", "--lint-fatal"])
+        .args(alerts.iter().filter(|file| file.exists()))
+        .arg(queries.path())
+        .read()
+        .map(drop)
 }
 
 /// A dashboard's queries as recording rules, the only form in which promtool parses a query.

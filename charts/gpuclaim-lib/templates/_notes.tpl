@@ -1,3 +1,9 @@
+{{/* Helm prints nothing of ours at an uninstall, so the install says it. */}}
+{{- define "gpuclaim.beforeUninstall" -}}
+To uninstall, follow the steps in docs/install.md. After `helm uninstall` alone, VMs that name claims
+cannot start with their GPUs, and waiting GPU pods stay Pending.
+{{- end }}
+
 {{/* How to see that a service has started. Takes (list $ "deployment"|"daemonset"). */}}
 {{- define "gpuclaim.rollout" -}}
 {{- $ := first . -}}

@@ -24,6 +24,9 @@ spec:
     runAsGroup: {{ $user }}
     seccompProfile:
       type: RuntimeDefault
+    {{- with $values.seLinuxOptions }}
+    seLinuxOptions: {{- toYaml . | nindent 6 }}
+    {{- end }}
   {{- range $key, $value := pick $values "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
   {{- if $value }}{{ dict $key $value | toYaml | nindent 2 }}{{ end }}
   {{- end }}

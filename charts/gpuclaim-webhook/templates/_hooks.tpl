@@ -31,6 +31,11 @@ annotations:
 {{- end }}
 {{- end }}
 
+{{/* "true" if the webhook writes to its own configurations. */}}
+{{- define "gpuclaim-webhook.writesHooks" -}}
+{{- if or (eq .Values.tls.mode "selfManaged") .Values.failOpenAtFirstInstall }}true{{ end }}
+{{- end }}
+
 {{- define "gpuclaim-webhook.secret" -}}
 {{- if eq .Values.tls.mode "secret" -}}
 {{ required "tls.mode is \"secret\": set tls.secretName to a kubernetes.io/tls Secret in the release's namespace" .Values.tls.secretName }}

@@ -7,12 +7,14 @@ lifecycle:
     sleep: {seconds: 5}
 args:
   - --address=0.0.0.0:9443
+{{- if include "gpuclaim-webhook.writesHooks" . }}
+  - --webhook-configuration=cozystack-gpu
+{{- end }}
 {{- if eq .Values.tls.mode "selfManaged" }}
   - --tls-secret={{ include "gpuclaim-webhook.secret" . }}
   - --tls-dns-name=gpuclaim-webhook.{{ .Release.Namespace }}.svc
   - --tls-lifetime={{ .Values.tls.lifetime }}
   - --tls-overlap={{ .Values.tls.overlap }}
-  - --webhook-configuration=cozystack-gpu
 {{- else }}
   - --tls-dir=/etc/gpuclaim/tls
 mounts:

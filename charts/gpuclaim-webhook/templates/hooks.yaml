@@ -1,19 +1,32 @@
+{{- define "gpuclaim-webhook.mutateVmi" -}}
+{{ include "gpuclaim-webhook.hook" (list . "vmi" "/mutate/vmi") }}
+  failurePolicy: Fail
+  rules:
+    - {operations: [CREATE], apiGroups: [kubevirt.io], apiVersions: [v1], resources: [virtualmachineinstances]}
+  matchConditions:
+    - name: uses-gpus
+      expression: |- {{- include "gpuclaim-webhook.gpuVmi" . | nindent 8 }}
+{{- end }}
+
+{{- define "gpuclaim-webhook.mutatePod" -}}
+{{ include "gpuclaim-webhook.hook" (list . "pod" "/mutate/pod") }}
+  # A later mutator may add GPUs or affinity terms.
+  reinvocationPolicy: IfNeeded
+  {{- include "gpuclaim-webhook.gpuPods" . | nindent 2 }}
+{{- end }}
+
+{{- define "gpuclaim-webhook.validatePod" -}}
+{{ include "gpuclaim-webhook.hook" (list . "pod" "/validate/pod") }}
+  {{- include "gpuclaim-webhook.gpuPods" . | nindent 2 }}
+{{- end -}}
+
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata: {{- include "gpuclaim-webhook.configurationMetadata" . | nindent 2 }}
 webhooks:
-  {{- include "gpuclaim-webhook.hook" (list . "vmi" "/mutate/vmi") | nindent 2 }}
-    failurePolicy: Fail
-    rules:
-      - {operations: [CREATE], apiGroups: [kubevirt.io], apiVersions: [v1], resources: [virtualmachineinstances]}
-    matchConditions:
-      - name: uses-gpus
-        expression: |- {{- include "gpuclaim-webhook.gpuVmi" . | nindent 10 }}
+  {{- include "gpuclaim-webhook.openAtFirstInstall" (list . "gpuclaim-webhook.mutateVmi") | nindent 2 }}
   {{- include "gpuclaim-webhook.stickyPodHook" . | nindent 2 }}
-  {{- include "gpuclaim-webhook.hook" (list . "pod" "/mutate/pod") | nindent 2 }}
-    # A later mutator may add GPUs or affinity terms.
-    reinvocationPolicy: IfNeeded
-    {{- include "gpuclaim-webhook.gpuPods" . | nindent 4 }}
+  {{- include "gpuclaim-webhook.openAtFirstInstall" (list . "gpuclaim-webhook.mutatePod") | nindent 2 }}
   {{- include "gpuclaim-webhook.hook" (list . "scheduler-name" "/mutate/pod") | nindent 2 }}
     # For a manifest that spells out the default scheduler, and is applied again. Without us, that only fails.
     failurePolicy: Ignore
@@ -29,8 +42,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata: {{- include "gpuclaim-webhook.configurationMetadata" . | nindent 2 }}
 webhooks:
-  {{- include "gpuclaim-webhook.hook" (list . "pod" "/validate/pod") | nindent 2 }}
-    {{- include "gpuclaim-webhook.gpuPods" . | nindent 4 }}
+  {{- include "gpuclaim-webhook.openAtFirstInstall" (list . "gpuclaim-webhook.validatePod") | nindent 2 }}
   {{- include "gpuclaim-webhook.hook" (list . "binding" "/validate/binding") | nindent 2 }}
     # A binding does not show whether its pod has GPUs, and the other pods must not depend on us.
     failurePolicy: Ignore

@@ -13,8 +13,8 @@ rules:
   - apiGroups: [kubevirt.io]
     resources: [virtualmachines]
     verbs: [list]
-{{- if eq .Values.tls.mode "selfManaged" }}
-  # Keeps caBundle current.
+{{- if include "gpuclaim-webhook.writesHooks" . }}
+  # Keeps caBundle current, and makes the hooks fail closed after a first install.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [cozystack-gpu]

@@ -1,9 +1,10 @@
 {{- $labels := dict "app.kubernetes.io/part-of" "gpuclaim" "app.kubernetes.io/instance" .Release.Name }}
 {{- if .Values.monitoring.alerts.enabled }}
 {{- $groups := list }}
-{{- range (.Files.Get "files/alerts.yaml" | fromYaml).groups }}
-{{- if or (eq .name "gpuclaim") (get $.Values (trimPrefix "gpuclaim-" .name)).enabled }}
-{{- $groups = append $groups . }}
+{{- range .Subcharts }}
+{{- /* A component that has a rule of its own would alert twice. */}}
+{{- if and .Values.alerts (not .Values.alerts.enabled) }}
+{{- $groups = concat $groups (.Files.Get "files/alerts.yaml" | fromYaml).groups }}
 {{- end }}
 {{- end }}
 ---
@@ -26,4 +27,20 @@ metadata:
   labels: {{- merge (dict) $labels .Values.monitoring.dashboard.labels | toYaml | nindent 4 }}
 data:
   gpuclaim.json: {{ .Files.Get "files/dashboard.json" | toJson }}
+{{- end }}
+{{- $grafana := .Values.monitoring.grafanaDashboard }}
+{{- $hasOperator := .Capabilities.APIVersions.Has "grafana.integreatly.org/v1beta1/GrafanaDashboard" }}
+{{- if eq (toString $grafana.enabled) "auto" | ternary $hasOperator $grafana.enabled }}
+---
+apiVersion: grafana.integreatly.org/v1beta1
+kind: GrafanaDashboard
+metadata:
+  name: gpuclaim
+  namespace: {{ $grafana.namespace | default .Release.Namespace | quote }}
+  labels: {{- toYaml $labels | nindent 4 }}
+spec:
+  folder: gpuclaim
+  instanceSelector:
+    matchLabels: {{- toYaml $grafana.instanceLabels | nindent 6 }}
+  json: {{ .Files.Get "files/dashboard.json" | toJson }}
 {{- end }}

@@ -37,8 +37,8 @@ pub fn files() -> Result<Files> {
         if chart != UMBRELLA {
             properties["enabled"] =
                 json!({"type": "boolean", "description": "Read by the umbrella."});
-            properties["gpuclaim-lib"] = json!({"type": "object", "description": "Added by Helm."});
         }
+        properties["gpuclaim-lib"] = json!({"type": "object", "description": "Added by Helm."});
         // Cozystack hands `_cluster` and `_namespace` to every release.
         schema["patternProperties"] = json!({"^_": {}});
         schema["$schema"] = "http://json-schema.org/draft-07/schema#".into();

@@ -1,6 +1,7 @@
 //! What Helm makes of the charts' values. The scenarios install them on an API server.
 
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -21,8 +22,25 @@ struct Rendered(Vec<Value>);
 
 impl Rendered {
     fn umbrella(args: &[&str]) -> Self {
-        let manifests = succeeds(&mut helm_template("gpuclaim", args));
+        Self::chart("gpuclaim", args)
+    }
+
+    fn chart(chart: &str, args: &[&str]) -> Self {
+        let manifests = succeeds(&mut helm_template(chart, args));
         Self(serde_saphyr::from_multiple(&manifests).unwrap())
+    }
+
+    fn all(&self, kind: &str) -> Vec<&Value> {
+        self.0.iter().filter(|object| object["kind"] == kind).collect()
+    }
+
+    /// The groups of all PrometheusRules, by name.
+    fn alert_groups(&self) -> Vec<Value> {
+        let rules = self.all("PrometheusRule").into_iter();
+        let mut groups: Vec<_> =
+            rules.flat_map(|rule| rule["spec"]["groups"].as_array().unwrap().clone()).collect();
+        groups.sort_by_key(|group| group["name"].to_string());
+        groups
     }
 
     #[track_caller]
@@ -56,6 +74,7 @@ fn a_bad_value_stops_helm_and_is_named() {
         ("gpuclaim-webhook", "tls.mode=secret", "set tls."),
         ("gpuclaim-controller", "tls.mode=secret", "tls"),
         ("gpuclaim-agent", "kubeletRoot=var/lib", "kubeletRoot"),
+        ("gpuclaim-agent", "seLinuxOptions.typ=spc_t", "typ"),
     ] {
         fails(&mut helm_template(chart, &["--set", value]), &[named]);
     }
@@ -126,6 +145,72 @@ fn a_packaged_chart_needs_nothing_of_the_checkout() {
         let packaged = succeeds(helm().args(["template", "release", &archive]).args(TARGET));
         assert!(packaged == succeeds(&mut helm_template(chart, &[])), "{archive} differs");
     }
+}
+
+/// Flux and Argo CD then fetch a chart's own dependencies, but not theirs, and so does this command of Helm.
+#[test]
+fn a_checkout_without_its_symbolic_links_renders_the_same() {
+    let folder = tempfile::tempdir().unwrap();
+    copy_without_links(&root().join("charts"), &folder.path().join("charts"));
+    // The umbrella goes first, while the others lack their library.
+    for chart in [&["gpuclaim", "gpuclaim-crds", "gpuclaim-scheduler"], &SERVICES[..]].concat() {
+        let mut build = Command::new(tool("helm"));
+        build.args(["dependency", "build", "--skip-refresh"]);
+        succeeds(build.arg(folder.path().join("charts").join(chart)));
+        let copied = succeeds(helm_template(chart, &[]).current_dir(folder.path()));
+        assert!(copied == succeeds(&mut helm_template(chart, &[])), "{chart} differs");
+    }
+}
+
+fn copy_without_links(from: &Path, to: &Path) {
+    fs::create_dir(to).unwrap();
+    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
+        let (kind, target) = (entry.file_type().unwrap(), to.join(entry.file_name()));
+        if kind.is_dir() {
+            copy_without_links(&entry.path(), &target);
+        } else if kind.is_file() {
+            fs::copy(entry.path(), target).unwrap();
+        }
+    }
+}
+
+#[test]
+fn each_chart_has_its_own_alerts_and_the_umbrella_has_each_of_them_once() {
+    let mut all = Vec::new();
+    for service in ["agent", "controller", "scheduler", "webhook"] {
+        let chart = format!("gpuclaim-{service}");
+        let own = Rendered::chart(&chart, &["--set=alerts.enabled=true,alerts.labels.team=gpu"]);
+        let rule = own.object("PrometheusRule", &chart);
+        let file = fs::read_to_string(root().join(format!("charts/{chart}/files/alerts.yaml")));
+        assert_eq!(rule["spec"], serde_saphyr::from_str::<Value>(&file.unwrap()).unwrap());
+        assert_eq!(rule["metadata"]["labels"]["team"], "gpu");
+        all.extend(own.alert_groups());
+    }
+    all.sort_by_key(|group| group["name"].to_string());
+
+    let with = |more| Rendered::umbrella(&["--set=monitoring.alerts.enabled=true", more]);
+    assert_eq!(with("--set=webhook.alerts.enabled=false").alert_groups(), all);
+    assert_eq!(with("--set=webhook.alerts.enabled=true").alert_groups(), all);
+    all.retain(|group| group["name"] != "gpuclaim-agent");
+    assert_eq!(with("--set=agent.enabled=false").alert_groups(), all);
+}
+
+#[test]
+fn cozystacks_root_grafana_gets_the_dashboard_if_the_operator_is_there() {
+    let values = "--values=charts/gpuclaim/values-cozystack.yaml";
+    let operator = "--api-versions=grafana.integreatly.org/v1beta1/GrafanaDashboard";
+    for either in [values, operator] {
+        assert!(Rendered::umbrella(&[either]).all("GrafanaDashboard").is_empty(), "{either}");
+    }
+    let rendered = Rendered::umbrella(&[values, operator]);
+    let dashboard = rendered.object("GrafanaDashboard", "gpuclaim");
+    let json = fs::read_to_string(root().join("charts/gpuclaim/files/dashboard.json")).unwrap();
+    let selector = json!({"matchLabels": {"dashboards": "grafana"}});
+    assert_eq!(dashboard["metadata"]["namespace"], "tenant-root");
+    assert_eq!(
+        dashboard["spec"],
+        json!({"folder": "gpuclaim", "instanceSelector": selector, "json": json})
+    );
 }
 
 #[test]

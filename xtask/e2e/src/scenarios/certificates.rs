@@ -1,6 +1,6 @@
 //! The webhook's own certificates, with two replicas and the chart's rights.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -84,12 +84,14 @@ async fn certificates_outlive_a_restart_and_ca_bundle_is_put_back(w: &World) -> 
         let configuration = w.get(&key).await?;
         let managers = configuration.items("/metadata/managedFields").iter();
         let ours = managers.filter(|entry| entry["manager"] == "gpuclaim-webhook");
-        let fields: BTreeSet<_> = ours
+        let fields: HashSet<_> = ours
             .flat_map(|entry| entry.entries("/fieldsV1/f:webhooks"))
-            .map(|(_, hook)| hook.to_string())
+            .map(|(_, hook)| hook)
             .collect();
-        let expected = json!({"f:clientConfig": {"f:caBundle": {}}}).to_string();
-        ensure!(fields == [expected].into(), "in {key}, the webhook owns {fields:?}");
+        // The last two are how it makes a hook fail closed. The chart sets neither on those hooks.
+        let expected = [json!({}), json!({"f:rules": {}}), json!({"f:objectSelector": {}})]
+            .map(|more| more.with(json!({"f:clientConfig": {"f:caBundle": {}}})));
+        ensure!(fields == expected.iter().collect(), "in {key}, the webhook owns {fields:?}");
     }
     Ok(())
 }

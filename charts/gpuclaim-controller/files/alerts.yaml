@@ -1,5 +1,6 @@
-# Prometheus rules. The chart leaves out the group of a component that is switched off.
+# Prometheus rules about the controller.
 groups:
+  # These two cover the webhook as well. In both charts, they would fire twice.
   - name: gpuclaim
     rules:
       - alert: GpuclaimViewStale
@@ -22,16 +23,6 @@ groups:
         annotations:
           summary: gpuclaim skips {{ $labels.resource }} that it cannot read.
           runbook: docs/monitoring.md#gpuclaimobjectsunreadable
-
-  - name: gpuclaim-scheduler
-    rules:
-      - alert: GpuclaimSchedulerDown
-        expr: max(cozystack_gpu_scheduler_up) == 0
-        for: 5m
-        labels: {severity: critical}
-        annotations:
-          summary: gpuclaim's scheduler is down, so its Pending pods wait and new ones are pinned.
-          runbook: docs/monitoring.md#gpuclaimschedulerdown
 
   - name: gpuclaim-controller
     rules:
@@ -86,58 +77,3 @@ groups:
         annotations:
           summary: Budget {{ $labels.budget }} uses {{ $value }} units of {{ $labels.key }}, which is over its limit.
           runbook: docs/monitoring.md#gpuclaimbudgetexceeded
-
-  - name: gpuclaim-webhook
-    rules:
-      - alert: GpuclaimWebhookDown
-        expr: absent(cozystack_gpu_certificate_expiry_timestamp_seconds)
-        for: 2m
-        labels: {severity: critical}
-        annotations:
-          summary: No webhook serves, so new GPU pods, VMs and claims are refused.
-          runbook: docs/monitoring.md#gpuclaimwebhookdown
-
-      - alert: GpuclaimCertificateExpiring
-        expr: min(cozystack_gpu_certificate_expiry_timestamp_seconds) - time() < 7 * 86400
-        for: 15m
-        labels: {severity: warning}
-        annotations:
-          summary: A webhook's certificate expires within a week, or has expired.
-          runbook: docs/monitoring.md#gpuclaimcertificateexpiring
-
-      - alert: GpuclaimAdmissionSlow
-        expr: |
-          histogram_quantile(0.99, sum by (hook, le) (rate(cozystack_gpu_admission_duration_seconds_bucket[5m]))) > 1
-        for: 10m
-        labels: {severity: warning}
-        annotations:
-          summary: More than 1% of reviews on {{ $labels.hook }} take over a second.
-          runbook: docs/monitoring.md#gpuclaimadmissionslow
-
-      - alert: GpuclaimReviewsRejected
-        expr: |
-          sum by (hook, verdict) (increase(cozystack_gpu_admission_verdicts_total{verdict=~"malformed|too_large"}[15m])) > 0
-        labels: {severity: warning}
-        annotations:
-          summary: Reviews on {{ $labels.hook }} were rejected as {{ $labels.verdict }}.
-          runbook: docs/monitoring.md#gpuclaimreviewsrejected
-
-  - name: gpuclaim-agent
-    rules:
-      - alert: GpuclaimDeviceUnhealthy
-        expr: max by (node) (cozystack_gpu_agent_devices{health="unhealthy"}) > 0
-        for: 10m
-        labels: {severity: warning}
-        annotations:
-          summary: Node {{ $labels.node }} has {{ $value }} unhealthy GPU devices.
-          runbook: docs/monitoring.md#gpuclaimdeviceunhealthy
-
-      - alert: GpuclaimAgentFailing
-        expr: |
-          sum by (node) (rate(cozystack_gpu_agent_syncs_total{outcome="failed"}[5m])) > 0
-            unless sum by (node) (rate(cozystack_gpu_agent_syncs_total{outcome!="failed"}[5m])) > 0
-        for: 10m
-        labels: {severity: warning}
-        annotations:
-          summary: The agent on {{ $labels.node }} cannot sync, so its GPUNode is stale.
-          runbook: docs/monitoring.md#gpuclaimagentfailing
