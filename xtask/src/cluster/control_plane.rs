@@ -8,6 +8,23 @@ use super::{Folder, credentials, wait};
 use crate::command::Run;
 use crate::tools::{self, Tool, Tools};
 
+/// As on GKE, a pod of a critical priority class needs a quota for that class in its namespace.
+const ADMISSION: &str = "
+apiVersion: apiserver.config.k8s.io/v1
+kind: AdmissionConfiguration
+plugins:
+  - name: ResourceQuota
+    configuration:
+      apiVersion: apiserver.config.k8s.io/v1
+      kind: ResourceQuotaConfiguration
+      limitedResources:
+        - resource: pods
+          matchScopes:
+            - scopeName: PriorityClass
+              operator: In
+              values: [system-node-critical, system-cluster-critical]
+";
+
 pub fn start_api_server(folder: &Folder, tools: &Tools, ports: Ports) -> Result<()> {
     let server = format!("https://{}", ports.api_server());
     credentials::write_certificate(folder, credentials::AUTHORITY, "pki/server", "kubernetes")?;
@@ -24,6 +41,7 @@ pub fn start_api_server(folder: &Folder, tools: &Tools, ports: Ports) -> Result<
         tokens += &format!("{token},{user},{user}{groups}\n");
     }
     folder.write("pki/tokens.csv", &tokens)?;
+    folder.write("admission.yaml", ADMISSION)?;
 
     let (client, peer) = (ports.etcd_client(), ports.etcd_peer());
     let args = vec![
@@ -56,6 +74,7 @@ pub fn start_api_server(folder: &Folder, tools: &Tools, ports: Ports) -> Result<
         "--feature-gates=WatchList=false".into(),
         // Open watches would hold up a stop for a minute.
         "--shutdown-watch-termination-grace-period=1s".into(),
+        folder.flag("admission-control-config-file", "admission.yaml"),
         folder.flag("tls-cert-file", "pki/server.crt"),
         folder.flag("tls-private-key-file", "pki/server.key"),
         folder.flag("token-auth-file", "pki/tokens.csv"),

@@ -12,8 +12,8 @@ use tokio::process::{Child, Command};
 
 use crate::harness::{Build, Scenario, Setup, World, mentions};
 use crate::kinds::{
-    BUDGET, CLAIM, CLASS, CONFIG_MAP, DEPLOYMENT, GPU_NODE, MUTATING_WEBHOOKS, POD, POLICY,
-    POLICY_BINDING, SERVICE_ACCOUNT, VMI,
+    BUDGET, CLAIM, CLASS, CONFIG_MAP, DEPLOYMENT, GPU_NODE, Kind, LEASE, MUTATING_WEBHOOKS, POD,
+    POLICY, POLICY_BINDING, SERVICE_ACCOUNT, VALIDATING_WEBHOOKS, VMI,
 };
 use crate::object::Object;
 use crate::scenario;
@@ -33,9 +33,11 @@ const OURS: &str = "--selector=app.kubernetes.io/part-of=gpuclaim";
 const KEPT: &str = "gpuclaim-no-start-without-gpus";
 /// Every kind that the charts make, but for CRDs and those of other operators.
 const RENDERED: &str = "deployments,daemonsets,services,serviceaccounts,configmaps,\
+    resourcequotas,flowschemas,prioritylevelconfigurations,\
     poddisruptionbudgets,networkpolicies,roles,rolebindings,clusterroles,clusterrolebindings,\
     mutatingwebhookconfigurations,validatingwebhookconfigurations,\
     validatingadmissionpolicies,validatingadmissionpolicybindings";
+const SERVICE: Kind = Kind::namespaced("v1", "Service", "services");
 
 pub fn scenarios() -> Vec<Scenario> {
     vec![
@@ -45,6 +47,12 @@ pub fn scenarios() -> Vec<Scenario> {
             .alone(),
         scenario!(helm_reinstall_finds_claims_bound_as_before).on(&EMPTY).alone(),
         scenario!(case_44_after_an_uninstall_nothing_starts_without_its_gpus).on(&EMPTY).alone(),
+        scenario!(helm_first_install_admits_gpu_pods_until_a_webhook_has_been_ready)
+            .on(&EMPTY)
+            .alone(),
+        scenario!(helm_installs_where_critical_pods_need_a_quota).on(&EMPTY).alone(),
+        scenario!(helm_uninstall_as_documented_stops_no_pod_and_leaves_nothing).on(&EMPTY).alone(),
+        scenario!(leases_and_the_webhooks_reads_have_other_priority_levels_than_workloads).local(),
     ]
 }
 
@@ -148,6 +156,136 @@ async fn case_44_after_an_uninstall_nothing_starts_without_its_gpus(w: &World) -
     w.gone(&definition_key(VMI)).await
 }
 
+async fn helm_first_install_admits_gpu_pods_until_a_webhook_has_been_ready(
+    w: &World,
+) -> Result<()> {
+    prepare(w).await?;
+    let home = &at_level(w, "privileged").await?;
+    // With no address to call, the API server fails at once, as it does when no pod is ready.
+    let service = json!({
+        "apiVersion": "v1", "kind": "Service", "metadata": {"name": "gpuclaim-webhook"},
+        "spec": {"clusterIP": "None", "selector": {"app.kubernetes.io/name": "gpuclaim-webhook"}},
+    });
+    home.client.post(&SERVICE.path(&home.namespace), &service).await?;
+    let release = "gpuclaim gpuclaim --set=scheduler.enabled=false,agent.enabled=false";
+    helm(home, &format!("install {release} --take-ownership")).await?;
+    w.add_node(w.node("n1", 1)).await?;
+    // This shows that the API server has read the hooks.
+    w.refused(w.claim("early", 1), &["failed calling webhook"]).await?;
+    w.create(w.raw_pod("early", 1)).await?;
+    w.pod_runs("early", "n1").await?;
+
+    let webhook = Process::start(home, "webhook", &["--address=127.0.0.1:0"]).await?;
+    w.eventually("hooks that fail closed", async || fails_closed(w).await).await?;
+    // Or it would mend what an upgrade breaks.
+    webhook.stop().await?;
+    w.refused(w.raw_pod("late", 1), &["failed calling webhook \"pod.gpu.cozystack.io"]).await?;
+
+    for command in [
+        &format!("upgrade {release},webhook.timeoutSeconds=7"),
+        &format!("upgrade {release},webhook.failOpenAtFirstInstall=false"),
+        // The hooks are now as a chart without this value has left them.
+        &format!("upgrade {release}"),
+        "rollback gpuclaim 1",
+    ] {
+        helm(home, command).await?;
+        fails_closed(w).await?;
+    }
+    w.refused(w.raw_pod("late", 1), &["failed calling webhook \"pod.gpu.cozystack.io"]).await?;
+    uninstall(home, "gpuclaim").await
+}
+
+/// Fails if a hook has no rules, and so is never called.
+async fn fails_closed(w: &World) -> Result<()> {
+    for kind in [MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS] {
+        for hook in w.get(&kind.key("", "cozystack-gpu")).await?.items("/webhooks") {
+            ensure!(!hook.items("/rules").is_empty(), "{} has no rules", hook["name"]);
+        }
+    }
+    Ok(())
+}
+
+/// The local API server has GKE's rule for these classes.
+async fn helm_installs_where_critical_pods_need_a_quota(w: &World) -> Result<()> {
+    prepare(w).await?;
+    let home = &at_level(w, "privileged").await?;
+    for class in ["system-node-critical", "system-cluster-critical"] {
+        let pod = home.pod("critical").spec(json!({"priorityClassName": class}));
+        home.refused(pod, &["insufficient quota to match these scopes"]).await?;
+    }
+    helm(home, "install gpuclaim gpuclaim --set=agent.seLinuxOptions.type=spc_t").await?;
+    pods_run(home, "gpuclaim-controller", 2, "--log-format=json").await?;
+    let is_agent = |pod: &Value| {
+        pod.is("Ready")
+            && pod.text("/spec/priorityClassName") == "system-node-critical"
+            && pod.text("/spec/securityContext/seLinuxOptions/type") == "spc_t"
+    };
+    home.until_any(POD, "of the agent, with its class and SELinux type", is_agent).await?;
+    uninstall(home, "gpuclaim").await
+}
+
+async fn helm_uninstall_as_documented_stops_no_pod_and_leaves_nothing(w: &World) -> Result<()> {
+    prepare(w).await?;
+    let home = &at_level(w, "privileged").await?;
+    helm(home, "install gpuclaim gpuclaim --set=webhook.enabled=false").await?;
+    let controller = Process::start(home, "controller", &[]).await?;
+    w.offer(&[("n1", 2)]).await?;
+    w.hold("idle", 1, "n1").await?;
+    w.create(w.raw_pod("running", 1)).await?;
+    let running = w.pod_runs("running", "n1").await?;
+    // It would hold up the deletion of its CRD for ever, were the steps in another order.
+    w.until(&w.key(CLASS, "gpu"), "protected", |it| !it.items("/metadata/finalizers").is_empty())
+        .await?;
+    controller.stop().await?;
+    helm(home, "upgrade gpuclaim gpuclaim --reset-values").await?;
+
+    let manual = fs::read_to_string(format!("{CHARTS}/../docs/install.md"))?;
+    let (_, section) = manual.split_once("## Uninstall").context("there is no such section")?;
+    let steps = section.split("```").nth(1).and_then(|block| block.strip_prefix("sh"));
+    let steps = steps.context("it has no commands")?.replace("gpuclaim-system", &home.namespace);
+    let local = w.local()?;
+    let (bin, folder) = (local.path("bin"), local.path("run"));
+    let mut shell = Command::new("bash");
+    // The answer is for `eject`, which asks.
+    shell.args(["-ec", &format!("PATH=\"$0:$PATH\"; {{ {steps} }} <<< y")]).arg(bin);
+    output(w, shell.current_dir(folder), "the documented steps").await?;
+
+    let left = run(w, "kubectl", &format!("get crds,{RENDERED} -A {OURS} --output=name")).await?;
+    ensure!(left.is_empty(), "the steps have left:\n{left}");
+    w.gone(&definition_key(CLASS)).await?;
+    ensure!(w.pod_runs("running", "n1").await?.uid() == running.uid(), "the pod was replaced");
+    w.create(w.raw_pod("after", 1)).await?;
+    w.pod_runs("after", "n1").await.map(drop)
+}
+
+/// The API server names the priority level of each request in its answer.
+async fn leases_and_the_webhooks_reads_have_other_priority_levels_than_workloads(
+    w: &World,
+) -> Result<()> {
+    let lease = |name| LEASE.key("gpuclaim-system", name).path();
+    for (service, path, level) in [
+        ("controller", lease("gpuclaim-controller"), "leader-election"),
+        ("scheduler", lease("gpuclaim-scheduler"), "leader-election"),
+        ("webhook", CLAIM.path(&w.namespace), "gpuclaim-webhook"),
+        ("controller", CLAIM.path(&w.namespace), "workload-low"),
+    ] {
+        let levels = "/apis/flowcontrol.apiserver.k8s.io/v1/prioritylevelconfigurations";
+        let expected = w.client.read(&format!("{levels}/{level}")).await?;
+        let user = format!("system:serviceaccount:gpuclaim-system:gpuclaim-{service}");
+        let client = w.client.acting_as(&user)?.kube();
+        w.eventually(&format!("the {service}'s read of {path} at {level}"), async || {
+            let request = http::Request::get(&path).body(Vec::new().into())?;
+            let answer =
+                tokio::time::timeout(Duration::from_mins(1), client.send(request)).await??;
+            let uid = answer.headers().get("x-kubernetes-pf-prioritylevel-uid");
+            ensure!(uid.is_some_and(|uid| uid == expected.uid()), "its level has the UID {uid:?}");
+            Ok(())
+        })
+        .await?;
+    }
+    Ok(())
+}
+
 /// Removes what another scenario has kept, as docs/install.md says, and adds a node for the releases' pods.
 async fn prepare(w: &World) -> Result<()> {
     for kind in [CLAIM, CLASS] {
@@ -203,11 +341,14 @@ async fn helm(w: &World, args: &str) -> Result<String> {
 }
 
 async fn run(w: &World, program: &str, args: &str) -> Result<String> {
-    w.note(format!("{program} {args}"));
+    let mut command = Command::new(w.local()?.path(&format!("bin/{program}")));
+    output(w, command.args(args.split(' ')).current_dir(CHARTS), &format!("{program} {args}")).await
+}
+
+async fn output(w: &World, command: &mut Command, title: &str) -> Result<String> {
+    w.note(title.into());
     let local = w.local()?;
-    let output = Command::new(local.path(&format!("bin/{program}")))
-        .args(args.split(' '))
-        .current_dir(CHARTS)
+    let output = command
         .env("KUBECONFIG", local.path("kubeconfig"))
         .env("KUBECACHEDIR", local.path("run/kubectl-cache"))
         .stdin(Stdio::null())
@@ -216,7 +357,7 @@ async fn run(w: &World, program: &str, args: &str) -> Result<String> {
     let output = tokio::time::timeout(Duration::from_mins(4), output).await??;
     let complaint = String::from_utf8_lossy(&output.stderr);
     let complaint: Vec<_> = complaint.lines().filter(|it| !it.contains("symbolic link")).collect();
-    ensure!(output.status.success(), "`{program} {args}` failed: {}", complaint.join("\n"));
+    ensure!(output.status.success(), "`{title}` failed: {}", complaint.join("\n"));
     Ok(String::from_utf8(output.stdout)?)
 }
 
