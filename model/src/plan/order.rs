@@ -3,7 +3,7 @@
 use super::booking::Goal;
 use super::{Planner, Wait};
 use crate::ledger::Subject;
-use crate::objects::{Claim, Node};
+use crate::objects::{Claim, Node, Vm};
 use crate::schedule::{self, Member, Request};
 use crate::{Guard, policy};
 
@@ -64,8 +64,11 @@ impl<'a> Planner<'a> {
         if !is_met(request) {
             // The VM ran on the node that is gone, so what it needs is no guess, and such a node may return.
             let is_gone = |node| ledger.store.named::<Node>(node).is_none();
-            let is_sure =
-                !request.remembered.is_empty() && claim.status.node.as_ref().is_some_and(is_gone);
+            let has_run = |vm: &Vm| {
+                request.remembered.iter().any(|it| it.template.as_ref() == Some(&vm.digest))
+            };
+            let is_sure = request.expected.is_some_and(has_run)
+                && claim.status.node.as_ref().is_some_and(is_gone);
             request.remembered.clear();
             request.expected = request.expected.filter(|_| is_sure || is_met(request));
         }

@@ -252,7 +252,8 @@ fn a_claim_leaves_memory_for_a_neighbour_whose_pod_has_no_node_yet() {
     }
     world.create(claim("large", 2));
     world.scheduler.is_up = false;
-    world.run_strategy("v", "Always");
+    world.api.patch(Kind::Vm, &key("v"), &json!({"spec": {"runStrategy": "Always"}}));
+    world.run_until_quiet(|world, write| world.send(write));
     assert_eq!(world.claims("a b large"), "Attached@n1 Bound@n2 Pending/Capacity");
     world.scheduler.is_up = true;
     world.run_strategy("w", "Always");
