@@ -43,7 +43,8 @@ pub(super) fn pod(
     let has_class = view.classes().iter().any(|class| gpus.get(&class.spec.resource) > 0);
     // What could not be read is left to the controller, which lets go a pod that no class serves.
     let is_in_doubt = view.live.has_failure() && (is_booked || vm.is_some());
-    if !(is_booked && has_class) && !is_in_doubt {
+    let is_ours = is_booked && has_class;
+    if !is_ours && !is_in_doubt {
         return Ok(if is_booked { Verdict::default() } else { unbooked(view, "pod", &gpus) });
     }
     if pod.node.is_some() {

@@ -132,7 +132,7 @@ impl Engine {
             _ if binding.is_some() => {
                 Some(Answer::Failed("an earlier bind of this pod is still under way".into()))
             }
-            _ if !(is_settled && !self.is_undecided(key, now))
+            _ if (!is_settled || self.is_undecided(key, now))
                 && !self.calls.has_come(later(open.asked, TURN_PATIENCE), now) =>
             {
                 None
