@@ -15,6 +15,7 @@ pub fn run_all() -> Result<()> {
     step("charts", lint_charts)?;
     step("alerts", alerts::check)?;
     step("workflows", lint_workflows)?;
+    step("licences and sources", check_dependencies)?;
     step("clippy", || cargo("clippy --workspace --all-targets --locked -- -D warnings"))?;
     // This one build serves all later steps.
     step("build", || cargo::build(&["--bins", "--tests", "--examples", "--locked"]))?;
@@ -33,6 +34,15 @@ fn step(name: &str, check: impl FnOnce() -> Result<()>) -> Result<()> {
     check().with_context(|| format!("the check \"{name}\" failed"))?;
     println!("== {name}: passed in {:.0?}", started.elapsed());
     Ok(())
+}
+
+/// Advisories are left out: they need GitHub, and would fail a commit that passed the day before.
+fn check_dependencies() -> Result<()> {
+    let tools = tools::fetch(&[&tools::CARGO_DENY])?;
+    Command::new(tools.path(&tools::CARGO_DENY))
+        .current_dir(crate::root())
+        .args(["--locked", "check", "licenses", "sources"])
+        .run()
 }
 
 fn lint_workflows() -> Result<()> {

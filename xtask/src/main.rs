@@ -6,6 +6,7 @@ mod cargo;
 mod checks;
 mod cluster;
 mod command;
+mod dist;
 mod generate;
 mod harness;
 mod images;
@@ -62,6 +63,8 @@ enum Task {
     Generate(generate::Options),
     /// Build the services' images as OCI archives
     Images(images::Options),
+    /// Build the files that a tag publishes, or try them on local clusters
+    Dist(dist::Options),
     /// Build against the packaged api crate and install from git, as others would
     Packages,
     /// Start a local cluster and leave it running
@@ -121,6 +124,7 @@ fn run(task: Task) -> Result<()> {
             generate::all(&options)
         }
         Task::Images(options) => images::run(&options),
+        Task::Dist(options) => dist::run(&options),
         Task::Packages => packages::check(),
         Task::Up(options) => cluster::up(&Folder::from_env()?, &options),
         Task::Down => cluster::down(&Folder::from_env()?),

@@ -100,7 +100,7 @@ fn list_claims(cluster: &Folder, clients: &[PathBuf]) -> Result<()> {
 }
 
 /// Cargo as somebody without our checkout runs it, but for a target folder that outlasts the run.
-fn outside(folder: &Path) -> Result<Command> {
+pub fn outside(folder: &Path) -> Result<Command> {
     let mut cargo = cargo::command();
     cargo.current_dir(folder).env("CARGO_TARGET_DIR", target_dir()?);
     cargo.env("CARGO_PROFILE_DEV_DEBUG", "false").env_remove("K8S_OPENAPI_ENABLED_VERSION");

@@ -32,6 +32,25 @@ impl Chart {
         Ok(Self(objects.into_iter().filter(Value::is_object).collect()))
     }
 
+    /// What is installed in the cluster, as far as our processes depend on it.
+    pub fn installed(folder: &Folder) -> Result<Self> {
+        let kinds = "deployments,daemonsets,configmaps,services,\
+            mutatingwebhookconfigurations,validatingwebhookconfigurations";
+        let get = ["get", kinds, "--namespace", NAMESPACE, "--output=json"];
+        let mut list: Value = serde_json::from_str(&folder.kubectl().args(get).read()?)?;
+        Ok(Self(serde_json::from_value(list["items"].take())?))
+    }
+
+    /// Does [`Self::route_hooks`] to objects that are installed.
+    pub fn route_installed_hooks(&mut self, folder: &Folder, balancer: SocketAddr) -> Result<()> {
+        let before = self.0.clone();
+        self.route_hooks(balancer, None);
+        for object in self.0.iter().filter(|object| !before.contains(object)) {
+            folder.kubectl().args(["replace", "--filename=-"]).feed(&object.to_string())?.read()?;
+        }
+        Ok(())
+    }
+
     /// The container of a service, unless the values switch that service off.
     pub fn container(&self, service: &str) -> Option<&Value> {
         let workload = self.find("Deployment", service).or(self.find("DaemonSet", service))?;

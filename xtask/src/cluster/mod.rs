@@ -9,6 +9,7 @@ mod control;
 mod control_plane;
 mod credentials;
 mod folder;
+pub mod installed;
 pub mod keeper;
 mod member;
 mod ports;

@@ -1,9 +1,12 @@
-//! Packs one binary into an OCI image archive. Nothing of the clock, the user or the machine enters.
+//! OCI archives of images with one binary. Nothing of the clock, the user or the machine enters.
 
-use std::io::Write;
+use std::fs::{self, File};
+use std::io::{BufReader, Write};
+use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use flate2::Compression;
+use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -15,10 +18,71 @@ pub struct Image {
 }
 
 pub fn pack(name: &str, version: &str, architecture: &str, binary: &[u8]) -> Result<Image> {
+    let (mut entry, [manifest, config, layer]) = blobs(name, version, architecture, binary)?;
+    entry["annotations"] = json!({
+        "org.opencontainers.image.ref.name": version,
+        // The name under which containerd, and so kind, imports it.
+        "io.containerd.image.name": format!("docker.io/library/{name}:{version}"),
+    });
+    // Docker's classic image store reads only this.
+    let for_docker = json!([{
+        "Config": blob_path(&config),
+        "RepoTags": [format!("{name}:{version}")],
+        "Layers": [blob_path(&layer)],
+    }]);
+
+    let digest = digest(&manifest);
+    let mut files = layout(entry);
+    files.push(("manifest.json".to_owned(), text(for_docker)));
+    files.extend([manifest, config, layer].map(|blob| (blob_path(&blob), blob)));
+    Ok(Image { bytes: tar_of(&files, 0o644)?, digest })
+}
+
+/// One image with a binary for each architecture, as a registry serves it under one tag.
+pub fn pack_multiarch(name: &str, version: &str, binaries: &[(&str, Vec<u8>)]) -> Result<Image> {
+    let (mut entries, mut all) = (Vec::new(), Vec::new());
+    for (architecture, binary) in binaries {
+        let (entry, blobs) = blobs(name, version, architecture, binary)?;
+        entries.push(entry);
+        all.extend(blobs);
+    }
+    let platforms = index(&entries);
+    let mut entry = descriptor("index.v1+json", &platforms);
+    entry["annotations"] = json!({"org.opencontainers.image.ref.name": version});
+
+    let digest = digest(&platforms);
+    all.push(platforms);
+    let mut files = layout(entry);
+    files.extend(all.into_iter().map(|blob| (blob_path(&blob), blob)));
+    Ok(Image { bytes: tar_of(&files, 0o644)?, digest })
+}
+
+/// Takes one architecture's binary out of what [`pack_multiarch`] wrote, and puts it in `folder`.
+pub fn unpack(archive: &Path, architecture: &str, folder: &Path) -> Result<()> {
+    let scratch = tempfile::tempdir()?;
+    tar::Archive::new(File::open(archive)?).unpack(&scratch)?;
+    let open = |descriptor: &Value| -> Result<BufReader<File>> {
+        let digest = descriptor["digest"].as_str().context("a descriptor has no digest")?;
+        Ok(BufReader::new(File::open(scratch.path().join("blobs").join(digest.replace(':', "/")))?))
+    };
+    let top: Value = serde_json::from_slice(&fs::read(scratch.path().join("index.json"))?)?;
+    let platforms: Value = serde_json::from_reader(open(&top["manifests"][0])?)?;
+    let entry = (platforms["manifests"].as_array().into_iter().flatten())
+        .find(|entry| entry["platform"]["architecture"] == architecture)
+        .with_context(|| format!("{} has no image for {architecture}", archive.display()))?;
+    let manifest: Value = serde_json::from_reader(open(entry)?)?;
+    Ok(tar::Archive::new(GzDecoder::new(open(&manifest["layers"][0])?)).unpack(folder)?)
+}
+
+/// Returns the image's entry for an index, and its manifest, configuration and layer.
+fn blobs(
+    name: &str,
+    version: &str,
+    architecture: &str,
+    binary: &[u8],
+) -> Result<(Value, [Vec<u8>; 3])> {
     let files = tar_of(&[(name.to_owned(), binary.to_vec())], 0o755)?;
-    let mut layer = GzEncoder::new(Vec::new(), Compression::default());
-    layer.write_all(&files)?;
-    let layer = layer.finish()?;
+    let layer = gzip(&files)?;
 
     let config = text(json!({
         "architecture": architecture,
@@ -43,43 +107,47 @@ pub fn pack(name: &str, version: &str, architecture: &str, binary: &[u8]) -> Res
     }));
     let mut entry = descriptor("manifest.v1+json", &manifest);
     entry["platform"] = json!({"architecture": architecture, "os": "linux"});
-    entry["annotations"] = json!({
-        "org.opencontainers.image.ref.name": version,
-        // The name under which containerd, and so kind, imports it.
-        "io.containerd.image.name": format!("docker.io/library/{name}:{version}"),
-    });
-    let index =
-        json!({"schemaVersion": 2, "mediaType": media_type("index.v1+json"), "manifests": [entry]});
-    // Docker's classic image store reads only this.
-    let for_docker = json!([{
-        "Config": blob_path(&config),
-        "RepoTags": [format!("{name}:{version}")],
-        "Layers": [blob_path(&layer)],
-    }]);
+    Ok((entry, [manifest, config, layer]))
+}
 
-    let digest = digest(&manifest);
-    let mut files = vec![
+/// The two files at the top of an archive.
+fn layout(entry: Value) -> Vec<(String, Vec<u8>)> {
+    vec![
         ("oci-layout".to_owned(), text(json!({"imageLayoutVersion": "1.0.0"}))),
-        ("index.json".to_owned(), text(index)),
-        ("manifest.json".to_owned(), text(for_docker)),
-    ];
-    files.extend([manifest, config, layer].map(|blob| (blob_path(&blob), blob)));
-    Ok(Image { bytes: tar_of(&files, 0o644)?, digest })
+        ("index.json".to_owned(), index(&[entry])),
+    ]
+}
+
+fn index(entries: &[Value]) -> Vec<u8> {
+    text(
+        json!({"schemaVersion": 2, "mediaType": media_type("index.v1+json"), "manifests": entries}),
+    )
+}
+
+pub fn gzip(bytes: &[u8]) -> Result<Vec<u8>> {
+    let mut packed = GzEncoder::new(Vec::new(), Compression::default());
+    packed.write_all(bytes)?;
+    Ok(packed.finish()?)
 }
 
 fn tar_of(files: &[(String, Vec<u8>)], mode: u32) -> Result<Vec<u8>> {
     let mut tar = tar::Builder::new(Vec::new());
     for (path, bytes) in files {
-        let mut header = tar::Header::new_ustar();
-        header.set_entry_type(tar::EntryType::Regular);
-        header.set_size(bytes.len() as u64);
-        header.set_mode(mode);
-        header.set_uid(0);
-        header.set_gid(0);
-        header.set_mtime(0);
-        tar.append_data(&mut header, path, bytes.as_slice())?;
+        append(&mut tar, path, bytes, mode)?;
     }
     Ok(tar.into_inner()?)
+}
+
+/// Adds a file that has no owner and no time.
+pub fn append(tar: &mut tar::Builder<Vec<u8>>, path: &str, bytes: &[u8], mode: u32) -> Result<()> {
+    let mut header = tar::Header::new_ustar();
+    header.set_entry_type(tar::EntryType::Regular);
+    header.set_size(bytes.len() as u64);
+    header.set_mode(mode);
+    header.set_uid(0);
+    header.set_gid(0);
+    header.set_mtime(0);
+    Ok(tar.append_data(&mut header, path, bytes)?)
 }
 
 fn text(mut document: Value) -> Vec<u8> {
@@ -107,8 +175,6 @@ fn digest(blob: &[u8]) -> String {
 mod tests {
     use std::collections::BTreeMap;
     use std::io::Read;
-
-    use flate2::read::GzDecoder;
 
     use super::*;
 
@@ -149,6 +215,20 @@ mod tests {
         assert_eq!(gzip.header().unwrap().mtime(), 0);
         assert_eq!(config["rootfs"]["diff_ids"], json!([digest(&layer)]));
         assert_eq!(files(&layer), [("service".into(), (0o755, b"program".into()))].into());
+    }
+
+    #[test]
+    fn each_architecture_gets_its_own_binary() {
+        let folder = tempfile::tempdir().unwrap();
+        let (folder, archive) = (folder.path(), folder.path().join("image.tar"));
+        let binaries = [("amd64", b"one".to_vec()), ("arm64", b"two".to_vec())];
+        fs::write(&archive, pack_multiarch("service", "1.2.3", &binaries).unwrap().bytes).unwrap();
+        for (architecture, binary) in binaries {
+            unpack(&archive, architecture, folder).unwrap();
+            assert_eq!(fs::read(folder.join("service")).unwrap(), binary);
+        }
+        let error = unpack(&archive, "s390x", folder).unwrap_err();
+        assert!(error.to_string().ends_with("has no image for s390x"), "{error}");
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! `cargo xtask images`: one OCI archive per service, made without a container engine.
 
-mod archive;
+pub mod archive;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -54,25 +54,33 @@ pub fn build(folder: &Path) -> Result<()> {
     let binaries = compile()?;
     for name in NAMES {
         let binary = fs::read(binaries.join(name))?;
-        ensure!(is_static(&binary), "{name} needs a dynamic loader, which its image lacks");
-        let megabytes = |bytes: usize| format!("{:.1} MB", bytes as f64 / 1e6);
-        let (size, limit) = (megabytes(binary.len()), megabytes(MAX_BYTES));
-        ensure!(binary.len() < MAX_BYTES, "{name} has {size}, and the limit is {limit}");
-
+        check_binary(name, &binary)?;
         let image = archive::pack(name, VERSION, tools::architecture(), &binary)?;
         let path = path(folder, name);
         let draft = path.with_extension("new");
         fs::write(&draft, &image.bytes)
             .and_then(|()| fs::rename(&draft, &path))
             .with_context(|| format!("cannot write {}", path.display()))?;
-        let packed = megabytes(image.bytes.len());
+        let (packed, size) = (megabytes(image.bytes.len()), megabytes(binary.len()));
         println!("{}: {packed}, {size} unpacked, {}", path.display(), image.digest);
     }
     Ok(())
 }
 
+/// Fails unless the binary can be the only file of an image.
+pub fn check_binary(name: &str, binary: &[u8]) -> Result<()> {
+    ensure!(is_static(binary), "{name} needs a dynamic loader, which its image lacks");
+    let (size, limit) = (megabytes(binary.len()), megabytes(MAX_BYTES));
+    ensure!(binary.len() < MAX_BYTES, "{name} has {size}, and the limit is {limit}");
+    Ok(())
+}
+
+fn megabytes(bytes: usize) -> String {
+    format!("{:.1} MB", bytes as f64 / 1e6)
+}
+
 /// Returns the folder with the binaries. The Dockerfile has the same flags.
-fn compile() -> Result<PathBuf> {
+pub fn compile() -> Result<PathBuf> {
     let metadata = cargo::command().args(["metadata", "--no-deps", "--format-version=1"]).read()?;
     let metadata: Value = serde_json::from_str(&metadata)?;
     let target_dir = metadata["target_directory"].as_str().context("cargo has no target folder")?;

@@ -3,6 +3,7 @@
 pub const KUBERNETES_VERSION: &str = "1.34.3";
 
 /// In the three patterns, `{name}`, `{version}`, `{os}` and `{arch}` stand for those, as Go has them.
+/// `{target}` is Rust's name for the platform.
 pub struct Tool {
     pub name: &'static str,
     pub version: &'static str,
@@ -82,10 +83,28 @@ pub const ACTIONLINT: Tool = Tool {
     member: Some("actionlint"),
 };
 
+pub const CARGO_DENY: Tool = Tool {
+    name: "cargo-deny",
+    version: "0.19.0",
+    package: Package::Conda("cargo-deny"),
+    download: "github.com/EmbarkStudios/cargo-deny/releases/download/{version}/cargo-deny-{version}-{target}.tar.gz",
+    checksums: "{file}.sha256",
+    member: Some("cargo-deny-{version}-{target}/cargo-deny"),
+};
+
+pub const SYFT: Tool = Tool {
+    name: "syft",
+    version: "1.44.0",
+    package: Package::Conda("syft"),
+    download: "github.com/anchore/syft/releases/download/v{version}/syft_{version}_{os}_{arch}.tar.gz",
+    checksums: "syft_{version}_checksums.txt",
+    member: Some("syft"),
+};
+
 pub const LOCAL_CLUSTER: [&Tool; 6] =
     [&ETCD, &API_SERVER, &CONTROLLER_MANAGER, &SCHEDULER, &KUBECTL, &HELM];
 
-pub const ALL: [&Tool; 9] = [
+pub const ALL: [&Tool; 11] = [
     &ETCD,
     &API_SERVER,
     &CONTROLLER_MANAGER,
@@ -95,6 +114,8 @@ pub const ALL: [&Tool; 9] = [
     &KIND,
     &PROMTOOL,
     &ACTIONLINT,
+    &CARGO_DENY,
+    &SYFT,
 ];
 
 /// This machine's architecture, as Go and container images name it.

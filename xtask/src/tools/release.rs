@@ -44,7 +44,9 @@ pub fn download(tool: &Tool, scratch: &Path) -> Result<PathBuf> {
 
 fn expand(tool: &Tool, pattern: &str) -> String {
     let os = if cfg!(target_os = "macos") { "darwin" } else { std::env::consts::OS };
+    let system = if cfg!(target_os = "macos") { "apple-darwin" } else { "unknown-linux-musl" };
     pattern
+        .replace("{target}", &format!("{}-{system}", std::env::consts::ARCH))
         .replace("{name}", tool.name)
         .replace("{version}", tool.version)
         .replace("{os}", os)

@@ -4,6 +4,7 @@
 mod charts;
 #[cfg(target_os = "linux")]
 mod cluster;
+mod dist;
 mod kind;
 mod tools;
 
