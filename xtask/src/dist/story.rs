@@ -20,6 +20,8 @@ const GPU: &str = "nvidia.com/AD102GL_L40S";
 pub fn stop_and_start(cluster: &Folder, plugin: &Path) -> Result<()> {
     let user = User { cluster, plugin };
     user.create(NODE)?;
+    // The services' pods select it.
+    user.run("label node/gpu-1 kubernetes.io/os=linux")?;
     user.create(CLASS)?;
     // Their pods are made only if the namespace's Pod Security level admits them.
     user.run(&format!("rollout status deployment,daemonset -n {NAMESPACE} --timeout=2m"))?;
