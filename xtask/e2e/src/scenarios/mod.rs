@@ -22,6 +22,7 @@ mod placement;
 mod plugin;
 mod policies;
 mod raw;
+mod recipes;
 mod recovery;
 mod reviews;
 mod roles;
@@ -29,6 +30,7 @@ mod scheduling;
 mod simulator;
 mod sticky;
 mod sticky_chart;
+mod typos;
 mod upgrade;
 mod usage;
 mod workloads;
@@ -49,10 +51,12 @@ pub fn all() -> Vec<Scenario> {
         idle_claims::scenarios(),
         holding::scenarios(),
         examples::scenarios(),
+        recipes::scenarios(),
         budgets::scenarios(),
         workloads::scenarios(),
         raw::scenarios(),
         admission::scenarios(),
+        typos::scenarios(),
         mutators::scenarios(),
         policies::scenarios(),
         operation::scenarios(),
