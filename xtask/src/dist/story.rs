@@ -15,6 +15,7 @@ const CLASS: &str = include_str!("../../../examples/class.yaml");
 /// The VM `trainer`, which names the claim `train`.
 const VM: &str = include_str!("../../../examples/vm.yaml");
 const GPU: &str = "nvidia.com/AD102GL_L40S";
+const WAITS_FOR: &str = r#"{.status.conditions[?(@.type=="gpu.cozystack.io/ClaimsReady")].reason}"#;
 
 /// `plugin` is the folder that has `kubectl-gpu`.
 pub fn stop_and_start(cluster: &Folder, plugin: &Path) -> Result<()> {
@@ -37,8 +38,9 @@ pub fn stop_and_start(cluster: &Folder, plugin: &Path) -> Result<()> {
     user.claim_is("Bound")?;
     // Without gpuclaim, this pod would take one of the GPUs now.
     user.create(&rival().to_string())?;
-    user.wait("pod/rival", "condition=PodScheduled=False")?;
-    user.run("gpu why pod/rival")?;
+    user.wait("pod/rival", &format!("jsonpath={WAITS_FOR}=Capacity"))?;
+    let why = user.run("gpu why pod/rival")?;
+    ensure!(why.contains("Capacity"), "the plugin does not say why the rival waits:\n{why}");
 
     user.set_run_strategy("Always")?;
     user.vm_runs_with_all_gpus()?;
