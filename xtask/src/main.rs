@@ -15,6 +15,7 @@ mod packages;
 mod scenarios;
 mod signals;
 mod tools;
+mod upgrade;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -87,6 +88,8 @@ enum Task {
         names: Vec<String>,
     },
     #[command(hide = true)]
+    Switch(cluster::switch::Options),
+    #[command(hide = true)]
     Keeper(cluster::keeper::Options),
     #[command(hide = true)]
     Member { name: String, keeper: i32 },
@@ -131,6 +134,7 @@ fn run(task: Task) -> Result<()> {
         Task::Stop { name } => cluster::stop(&Folder::from_env()?, &name),
         Task::Start { name } => cluster::start(&Folder::from_env()?, &name),
         Task::Tools { names } => tools::print(&names),
+        Task::Switch(options) => cluster::switch::run(&Folder::from_env()?, &options),
         Task::Keeper(options) => cluster::keeper::run(&Folder::from_env()?, &options),
         Task::Member { name, keeper } => {
             cluster::keeper::become_member(&Folder::from_env()?, &name, keeper)

@@ -36,7 +36,7 @@ impl Services<'_> {
             }
         }
         Member::start_all(self.folder, &members)?;
-        if self.chart.container("controller").is_some() {
+        if self.chart.has_extender() {
             self.copy_secret(
                 "gpuclaim-extender",
                 "extender/",
@@ -74,6 +74,8 @@ impl Services<'_> {
             let port = self.ports.scheduler_probes(replica).port();
             let ready = Ready::Answers(format!("https://127.0.0.1:{port}/livez"));
             let mut member = Member::new(&format!("scheduler-{replica}"), program, args, ready);
+            // kube-scheduler exits when it cannot renew its Lease.
+            member.restarts = true;
             for flag in [
                 folder.flag("config", "scheduler.yaml"),
                 format!("--secure-port={port}"),
@@ -126,7 +128,9 @@ impl Services<'_> {
     fn controller(&self, replica: u16) -> Result<Member> {
         let mut member =
             self.replica("controller", replica, self.ports.controller_probes(replica))?;
-        set_flag(&mut member, format!("--extender-address={}", self.ports.extender(replica)));
+        if self.chart.has_extender() {
+            set_flag(&mut member, format!("--extender-address={}", self.ports.extender(replica)));
+        }
         Ok(member)
     }
 
