@@ -16,7 +16,7 @@ use crate::tools;
 pub const NOTHING: &str = "--set=crds.enabled=false,webhook.enabled=false,\
     controller.enabled=false,scheduler.enabled=false,agent.enabled=false";
 
-/// `binaries` has the webhook and the controller. The simulator starts the agents.
+/// `binaries` has the webhook, the controller and the agent.
 pub fn start(folder: &Folder, binaries: &Path) -> Result<()> {
     let (tools, ports) = (tools::fetch(&[&tools::SCHEDULER])?, Ports::load(folder)?);
     let mut chart = Chart::installed(folder)?;
@@ -26,5 +26,6 @@ pub fn start(folder: &Folder, binaries: &Path) -> Result<()> {
     services.start()?;
     services.start_scheduler(tools.path(&tools::SCHEDULER))?;
     folder.write(control::AGENT_SETTINGS, chart.settings("agent")?)?;
+    control::set_agent_program(folder, binaries)?;
     control::start(folder, "agent")
 }

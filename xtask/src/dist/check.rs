@@ -1,7 +1,7 @@
 //! `cargo xtask dist check`: installs a release by each route, outside the checkout, and uses it.
 //!
-//! Each route gets a local cluster without gpuclaim. The webhook and the controller then run from
-//! the release's images, with the accounts, settings and arguments that the route has installed.
+//! Each route gets a local cluster without gpuclaim. The services then run from the release's
+//! images, with the accounts and settings that the route has installed.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
