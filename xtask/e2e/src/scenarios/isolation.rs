@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::client::Answer;
 use crate::harness::{Build, Scenario, World, is_gated};
-use crate::kinds::{CLAIM, CLASS, NODE, POD, ROLE, ROLE_BINDING};
+use crate::kinds::{CLAIM, CLASS, NODE, POD, ROLE, ROLE_BINDING, VMI};
 use crate::object::{Object, blank, controlled_by};
 use crate::scenario;
 
@@ -130,6 +130,7 @@ async fn by_vms(t: &World) -> Result<()> {
     let migrating = json!({}).labelled(json!({"kubevirt.io/migrationJobUID": "made-up"}));
     t.create(t.vm("migrating").asking(gpu, 1).running(migrating)).await?;
     t.pod_waits("migrating", "Capacity", &[]).await?;
+    t.until(&t.key(VMI, "migrating"), "Scheduling", |vmi| vmi.phase() == "Scheduling").await?;
     let entries =
         [0, 1].map(|unit| json!({"name": format!("gpuclaim-0-{unit}"), "deviceName": gpu}));
     let padded = t.vmi("padded").using("mine").with(domain(json!({"devices": {"gpus": entries}})));

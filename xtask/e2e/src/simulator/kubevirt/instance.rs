@@ -185,10 +185,10 @@ impl KubeVirt {
 
 /// The pod that runs the guest, or is to. Migrations leave ended pods behind, on any node.
 pub(super) fn current_pod<'a>(vmi: &Value, pods: &'a [Arc<Value>]) -> Option<&'a Value> {
-    let own = pods.iter().map(Arc::as_ref).filter(|pod| match vmi.node() {
-        "" => pod.label(migration::JOB_UID).is_none(),
-        node => pod.node() == node,
-    });
+    let own = pods
+        .iter()
+        .map(Arc::as_ref)
+        .filter(|pod| vmi.node().is_empty() || pod.node() == vmi.node());
     own.max_by_key(|pod| {
         (!launcher::binds_volumes(pod), !pod.has_ended(), pod.text("/metadata/creationTimestamp"))
     })
