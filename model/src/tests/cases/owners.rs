@@ -256,12 +256,15 @@ fn a_claim_leaves_memory_for_a_neighbour_whose_pod_has_no_node_yet() {
     world.run_kubevirt();
     world.persist();
     // The claim is attached ahead of the launcher, which then goes to the scheduler all the same.
-    Kind::ALL.iter().for_each(|kind| world.deliver(*kind, usize::MAX));
-    world.step();
-    for write in std::mem::take(&mut world.outbox) {
-        let outcome = world.send(&write);
-        world.engine.finish(write.id, outcome, world.api.now);
+    for _finalizer_then_attachment in 0..2 {
+        Kind::ALL.iter().for_each(|kind| world.deliver(*kind, usize::MAX));
+        world.step();
+        for write in std::mem::take(&mut world.outbox) {
+            let outcome = world.send(&write);
+            world.engine.finish(write.id, outcome, world.api.now);
+        }
     }
+    assert_eq!(world.claims("a"), "Attached@n1");
     let launcher = launcher_of(world.json(Kind::Vmi, "v"));
     world.api.create(launcher.spec(json!({"schedulerName": "gpuclaim"})));
     world.run_until_quiet(|world, write| world.send(write));

@@ -63,7 +63,8 @@ impl Ranks {
             if !has_turn || !fits(before, waiter) {
                 continue;
             }
-            if !fits(after, waiter) {
+            // As it is afterwards, since an earmark that it has just got is no obstacle to it.
+            if !fits(after, &after.claims[&waiter.key]) {
                 let served: Vec<_> = planned.iter().map(|write| write.key.to_string()).collect();
                 return Err(format!(
                     "rank: {} fitted, and one of {served:?} was served ahead of it",
