@@ -7,12 +7,14 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use anyhow::{Result, anyhow, bail, ensure};
-use futures::{FutureExt, StreamExt, stream};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
 use super::{Cluster, Local, Place, Scenario, Setup, World, mentions, setups};
 
 /// Scenarios mostly wait, so this is more than there are cores.
 const AT_ONCE: usize = 10;
+/// The small clusters together take about as long as the standard one.
+const CLUSTERS_AT_ONCE: usize = 2;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -40,12 +42,14 @@ pub async fn run(options: &Options, scenarios: &[Scenario]) -> Result<()> {
         println!("skipped {}: it needs the local cluster's processes", scenario.name);
     }
     fs::create_dir_all(&options.place.work_dir)?;
-    let mut failed = Vec::new();
-    for setup in setups(chosen.iter().map(|(_, scenario)| *scenario)) {
+    let run_cluster = async |setup: &Setup| {
         let own: Vec<_> = chosen.iter().filter(|(_, it)| it.setup == setup).cloned().collect();
         println!("cluster {:?}: {} scenarios", setup.name, own.len());
-        failed.extend(run_setup(options, setup, &own).await?);
-    }
+        run_setup(options, setup, &own).await
+    };
+    let clusters =
+        stream::iter(setups(chosen.iter().map(|(_, scenario)| *scenario))).map(run_cluster);
+    let failed: Vec<_> = clusters.buffer_unordered(CLUSTERS_AT_ONCE).try_concat().await?;
     let (passed, took) = (chosen.len() - failed.len(), started.elapsed());
     println!("{passed} passed, {} failed, {} skipped, in {took:.0?}", failed.len(), skipped.len());
     ensure!(failed.is_empty(), "these scenarios failed: {}", failed.join(" "));

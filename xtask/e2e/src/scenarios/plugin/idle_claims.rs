@@ -37,7 +37,7 @@ async fn plugin_resizes_and_extends(w: &World) -> Result<()> {
     sh.run("kubectl gpu claim brief --class @-gpu --expires-in 1s 2>/dev/null", 0, &["created"])
         .await?;
     w.until(&w.key(CLAIM, "brief"), "Released", |claim| claim.phase() == "Released").await?;
-    sh.run("kubectl gpu why brief", 0, &["has expired"]).await?;
+    sh.awaits("kubectl gpu why brief", 0, &["has expired", "extend brief"]).await?;
     sh.run("kubectl gpu extend brief --forever", 0, &["queues again"]).await?;
     w.claim_is("brief", "Bound", "n1").await?;
     sh.matches("resize")
