@@ -23,7 +23,7 @@ fn complete(words: &[&str]) -> Vec<String> {
 fn every_command_has_examples_that_parse() {
     let mut commands = complete(&[""]);
     commands.retain(|command| command != ":4" && command != "help");
-    assert_eq!(commands.len(), 17);
+    assert_eq!(commands.len(), 18);
     for command in commands {
         let help = text(&plugin(&[&command, "--help"]).output().unwrap().stdout);
         let (_, examples) = help.split_once("Examples:\n").unwrap();
@@ -42,7 +42,7 @@ fn bad_input_ends_with_1_and_names_the_cause() {
         (&["clam"][..], "'claim'"),
         (&["claim", "a", "--class=b", "--count=1025"], "1..=1024"),
         (&["claim", "../a", "--class=b"], "claim's name"),
-        (&["why", "job/a"], "vm/NAME or pod/NAME"),
+        (&["why", "service/a"], "vm/NAME, pod/NAME, deploy/NAME"),
         (&["list", "-n", "a/b"], "as `kubectl get` shows it"),
         (&["list", "-o", "\u{9b}2J"], r"\u009b2J"),
         (&["keep"], "<VM>"),

@@ -21,7 +21,7 @@ fn raw_pod_review() -> Value {
 fn case_05_only_a_creation_is_judged_and_a_body_that_is_no_pod_is_a_bad_request() {
     let cluster = Cluster::start(None);
     for other in [
-        json!({"operation": "UPDATE"}),
+        json!({"operation": "UPDATE", "oldObject": raw_pod_review()["request"]["object"]}),
         json!({"operation": "DELETE"}),
         json!({"subResource": "binding"}),
     ] {
