@@ -9,12 +9,12 @@ use std::time::Instant;
 use anyhow::{Result, anyhow, bail, ensure};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
-use super::{Cluster, Local, Place, Scenario, Setup, World, mentions, setups};
+use super::{Cluster, Local, Place, STANDARD, Scenario, Setup, World, mentions, setups};
 
 /// Scenarios mostly wait, so this is more than there are cores.
 const AT_ONCE: usize = 10;
-/// The small clusters together take about as long as the standard one.
-const CLUSTERS_AT_ONCE: usize = 2;
+/// The standard cluster runs alone: it keeps two cores busy, and beside another its API server misses deadlines.
+const SMALL_CLUSTERS_AT_ONCE: usize = 2;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -47,9 +47,11 @@ pub async fn run(options: &Options, scenarios: &[Scenario]) -> Result<()> {
         println!("cluster {:?}: {} scenarios", setup.name, own.len());
         run_setup(options, setup, &own).await
     };
-    let clusters =
-        stream::iter(setups(chosen.iter().map(|(_, scenario)| *scenario))).map(run_cluster);
-    let failed: Vec<_> = clusters.buffer_unordered(CLUSTERS_AT_ONCE).try_concat().await?;
+    let (standard, small): (Vec<_>, Vec<_>) = setups(chosen.iter().map(|(_, scenario)| *scenario))
+        .into_iter()
+        .partition(|setup| **setup == STANDARD);
+    let small = stream::iter(small).map(run_cluster).buffer_unordered(SMALL_CLUSTERS_AT_ONCE);
+    let failed: Vec<_> = stream::iter(standard).then(run_cluster).chain(small).try_concat().await?;
     let (passed, took) = (chosen.len() - failed.len(), started.elapsed());
     println!("{passed} passed, {} failed, {} skipped, in {took:.0?}", failed.len(), skipped.len());
     ensure!(failed.is_empty(), "these scenarios failed: {}", failed.join(" "));

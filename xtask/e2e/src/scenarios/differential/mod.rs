@@ -114,9 +114,10 @@ async fn play(w: &World, layout: &Layout, seed: u64, has_class: bool) -> Result<
         .await?;
     let broken = placement.broken_rules();
     ensure!(broken.is_empty(), "in {}: {}", side.namespace, broken.join("; "));
-    let is_routed = |pod: &Value| pod.text("/spec/schedulerName") == "gpuclaim";
+    // Not all or none: the webhook also routes a pod when its read of the classes times out.
+    let routed = pods.iter().filter(|pod| pod.text("/spec/schedulerName") == "gpuclaim").count();
     ensure!(
-        pods.iter().any(is_routed) == has_class,
+        (routed > pods.len() / 2) == has_class,
         "the wrong scheduler placed the pods of {}",
         side.namespace
     );
