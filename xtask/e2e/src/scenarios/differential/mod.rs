@@ -23,7 +23,6 @@ use crate::object::Object;
 use crate::scenario;
 
 const DEFAULT_SEEDS: Range<u64> = 0..6;
-const AT_ONCE: usize = 2;
 
 pub fn scenarios() -> Vec<Scenario> {
     vec![
@@ -45,7 +44,11 @@ async fn pods_fare_as_on_stock_kubernetes(w: &World) -> Result<()> {
         let sides = tokio::try_join!(play(w, &layout, seed, false), play(w, &layout, seed, true));
         sides.with_context(|| format!("seed {seed}: {layout:?}"))
     };
-    let played: Vec<_> = stream::iter(seeds()?).map(both).buffered(AT_ONCE).try_collect().await?;
+    let seeds = seeds()?;
+    // A seed mostly waits for backoffs. The default run shares its cluster with other scenarios.
+    let at_once = if seeds == DEFAULT_SEEDS { 2 } else { 5 };
+    let played: Vec<_> =
+        stream::iter(seeds).map(both).buffer_unordered(at_once).try_collect().await?;
     let (stock, ours): (Vec<_>, Vec<_>) = played.into_iter().unzip();
     let [stock, ours] = [stock, ours].map(Preferences::sum);
     println!("soft rules on stock: {stock:?}; with a class: {ours:?}");
