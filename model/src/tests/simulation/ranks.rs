@@ -1,10 +1,13 @@
 //! Nobody is served ahead of a better-ranked waiter that fitted.
 //!
 //! A booking can be made in the ledger before any write shows it. So a waiter has its turn only from a
-//! step at which nothing but its own reason was being written, and only while all that is written since
-//! is for others that rank lower.
+//! step at which nothing but its own reason was being written and no pod had first call, and only while all
+//! that is written since is for others that rank lower.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use jiff::Timestamp;
 
 use super::fits::{Want, fitting_node};
 use super::owners::Owners;
@@ -54,7 +57,7 @@ impl Ranks {
             let is_own_reason =
                 |write: &Write| write.key == waiter.key && api.is_about_reason(write);
             let has_turn = (self.turns.contains(&waiter.key)
-                || self.under_way.values().all(is_own_reason))
+                || (self.under_way.values().all(is_own_reason) && !may_have_first_call(api)))
                 && planned.iter().all(|write| {
                     !may_book(write)
                         || api.is_about_reason(write)
@@ -130,6 +133,15 @@ impl Ranks {
             && !has_failed(Kind::Claim, claim.key.clone())
             && !has_failed(Kind::Class, Key::cluster(claim.class.as_str()))
     }
+}
+
+/// A woken pod's annotation says until when it has first call. Once the scheduler has asked, that lasts 10 s more.
+fn may_have_first_call(api: &Api) -> bool {
+    api.stored.live_pods().filter(|pod| pod.is_routed()).any(|pod| {
+        let annotations = &api.json(Kind::Pod, &pod.key).unwrap()["metadata"]["annotations"];
+        let until = annotations["gpu.cozystack.io/retry"].as_str().map(str::parse::<Timestamp>);
+        until.is_some_and(|until| until.unwrap() + Duration::from_secs(10) > api.now)
+    })
 }
 
 /// Whether units can be booked for as long as the write is under way.

@@ -1,6 +1,6 @@
 //! The end of a history: once the faults stop, all that fits runs, all that waits says why, and nothing is left behind.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::fits::{Want, fitting_node, wants};
@@ -22,11 +22,11 @@ impl Play {
         while !self.on_the_way.is_empty() {
             self.make(&Move::Arrive(0))?;
         }
-        self.world.refusing.clear();
+        let refused = std::mem::take(&mut self.world.refusing);
         self.world.scheduler.delays_binds = false;
         self.world.set_scheduler_up(self.scheduler_faults.is_some());
         if let Some((namespace, _)) = self.broken {
-            self.check_others_go_on(namespace)?;
+            self.check_others_go_on(namespace, &refused)?;
         }
         self.broken = None;
         self.run_out()?;
@@ -41,7 +41,9 @@ impl Play {
         self.world.restart();
         self.judge.restart();
         Kind::ALL.iter().for_each(|kind| self.world.deliver(*kind, usize::MAX));
-        self.world.check_wakes().map_err(|fault| format!("promise 6: after a restart, {fault}"))?;
+        self.world
+            .check_new_leader()
+            .map_err(|fault| format!("promise 6: after a restart, {fault}"))?;
 
         self.clear(&[Kind::Vm, Kind::Vmi, Kind::Pod])?;
         let mut claims = self.world.api.stored.all_claims();
@@ -93,7 +95,11 @@ impl Play {
     }
 
     /// While one namespace's writes fail, no waiter of another fits for long without being served.
-    fn check_others_go_on(&mut self, broken: &str) -> Result<(), String> {
+    fn check_others_go_on(
+        &mut self,
+        broken: &str,
+        refused: &BTreeSet<String>,
+    ) -> Result<(), String> {
         let (mut fitting_since, end) =
             (BTreeMap::new(), self.world.api.now + LONGEST_DELAY * 3 / 2);
         while self.world.api.now < end {
@@ -104,7 +110,7 @@ impl Play {
                 pods.get(key).is_some_and(|pod| pod.reason.as_deref() == Some("NodeRejected"))
             };
             let fitting = self
-                .fitting_waiters()
+                .fitting_waiters(refused)
                 .into_iter()
                 .filter(|(key, _)| key.namespace != broken && !is_rejected(key));
             let since =
@@ -122,7 +128,7 @@ impl Play {
     fn check_waiters(&self) -> Result<(), String> {
         let stored = &self.world.api.stored;
         stored.check_reasons(|_| true)?;
-        if let Some((key, node)) = self.fitting_waiters().first() {
+        if let Some((key, node)) = self.fitting_waiters(&BTreeSet::new()).first() {
             return Err(format!("idle units: {key} waits, but fits {node}"));
         }
         match stored.all_claims().find(|claim| claim.has_our_finalizer != claim.attached.is_some())
@@ -134,11 +140,13 @@ impl Play {
         }
     }
 
-    /// The pods and the claims that wait, each with a node that could serve it.
-    fn fitting_waiters(&self) -> Vec<(Key, String)> {
+    /// The pods and the claims that wait, each with a node that could serve it. For pods, that is none of `skipped`.
+    fn fitting_waiters(&self, skipped: &BTreeSet<String>) -> Vec<(Key, String)> {
         let stored = &self.world.api.stored;
         let suits = |pod: &Pod, node: &Node| {
-            stored.suits(pod, node) && stored.has_room_beside_gpus(pod, node)
+            !skipped.contains(&node.name)
+                && stored.suits(pod, node)
+                && stored.has_room_beside_gpus(pod, node)
         };
         let pods = stored.live_pods().filter(|pod| pod.waits_for_us()).filter_map(|pod| {
             let wants = wants(stored, pod)?;

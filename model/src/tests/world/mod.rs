@@ -174,6 +174,18 @@ impl World {
 
     /// Plans everything again. That may only renew a reason which another cause has overtaken.
     pub fn check_wakes(&mut self) -> Result<(), String> {
+        self.check_replan(false)
+    }
+
+    /// The same for a new leader. It does not know what our scheduler has said of the pods that wait, so
+    /// it may give an earmark to another of them, or to none.
+    pub fn check_new_leader(&mut self) -> Result<(), String> {
+        let has_asked = |pod: &stored::Pod| pod.is_routed() && pod.node.is_none();
+        let may_move_earmarks = self.api.stored.live_pods().any(has_asked);
+        self.check_replan(may_move_earmarks)
+    }
+
+    fn check_replan(&mut self, may_move_earmarks: bool) -> Result<(), String> {
         self.engine.replan();
         self.step();
         let stored = &self.api.stored;
@@ -181,7 +193,8 @@ impl World {
             let Action::PatchStatus(patch) = &write.action else { return false };
             let had_reason = match write.kind {
                 Kind::Claim => stored.claims.get(&write.key).is_some_and(|old| {
-                    old.reason.is_some() && old.earmark == text(&patch["status"]["earmarkedNode"])
+                    let keeps_earmark = old.earmark == text(&patch["status"]["earmarkedNode"]);
+                    old.reason.is_some() && (keeps_earmark || may_move_earmarks)
                 }),
                 _ => stored.pods.get(&write.key).is_some_and(|old| old.reason.is_some()),
             };
