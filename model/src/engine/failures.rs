@@ -72,6 +72,12 @@ impl Failures {
         self.failures.get(&attempt(write))
     }
 
+    /// Whether the write has failed before, or its namespace's last write had no answer.
+    pub fn is_failing(&self, write: &Write) -> bool {
+        self.of(write).is_some_and(|failure| failure.message.is_some())
+            || self.unanswered.contains_key(&write.key.namespace)
+    }
+
     /// The failure that the plan must pause for longest, if any. A booking pauses as a whole, or its
     /// earlier stages would be written and undone again and again.
     pub fn pausing(&mut self, subject: &Subject, plan: &Plan, now: Timestamp) -> Option<&Failure> {

@@ -259,7 +259,10 @@ impl Engine {
                     self.calls.refuse_bind(attempt, why);
                 }
                 self.ledger.set_attempt(id, plan.attempt.take());
-                let touched = self.ledger.set_first_call(id, plan.first_call.take(), now);
+                // Pods that cannot be woken would pass a first call back and forth, and nobody would be served.
+                let can_wake = !plan.writes.iter().any(|write| self.failures.is_failing(write));
+                let first_call = plan.first_call.take().filter(|_| can_wake);
+                let touched = self.ledger.set_first_call(id, first_call, now);
                 self.absorb(touched);
             }
             self.carry_out(subject, plan, now);

@@ -235,6 +235,14 @@ impl Ledger {
         }
     }
 
+    /// Whether a claim in its set is in use by another consumer, which has not ended.
+    pub(crate) fn waits_for_another_user(&self, consumer: &Consumer<'_>) -> bool {
+        let named = crate::objects::named_claims(consumer.annotation)
+            .filter_map(|name| self.get::<Claim>(&consumer.reference.key.sibling(name)));
+        let mut users = named.chain(self.claims_for(consumer)).filter_map(Claim::consumer);
+        users.any(|user| user.uid != consumer.reference.uid && !self.is_over(user))
+    }
+
     fn has_in_set(&self, consumer: &Consumer<'_>, claim: &Claim) -> bool {
         let vm = consumer.vm().map(|vm| vm.name);
         let is_named =

@@ -4,8 +4,8 @@
 use super::booking::regarding;
 use super::{Planner, Wait};
 use crate::ledger::Consumer;
-use crate::objects::{Kind, Pod, Vm, Vmi};
-use crate::schedule::{self, Blocked, Request};
+use crate::objects::{Inventory, Kind, Node, Pod, Vm, Vmi};
+use crate::schedule::{self, Blocked, Misfit, Request};
 use crate::{Purpose, Write};
 
 impl<'a> Planner<'a> {
@@ -51,9 +51,24 @@ impl<'a> Planner<'a> {
             Request { needs: Some(&vm.needs), load: vm.generous_load(), ..request.clone() };
         match schedule::place(self.ledger, &corrected) {
             Ok(_) => true,
-            Err(Blocked::NoNode { nearest, .. }) => nearest.is_nearer_than(misfit),
+            Err(Blocked::NoNode { nearest, .. }) => {
+                // A node that leaves or shrinks can make the start's own miss worse, and no want tells of that.
+                _ = (self.ledger.all::<Node>(), self.ledger.all::<Inventory>());
+                (*misfit < Misfit::Units && nearest.is_nearer_than(misfit))
+                    || self.opens_a_node(request, &corrected)
+            }
             Err(_) => false,
         }
+    }
+
+    /// Whether the template fits a node that the scheduler passed over because the pod is too large for it.
+    fn opens_a_node(&self, started: &Request<'a>, corrected: &Request<'a>) -> bool {
+        let [started, corrected] =
+            [started, corrected].map(|it| Request { avoided: Vec::new(), ..it.clone() });
+        self.passed_over().iter().any(|node| {
+            matches!(schedule::fit(self.ledger, &started, node), Err(Misfit::Resource(_)))
+                && schedule::fit(self.ledger, &corrected, node).is_ok()
+        })
     }
 }
 

@@ -196,7 +196,8 @@ impl<'a> Planner<'a> {
         if !self.lacks_only_gpus(pod)
             && matches!(wait.misfit, Some(Misfit::Units | Misfit::Earmarked))
         {
-            wait = Wait::turned_down();
+            // An edit to its VM is judged against the misfit.
+            wait = Wait { misfit: wait.misfit, ..Wait::turned_down() };
         }
         self.wait(consumer, members, wait, makes_room);
     }

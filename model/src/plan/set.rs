@@ -190,7 +190,7 @@ impl<'a> Planner<'a> {
         let is_on_its_way = |other: &Consumer<'_>| {
             other.waiting.is_some_and(|pod| {
                 is_routed(pod) && !self.ledger.lacks_its_scheduler(pod) && !is_refused(pod)
-            })
+            }) && !self.ledger.waits_for_another_user(other)
         };
         let is_binding =
             self.plan.attempt.as_ref().is_some_and(|it| matches!(it.stage, Stage::Binding(_)));

@@ -74,7 +74,13 @@ impl<'a> Planner<'a> {
             _ => {}
         }
         match self.choose(consumer, &set) {
-            Ok((to, _)) if self.must_see_pod(consumer, &to.members, Some(&to.node)) => {}
+            Ok((to, _)) if self.must_see_pod(consumer, &to.members, Some(&to.node)) => {
+                // It has booked nothing, so it must hear when its budgets are spent.
+                if let Ok(request) = self.request(consumer, &to.members) {
+                    let purchase = schedule::purchase(self.ledger, &request);
+                    _ = self.ledger.afford(&request.namespace, &purchase);
+                }
+            }
             Ok((assignment, note)) => {
                 self.warn(consumer, note.as_ref());
                 self.book(&assignment, Goal::Start { consumer, note: note.as_ref() });

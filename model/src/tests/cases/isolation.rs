@@ -77,6 +77,24 @@ fn a_namespace_whose_writes_fail_does_not_keep_the_free_units_between_its_orders
 }
 
 #[test]
+fn pods_that_cannot_be_woken_do_not_keep_a_unit_between_them() {
+    let faults: [fn(&Write) -> Option<Outcome>; 2] = [
+        |write| in_team(write).then_some(UNKNOWN),
+        |write| in_team(write).then(|| Outcome::Refused("no".into())),
+    ];
+    for fault in faults {
+        let mut world = routed([node("n1", 1), namespace("other"), claim("other/first", 1)]);
+        ["p", "q", "r"].into_iter().for_each(|name| world.create(raw_pod(name, 1)));
+        world.wait(1);
+        world.create(claim("other/z", 1));
+        world.fault = Some(fault);
+        world.delete(Kind::Claim, "other/first");
+        world.wait(25);
+        assert_eq!(world.claims("other/z"), "Bound@n1");
+    }
+}
+
+#[test]
 fn a_write_that_no_new_version_follows_is_sent_again() {
     let mut world = World::new([node("n1", 2), held("other", "n1", 1)]);
     world.api.create(claim("a", 1));

@@ -212,6 +212,16 @@ fn freed_budget_lifts_the_gate_of_one_pod_only() {
 }
 
 #[test]
+fn a_pod_that_waits_for_one_of_its_claims_keeps_nobody_from_the_other() {
+    let mut world = routed([node("n1", 2), held("a", "n1", 1), held("b", "n1", 1)]);
+    for (name, claims) in [("first", "a"), ("second", "a b"), ("third", "b")] {
+        world.create(pod(name, claims));
+        world.wait(1);
+    }
+    assert_eq!(world.pods("first second third"), "runs@n1 gated/InUse runs@n1");
+}
+
+#[test]
 fn pods_take_turns_on_one_claim() {
     let mut world = routed([node("n1", 1), held("a", "n1", 1)]);
     ["p1", "p2", "p3"].into_iter().for_each(|name| world.create(pod(name, "a")));

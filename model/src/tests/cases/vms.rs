@@ -122,6 +122,29 @@ fn a_vm_that_is_pinned_with_too_much_memory_is_restarted_when_that_is_corrected(
 }
 
 #[test]
+fn a_vm_that_the_scheduler_turns_down_is_restarted_when_it_is_corrected() {
+    let guest = |place: &str, memory: &str| json!({"nodeSelector": zone(place), "domain": {"memory": {"guest": memory}}});
+    let nodes = [node("n1", 1).labelled(zone("x")), node("n2", 1).labelled(zone("y"))];
+    let mut world = routed(nodes.into_iter().chain([held("idle", "n1", 1)]));
+    world.store([vm("v", "1").guest(guest("x", "64Ti"))]);
+    assert_eq!(world.pods("v"), "routed/NodeRejected");
+    world.patch(Kind::Vm, "v", json!({}).guest(guest("y", "4Gi")));
+    assert_eq!(world.pods("v"), "runs@n2");
+}
+
+#[test]
+fn a_corrected_vm_may_have_a_node_that_the_scheduler_passed_over_for_its_memory() {
+    let memory = |size: &str| json!({"domain": {"memory": {"guest": size}}});
+    let filler = namespaced("Pod", "filler", asking(json!({"memory": "30Gi"})));
+    let filler = filler.spec(json!({"nodeName": "n1"}));
+    let mut world = routed([node("n1", 1), filler, node("n2", 2), held("idle", "n2", 2)]);
+    world.store([vm("v", "1").guest(memory("60Gi"))]);
+    assert_eq!(world.pods("v"), "routed/Capacity");
+    world.patch(Kind::Vm, "v", json!({}).guest(memory("4Gi")));
+    assert_eq!(world.pods("v"), "runs@n1");
+}
+
+#[test]
 fn a_vm_that_waits_is_restarted_when_it_asks_for_other_gpus() {
     for (wrong, right) in [(vm("v", "5"), vm("v", "1")), (raw_vm("v", 5), raw_vm("v", 1))] {
         let mut world = World::new([node("n1", 4), wrong]);
