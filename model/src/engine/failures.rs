@@ -61,6 +61,8 @@ pub(super) struct Failures {
     unanswered: BTreeMap<Name, Timestamp>,
     /// The claims whose failures have changed since this was last emptied.
     pub changed_claims: BTreeSet<Key>,
+    /// The namespaces for which [`Self::can_write_pods`] may have changed since this was last emptied.
+    pub changed_namespaces: BTreeSet<Name>,
     /// The failure that has last held up each subject.
     by_subject: BTreeMap<Subject, Attempt>,
     /// The subjects whose failure has ended since this was last emptied.
@@ -70,12 +72,6 @@ pub(super) struct Failures {
 impl Failures {
     pub fn of(&self, write: &Write) -> Option<&Failure> {
         self.failures.get(&attempt(write))
-    }
-
-    /// Whether the write has failed before, or its namespace's last write had no answer.
-    pub fn is_failing(&self, write: &Write) -> bool {
-        self.of(write).is_some_and(|failure| failure.message.is_some())
-            || self.unanswered.contains_key(&write.key.namespace)
     }
 
     /// The failure that the plan must pause for longest, if any. A booking pauses as a whole, or its
@@ -101,6 +97,14 @@ impl Failures {
     /// If the namespace's last write had no answer: until when it makes no booking.
     pub fn namespace_pause(&self, namespace: &Name) -> Option<Timestamp> {
         self.unanswered.get(namespace).copied()
+    }
+
+    /// False if a write to one of its pods fails, or its last write had no answer.
+    pub fn can_write_pods(&self, namespace: &Name) -> bool {
+        let first = (Kind::Pod, Key::new(namespace.clone(), ""), Purpose::FIRST, Name::default());
+        let mut own = (self.failures.range(first..))
+            .take_while(|((kind, key, ..), _)| *kind == Kind::Pod && key.namespace == *namespace);
+        !self.unanswered.contains_key(namespace) && own.all(|(_, it)| it.message.is_none())
     }
 
     pub fn next_time(&self) -> Option<Timestamp> {
@@ -137,6 +141,7 @@ impl Failures {
         });
         let (paused_until, message) = (later(now, pause), told.or(news.as_ref().map(Name::from)));
         self.changed_claims.extend((write.kind == Kind::Claim).then(|| write.key.clone()));
+        self.changed_namespaces.insert(write.key.namespace.clone());
         self.by_expiry.insert((later(paused_until, MEMORY), attempt.clone()));
         self.failures.insert(
             attempt,
@@ -147,7 +152,8 @@ impl Failures {
 
     /// The write's object has changed.
     pub fn clear(&mut self, write: &Write) {
-        self.unanswered.remove(&write.key.namespace);
+        let answered = self.unanswered.remove_entry(&write.key.namespace);
+        self.changed_namespaces.extend(answered.map(|(namespace, _)| namespace));
         self.end(&attempt(write));
     }
 
@@ -157,7 +163,9 @@ impl Failures {
             self.end(&attempt.clone());
         }
         let forgotten = self.unanswered.extract_if(.., |_, until| later(*until, MEMORY) <= now);
-        forgotten.map(|(namespace, _)| namespace).collect()
+        let forgotten: Vec<_> = forgotten.map(|(namespace, _)| namespace).collect();
+        self.changed_namespaces.extend(forgotten.iter().cloned());
+        forgotten
     }
 
     fn end(&mut self, attempt: &Attempt) {
@@ -173,6 +181,7 @@ impl Failures {
         let failure = self.failures.remove(attempt)?;
         self.by_expiry.remove(&(later(failure.paused_until, MEMORY), attempt.clone()));
         self.changed_claims.extend((attempt.0 == Kind::Claim).then(|| attempt.1.clone()));
+        self.changed_namespaces.insert(attempt.1.namespace.clone());
         Some(failure)
     }
 }

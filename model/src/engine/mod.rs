@@ -259,10 +259,7 @@ impl Engine {
                     self.calls.refuse_bind(attempt, why);
                 }
                 self.ledger.set_attempt(id, plan.attempt.take());
-                // Pods that cannot be woken would pass a first call back and forth, and nobody would be served.
-                let can_wake = !plan.writes.iter().any(|write| self.failures.is_failing(write));
-                let first_call = plan.first_call.take().filter(|_| can_wake);
-                let touched = self.ledger.set_first_call(id, first_call, now);
+                let touched = self.ledger.set_first_call(id, plan.first_call.take(), now);
                 self.absorb(touched);
             }
             self.carry_out(subject, plan, now);
@@ -289,6 +286,11 @@ impl Engine {
         for key in std::mem::take(&mut self.failures.changed_claims) {
             let why = self.failures.message(Kind::Claim, &key).cloned();
             let touched = self.ledger.note_unwritable(&key, why);
+            self.absorb(touched);
+        }
+        for namespace in std::mem::take(&mut self.failures.changed_namespaces) {
+            let can_wake = self.failures.can_write_pods(&namespace);
+            let touched = self.ledger.note_can_wake_pods(namespace, can_wake);
             self.absorb(touched);
         }
     }

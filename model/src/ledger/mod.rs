@@ -92,6 +92,8 @@ pub struct Ledger {
     first_calls: FirstCalls,
     /// Claims to which writes fail, each with the message about that.
     unwritable: BTreeMap<Key, Name>,
+    /// The namespaces in which writes to pods fail.
+    unwakeable: BTreeSet<Name>,
     stale_nodes: BTreeSet<Name>,
     needs_rebuild: bool,
     touched: Touched,

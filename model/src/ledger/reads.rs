@@ -28,6 +28,8 @@ pub(crate) enum Fact<'a> {
     Rejections(&'a Key),
     /// Whether writes to a claim fail.
     Unwritable(&'a Key),
+    /// Whether writes to a namespace's pods fail.
+    Unwakeable(&'a Name),
     /// The resource names that agents report.
     ReportedNames,
     /// Whether a plan has the object booked. For a namespace: which writes are under way there.

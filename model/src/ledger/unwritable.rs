@@ -1,4 +1,4 @@
-//! Claims to which writes fail. Nobody else's order is made to depend on a write to one of them.
+//! Claims and pods to which writes fail. Nobody else's order is made to depend on a write to one of them.
 
 use super::{Fact, Ledger, Touched};
 use crate::objects::{Claim, Key, Name};
@@ -13,6 +13,22 @@ impl Ledger {
     pub(crate) fn has_unwritable_claim(&self, namespace: &Name) -> bool {
         let first = self.unwritable.range(Key::new(namespace.clone(), "")..).next();
         first.is_some_and(|(key, _)| key.namespace == *namespace)
+    }
+
+    /// Where pods cannot be woken, no room is made or kept for them: they would never take it.
+    pub(crate) fn can_wake_pods(&self, namespace: &Name) -> bool {
+        self.note(Fact::Unwakeable(namespace));
+        !self.unwakeable.contains(namespace)
+    }
+
+    pub(crate) fn note_can_wake_pods(&mut self, namespace: Name, can_wake: bool) -> Touched {
+        let mut touched = Touched::default();
+        let could_wake = !self.unwakeable.remove(&namespace);
+        if can_wake != could_wake {
+            touched.announce(Fact::Unwakeable(&namespace));
+        }
+        self.unwakeable.extend((!can_wake).then_some(namespace));
+        touched
     }
 
     pub(crate) fn note_unwritable(&mut self, key: &Key, why: Option<Name>) -> Touched {

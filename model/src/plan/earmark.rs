@@ -24,7 +24,11 @@ impl<'a> Planner<'a> {
         let (ledger, since) = (self.ledger, since.unwrap_or(self.stamp()));
         let lacks_only_units = wait.reason == WaitReason::Capacity
             && matches!(wait.misfit, Some(Misfit::Units | Misfit::Earmarked));
-        if !lacks_only_units || !ledger.rules.enabled {
+        // Free units on a node that is short of memory are no reason to give up the earmark on another.
+        let keeps_earmark = wait.reason == WaitReason::NodeResources
+            && (request.claims().filter_map(Claim::earmark))
+                .any(|node| schedule::fit(ledger, request, node) == Err(Misfit::Units));
+        if !(lacks_only_units || keeps_earmark) || !ledger.rules.enabled {
             return;
         }
         let turn = if request.is_repair {
@@ -58,7 +62,7 @@ impl<'a> Planner<'a> {
                 wait.message = format!(
                     "{cause}, so node {node} is earmarked for it: units that come free there go to no newer order. This ends when that node, or another, has enough"
                 );
-                wait.earmark = Some(node.clone());
+                (wait.reason, wait.earmark) = (WaitReason::Capacity, Some(node.clone()));
             }
         }
         self.plan.starving = Some(starving);

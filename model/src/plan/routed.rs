@@ -166,7 +166,10 @@ impl<'a> Planner<'a> {
             return self.keep_waiting(consumer, &to.members, is_attached, &Wait::turned_down());
         }
         self.set_stage(pod, Stage::Woken(until));
-        if self.plan.first_call.is_none() && is_open {
+        if self.plan.first_call.is_none()
+            && is_open
+            && self.ledger.can_wake_pods(pod.meta.namespace())
+        {
             let request = self.request(consumer, &to.members).ok();
             self.plan.first_call =
                 request.and_then(|it| schedule::first_call(self.ledger, &it, &to.node));
@@ -192,7 +195,9 @@ impl<'a> Planner<'a> {
         if let Some(Stage::Woken(_)) = self.stage() {
             self.set_stage(pod, Stage::Refused);
         }
-        let makes_room = self.lacks_only_gpus(pod) && self.plan.first_call.is_none();
+        let makes_room = self.lacks_only_gpus(pod)
+            && self.plan.first_call.is_none()
+            && self.ledger.can_wake_pods(pod.meta.namespace());
         if !self.lacks_only_gpus(pod)
             && matches!(wait.misfit, Some(Misfit::Units | Misfit::Earmarked))
         {

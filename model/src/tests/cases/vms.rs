@@ -145,6 +145,22 @@ fn a_corrected_vm_may_have_a_node_that_the_scheduler_passed_over_for_its_memory(
 }
 
 #[test]
+fn a_vm_keeps_its_earmark_when_units_come_free_on_a_node_without_the_memory() {
+    let filler = namespaced("Pod", "filler", asking(json!({"memory": "30Gi"})));
+    let filler = filler.spec(json!({"nodeName": "n1"}));
+    let mut world = World::new([node("n1", 2), filler, node("n2", 3)]);
+    world.store([held("first", "n1", 2), held("second", "n2", 2)].map(|mut claim| {
+        claim["status"]["lastUse"].take();
+        claim
+    }));
+    world.store([vm("v", "2").guest(json!({"domain": {"memory": {"guest": "60Gi"}}}))]);
+    world.wait(1000);
+    assert_names(world.why("v-gpu-0"), &["n2 is earmarked"]);
+    world.patch(Kind::Node, "n1", offering(GPU, 4));
+    assert_names(world.why("v-gpu-0"), &["n2 is earmarked"]);
+}
+
+#[test]
 fn a_vm_that_waits_is_restarted_when_it_asks_for_other_gpus() {
     for (wrong, right) in [(vm("v", "5"), vm("v", "1")), (raw_vm("v", 5), raw_vm("v", 1))] {
         let mut world = World::new([node("n1", 4), wrong]);
