@@ -157,14 +157,14 @@ impl Shared {
         let is_watch = request.uri().query().is_some_and(|query| query.contains("watch=true"));
         let watched = is_watch
             .then(|| request.uri().path().rsplit('/').next().unwrap_or_default().to_owned());
-        let (fault, trap) = {
+        let (fault, is_caught) = {
             let mut notes = self.notes();
             let ruled = (notes.rule)(&request);
             let fault =
                 ruled.unwrap_or_else(|| self.api_faults.borrow().roll(&mut notes.dice, is_watch));
             let counts = if ruled.is_some() { &mut notes.ruled } else { &mut notes.calls };
             *counts.entry(fault.name()).or_default() += 1;
-            (fault, notes.trap.take_if(|trap| trap.catches(&request)))
+            (fault, notes.trap.as_ref().is_some_and(|trap| trap.catches(&request)))
         };
         let delay = match fault {
             Fault::Refuse(code) => return Ok(status(code)),
@@ -174,13 +174,11 @@ impl Shared {
         };
         // As on a real network, a request that is under way arrives even if its sender has died.
         let reply = tokio::spawn(Arc::clone(&self).forward(request, delay)).await??;
-        match trap {
-            Some(trap) if reply.status().is_success() => {
-                let _ = trap.sprung.send(());
-                return std::future::pending().await;
-            }
-            Some(unsprung) => self.notes().trap = Some(unsprung),
-            None => {}
+        // Taken only now, so that it stays set if this call is refused, fails or is given up.
+        let trap = self.notes().trap.take_if(|_| is_caught && reply.status().is_success());
+        if let Some(trap) = trap {
+            let _ = trap.sprung.send(());
+            return std::future::pending().await;
         }
         match fault {
             Fault::DropReply => return Err(io::ErrorKind::ConnectionReset.into()),
