@@ -1,6 +1,7 @@
 {{- define "gpuclaim-scheduler.pod" -}}
-{{- /* A vendor's suffix, as in v1.33.4-eks-1, is in no tag. */}}
-tag: {{ regexFind "^v[0-9]+[.][0-9]+[.][0-9]+" .Capabilities.KubeVersion.Version }}
+{{- /* A vendor's suffix, as in v1.33.4-eks-1, is in no tag, and `--kube-version 1.35` has no patch number. */}}
+{{- $version := semver .Capabilities.KubeVersion.Version }}
+tag: {{ printf "v%d.%d.%d" $version.Major $version.Minor $version.Patch }}
 repository: {{ .Values.image.repository | quote }}
 settings: {{ include "gpuclaim-scheduler.config" . | quote }}
 program:

@@ -93,13 +93,15 @@ fn pods_name_this_versions_images_and_are_replaced_when_settings_change() {
 
 #[test]
 fn the_scheduler_is_the_stock_image_at_the_clusters_version() {
-    let rendered = Rendered::umbrella(&[
-        "--kube-version=v1.33.4-eks-1",
-        "--set=global.imageRegistry=registry.example",
-    ]);
-    let container = &rendered.pod("gpuclaim-scheduler")["spec"]["containers"][0];
-    assert_eq!(container["image"], "registry.k8s.io/kube-scheduler:v1.33.4");
-    assert_eq!(container["command"], json!(["kube-scheduler"]));
+    for (version, tag) in [("v1.33.4-eks-1", "v1.33.4"), ("1.35", "v1.35.0")] {
+        let rendered = Rendered::umbrella(&[
+            &format!("--kube-version={version}"),
+            "--set=global.imageRegistry=registry.example",
+        ]);
+        let container = &rendered.pod("gpuclaim-scheduler")["spec"]["containers"][0];
+        assert_eq!(container["image"], format!("registry.k8s.io/kube-scheduler:{tag}"));
+        assert_eq!(container["command"], json!(["kube-scheduler"]));
+    }
 }
 
 /// Else Flux and Argo CD would see drift, and put back what the webhook has written.
