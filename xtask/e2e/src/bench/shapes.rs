@@ -87,8 +87,9 @@ pub fn last_use() -> Result<Value> {
 pub fn usage_record() -> Value {
     let owner = controlled_by(&attached_claim()).with(json!({"blockOwnerDeletion": null}));
     let units = json!({format!("gpu.cozystack.io/{CLASS_NAME}"): GPUS_PER_VM});
+    let labels = json!({"velero.io/exclude-from-backup": "true", "workloads.cozystack.io/monitor": "gpuclaim"});
     blank(&WORKLOAD.key("$NAMESPACE", "gpu-$CLAIM")).with(json!({
-        "metadata": {"ownerReferences": [owner], "labels": {"velero.io/exclude-from-backup": "true"}},
+        "metadata": {"ownerReferences": [owner], "labels": labels},
         "status": {"kind": "gpu-claim", "type": CLASS_NAME, "resources": units, "operational": true},
     }))
 }
