@@ -23,7 +23,8 @@ use crate::names::{CLAIMS_ANNOTATION, MAX_UNITS};
 
 /// The most entries in one annotation.
 pub const MAX_ENTRIES: usize = 64;
-/// In a claim's name, stands for the ordinal of a StatefulSet's pod.
+/// In a claim's name, stands for the index of a pod in a StatefulSet or an Indexed Job, or of a VM in a
+/// VirtualMachinePool.
 pub const INDEX: &str = "{index}";
 
 /// What Kubernetes allows for all annotations of an object together.
@@ -84,15 +85,18 @@ impl Claims {
         &self.0
     }
 
-    /// Replaces [`INDEX`] with the ordinal of a StatefulSet's pod. Other consumers pass `None`.
+    /// Replaces [`INDEX`] with the consumer's index. One that has none passes `None`.
     pub fn with_ordinal(self, ordinal: Option<u32>) -> Result<Self, Error> {
         let resolve = |(index, entry)| match (entry, ordinal) {
             (Entry::Claim(name), Some(ordinal)) => {
                 Ok(Entry::Claim(name.replace(INDEX, &ordinal.to_string())))
             }
-            (Entry::Claim(name), None) if name.contains(INDEX) => {
-                Err(Error::at(index, format!("{INDEX} has a value only in a StatefulSet's pod")))
-            }
+            (Entry::Claim(name), None) if name.contains(INDEX) => Err(Error::at(
+                index,
+                format!(
+                    "{INDEX} has a value only in a StatefulSet's pod, an Indexed Job's pod or a VirtualMachinePool's VM"
+                ),
+            )),
             (entry, _) => Ok(entry),
         };
         Self::new(self.0.into_iter().enumerate().map(resolve).collect::<Result<_, _>>()?)

@@ -81,8 +81,7 @@ pub struct GPUClaimSpec {
     /// A PriorityClass, whose value ranks the claim in the queue. It takes no other claim's units away. A budget's
     /// maxPriority may cap it. Unset: the cluster's default class, or else 0.
     #[schemars(length(min = 1, max = 253))]
-    #[x_kube(validation = Rule::new("!self.startsWith('system-')")
-        .message("the system- classes are for the cluster's own pods: name another PriorityClass"))]
+    #[x_kube(validation = formats::priority_class_name())]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub priority_class_name: Option<String>,
 

@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-/// On a claim: True while it holds its units.
+/// On a claim: True while it holds its units. On a claim set: while all its replicas do.
 pub const READY: &str = "Ready";
-/// On a claim: True, with a [`WaitReason`], while it or its consumer waits. Removed afterwards.
+/// On a claim or claim set: True, with a [`WaitReason`], while it or its consumer waits. Removed afterwards.
 pub const WAITING: &str = "Waiting";
 /// On a claim: True, with a [`WaitReason`], while it holds another number of units than its `count`.
 pub const RESIZING: &str = "Resizing";
@@ -63,9 +63,9 @@ wait_reasons! {
     ClassDeleted,
     /// The node that holds the claim is cordoned.
     Cordoned,
-    /// A named claim does not exist, is being deleted or has expired.
+    /// A named claim or claim set does not exist, is being deleted or has expired.
     ClaimMissing,
-    /// Another claim has the name that a template claim needs.
+    /// Another claim has the name that a template claim or a member needs.
     NameTaken,
     /// The scheduler does not place the pod, for a reason other than GPUs.
     NodeRejected,
@@ -83,6 +83,8 @@ wait_reasons! {
     ClaimTooSmall,
     /// The pod names gpuclaim's scheduler, which is not running.
     SchedulerDown,
+    /// The pod differs from the others of its gang in size or in GPUs.
+    GangMismatch,
 }
 
 impl fmt::Display for WaitReason {

@@ -63,3 +63,15 @@ pub(crate) fn taint_value() -> Rule {
         "write the taint's value alone, in letters, digits, dashes, dots and underscores, such as present",
     )
 }
+
+pub(crate) fn label_key() -> Rule {
+    matching(
+        &format!(r"({LABEL}(\.{LABEL})*/)?{KEY_NAME}"),
+        "write the key of a node label alone, with no value, such as topology.kubernetes.io/zone",
+    )
+}
+
+pub(crate) fn priority_class_name() -> Rule {
+    Rule::new("!self.startsWith('system-')")
+        .message("the system- classes are for the cluster's own pods: name another PriorityClass")
+}

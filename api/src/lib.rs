@@ -19,6 +19,7 @@
 pub mod annotation;
 mod budget;
 mod claim;
+mod claim_set;
 mod class;
 pub mod conditions;
 mod duration;
@@ -36,6 +37,9 @@ pub use budget::{GPUBudget, GPUBudgetSpec, GPUBudgetStatus};
 pub use claim::{
     AttachedTo, ClaimFor, ClaimPhase, GPUClaim, GPUClaimSpec, GPUClaimStatus, RejectedNode,
 };
+pub use claim_set::{
+    Booking, GPUClaimSet, GPUClaimSetSpec, GPUClaimSetStatus, GPUClaimTemplate, Placement,
+};
 pub use class::{
     ClassSource, DevicePluginSource, FeatureState, GPUClass, GPUClassSpec, GPUClassStatus, Mode,
     OnCordon, TaintEffect, Toleration, TolerationOperator, VirtualGPUDisplay, VirtualGPUOptions,
@@ -47,5 +51,5 @@ pub use queue::{Queue, QueueEntry};
 
 /// The definitions of all kinds in [`names::GROUP`].
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    vec![GPUClass::crd(), GPUClaim::crd(), GPUNode::crd(), GPUBudget::crd()]
+    vec![GPUClass::crd(), GPUClaim::crd(), GPUNode::crd(), GPUBudget::crd(), GPUClaimSet::crd()]
 }

@@ -9,6 +9,10 @@ pub const KEY_PREFIX: &str = "gpu.cozystack.io/";
 
 /// On a VM's template, a VMI or a pod: the claims it uses. See [`crate::annotation`].
 pub const CLAIMS_ANNOTATION: &str = "gpu.cozystack.io/claims";
+/// On a VM's template, a VMI or a pod: the GPUClaimSet of which it takes any idle member.
+pub const CLAIM_SET_ANNOTATION: &str = "gpu.cozystack.io/claim-set";
+/// On a pod: how many pods of its owner must all have GPUs before any gets some.
+pub const GANG_SIZE_ANNOTATION: &str = "gpu.cozystack.io/gang-size";
 /// On a pod: the node that gpuclaim pinned or bound it to.
 pub const NODE_ANNOTATION: &str = "gpu.cozystack.io/node";
 /// On the target pod of a live migration, once its VM runs in it: the pod's own UID.
@@ -16,11 +20,16 @@ pub const MIGRATED_ANNOTATION: &str = "gpu.cozystack.io/migrated";
 /// On a VM or VMI that admission refuses, or a pod that the scheduler has turned down. Each new value makes
 /// KubeVirt or the scheduler try again at once.
 pub const RETRY_ANNOTATION: &str = "gpu.cozystack.io/retry";
-/// Set to `"true"` on every object that has [`CLAIMS_ANNOTATION`], so that they can be listed.
+/// Set to `"true"` on every object that has [`CLAIMS_ANNOTATION`] or [`CLAIM_SET_ANNOTATION`], so that they can be
+/// listed.
 pub const CLAIM_REFERENCE_LABEL: &str = "gpu.cozystack.io/claim-reference";
 /// Marks a claim that the controller made for one consumer. The key alone counts.
 pub const TEMPLATE_CLAIM_LABEL: &str = "gpu.cozystack.io/template-claim";
-/// Keeps template claims out of backups: they die with their consumer.
+/// On a member of a GPUClaimSet: the set's name.
+pub const CLAIM_SET_LABEL: &str = "gpu.cozystack.io/claim-set";
+/// Marks a GPUClaimSet that the controller made for a gang, and its members. The key alone counts.
+pub const GANG_LABEL: &str = "gpu.cozystack.io/gang";
+/// Keeps what the controller makes out of backups, since it is made anew after a restore.
 pub const EXCLUDE_FROM_BACKUP_LABEL: &str = "velero.io/exclude-from-backup";
 /// Set to `"true"` on a namespace, entitles it to `vgpu` classes. It is not inherited.
 pub const VGPU_ENTITLEMENT_LABEL: &str = "namespace.cozystack.io/vgpu";
@@ -40,6 +49,8 @@ pub const CLASS_FINALIZER: &str = "gpu.cozystack.io/class-protection";
 pub const TOTAL: &str = "total";
 /// The most units in one claim, and in all claims of one consumer.
 pub const MAX_UNITS: u32 = 1024;
+/// The most members of a GPUClaimSet, and so the most pods in a gang.
+pub const MAX_MEMBERS: u32 = 1024;
 
 const GPU_ENTRY_PREFIX: &str = "gpuclaim-";
 

@@ -1,7 +1,7 @@
 //! Puts an object through the webhook's rules here, with the user's own rights and the default settings.
 
 use anyhow::{Result, bail};
-use gpuclaim_api::names::CLAIMS_ANNOTATION;
+use gpuclaim_api::names::{CLAIM_SET_ANNOTATION, CLAIMS_ANNOTATION};
 use gpuclaim_model::Rules;
 use gpuclaim_model::admit::{Decision, Halt, Hook, Live, Submission, admit};
 use gpuclaim_model::ledger::{Change, Ledger};
@@ -11,6 +11,9 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use crate::cluster::{Cluster, object_path};
+
+/// Those by which a workload names what it is to use.
+pub const NAMING_ANNOTATIONS: [&str; 2] = [CLAIMS_ANNOTATION, CLAIM_SET_ANNOTATION];
 
 /// Why a VMI would be refused.
 pub async fn of_instance(
@@ -46,8 +49,8 @@ pub async fn of_launcher(
         },
         "spec": {"containers": [{"name": "compute", "resources": {"requests": devices, "limits": devices}}]},
     });
-    if let Some(claims) = own["annotations"].get(CLAIMS_ANNOTATION) {
-        pod["metadata"]["annotations"] = json!({CLAIMS_ANNOTATION: claims});
+    for key in NAMING_ANNOTATIONS.into_iter().filter(|key| own["annotations"][key].is_string()) {
+        pod["metadata"]["annotations"][key] = own["annotations"][key].clone();
     }
     of_pod(cluster, ledger, pod).await
 }

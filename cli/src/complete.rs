@@ -66,9 +66,12 @@ fn position<'a>(root: &'a Command, words: &[String]) -> (&'a Command, Option<&'a
 async fn values(arg: &Arg, words: &[String]) -> Vec<String> {
     let kinds: &[(Kind, &str)] = match arg.get_id().as_str() {
         "class" | "classes" => &[(Kind::Class, "")],
-        "claim" | "claims" => &[(Kind::Claim, "")],
+        "claim" => &[(Kind::Claim, "")],
+        "reservation" | "reservations" => &[(Kind::Claim, ""), (Kind::ClaimSet, "set/")],
         "vm" | "vms" => &[(Kind::Vm, "vm/")],
-        "target" => &[(Kind::Claim, ""), (Kind::Vm, "vm/"), (Kind::Pod, "pod/")],
+        "target" => {
+            &[(Kind::Claim, ""), (Kind::ClaimSet, "set/"), (Kind::Vm, "vm/"), (Kind::Pod, "pod/")]
+        }
         "node" => &[(Kind::Node, "")],
         "namespace" => &[(Kind::Namespace, "")],
         _ => return arg.get_possible_values().iter().map(|it| it.get_name().into()).collect(),
@@ -76,7 +79,7 @@ async fn values(arg: &Arg, words: &[String]) -> Vec<String> {
     let Some(cluster) = connect(words).await else { return Vec::new() };
     let mut names = Vec::new();
     for (kind, prefix) in kinds {
-        let is_namespaced = matches!(kind, Kind::Claim | Kind::Vm | Kind::Pod);
+        let is_namespaced = matches!(kind, Kind::Claim | Kind::ClaimSet | Kind::Vm | Kind::Pod);
         let namespace = if is_namespaced { &cluster.namespace } else { "" };
         let objects = cluster.list(*kind, namespace, |json| kind.parse(json)).await;
         names.extend(objects.iter().flatten().map(|it| format!("{prefix}{}", it.meta().name())));

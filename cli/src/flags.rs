@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
-use gpuclaim_model::objects::Kind;
+use gpuclaim_model::ledger::Ledger;
+use gpuclaim_model::objects::{Claim, ClaimSet, Key, Kind};
 pub use gpuclaim_service::flags::object_name;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -78,11 +79,20 @@ impl DryRunFlag {
     }
 }
 
-/// An operand such as `vm/trainer`. A bare name is a claim's.
+/// An operand such as `vm/trainer`. A bare name is a claim's, or else a claim set's.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Target {
     pub kind: Kind,
     pub name: String,
+    is_bare: bool,
+}
+
+impl Target {
+    /// Its kind, once it is known what there is.
+    pub fn kind_in(&self, ledger: &Ledger, key: &Key) -> Kind {
+        let is_set = || ledger.get::<Claim>(key).is_none() && ledger.get::<ClaimSet>(key).is_some();
+        if self.is_bare && is_set() { Kind::ClaimSet } else { self.kind }
+    }
 }
 
 impl fmt::Display for Target {
@@ -90,6 +100,7 @@ impl fmt::Display for Target {
         let kind = match self.kind {
             Kind::Vm => "vm",
             Kind::Pod => "pod",
+            Kind::ClaimSet => "gpuclaimset",
             _ => "gpuclaim",
         };
         write!(out, "{kind}/{}", self.name)
@@ -108,11 +119,12 @@ pub fn target(text: &str) -> Result<Target, &'static str> {
     let (kind, name) = split_operand(text);
     let kind = match kind.as_str() {
         "gpuclaim" | "claim" => Kind::Claim,
+        "gpuclaimset" | "claimset" | "set" => Kind::ClaimSet,
         "vm" | "vmi" | "virtualmachine" | "virtualmachineinstance" => Kind::Vm,
         "po" | "pod" => Kind::Pod,
-        _ => return Err("write a claim's name, vm/NAME or pod/NAME"),
+        _ => return Err("write a claim's name, set/NAME, vm/NAME or pod/NAME"),
     };
-    Ok(Target { kind, name: object_name(name)? })
+    Ok(Target { kind, name: object_name(name)?, is_bare: !text.contains('/') })
 }
 
 /// The name in `vm/NAME`, or a bare one.
@@ -122,6 +134,13 @@ pub fn vm_name(text: &str) -> Result<String, &'static str> {
 
 pub fn claim_name(text: &str) -> Result<String, &'static str> {
     name_of(Kind::Claim, text, "write a claim's name")
+}
+
+/// A claim or a claim set.
+pub fn reservation(text: &str) -> Result<Target, &'static str> {
+    const ADVICE: &str = "write a claim's name, or set/NAME";
+    let target = target(text).map_err(|error| if text.contains('/') { ADVICE } else { error })?;
+    matches!(target.kind, Kind::Claim | Kind::ClaimSet).then_some(target).ok_or(ADVICE)
 }
 
 pub fn node_name(text: &str) -> Result<String, &'static str> {
@@ -179,6 +198,8 @@ mod tests {
             ("virtualmachine.kubevirt.io/a.b", "vm/a.b"),
             ("VMI/a", "vm/a"),
             ("pods/a", "pod/a"),
+            ("sets/a", "gpuclaimset/a"),
+            ("gpuclaimset.gpu.cozystack.io/a", "gpuclaimset/a"),
         ] {
             assert_eq!(target(text).unwrap().to_string(), expected);
         }

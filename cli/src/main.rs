@@ -5,10 +5,12 @@ mod cluster;
 mod commands;
 mod complete;
 mod flags;
+mod held;
 mod install;
 mod kubevirt;
 mod load;
 mod output;
+mod reservation;
 mod text;
 
 use std::process::ExitCode;

@@ -18,7 +18,7 @@ use gpuclaim_model::objects::{Claim, Key, Kind, Name, Node, Pod};
 use serde_json::{Value, json};
 
 use self::common::cluster::{Cluster, GPU, UNITS_PER_NODE, node_name, object, order};
-use self::common::{Row, median};
+use self::common::{Row, median, runs};
 
 const SAMPLES: u64 = 200;
 const NODES_PER_TENANT: u64 = 10;
@@ -106,12 +106,6 @@ fn filter(nodes: u64, seed: u64) -> f64 {
         cluster.settle(Some(change), |turn| turn());
         time / 1e3
     }))
-}
-
-/// The number after `--runs`.
-fn runs() -> u64 {
-    let mut args = std::env::args().skip_while(|arg| arg != "--runs").skip(1);
-    args.next().map_or(3, |runs| runs.parse().expect("--runs takes a number"))
 }
 
 fn tenant(index: u64) -> String {

@@ -26,6 +26,13 @@ pub enum Purpose {
     RemoveFinalizer,
     CreateTemplate,
     DeleteTemplate,
+    CreateMember,
+    EditMember,
+    DeleteMember,
+    /// The nodes of an all-or-nothing order are stored, or dropped again.
+    Place,
+    CreateGang,
+    DeleteGang,
     Ungate,
     BindPod,
     WakePod,
@@ -37,6 +44,7 @@ pub enum Purpose {
     ClassStatus,
     NodeStatus,
     BudgetStatus,
+    ClaimSetStatus,
 }
 
 impl Purpose {
@@ -63,6 +71,12 @@ impl Purpose {
             Self::RemoveFinalizer => "unprotect",
             Self::CreateTemplate => "create-template",
             Self::DeleteTemplate => "delete-template",
+            Self::CreateMember => "create-member",
+            Self::EditMember => "edit-member",
+            Self::DeleteMember => "delete-member",
+            Self::Place => "place",
+            Self::CreateGang => "create-gang",
+            Self::DeleteGang => "delete-gang",
             Self::Ungate => "ungate",
             Self::BindPod => "bind-pod",
             Self::WakePod => "wake-pod",
@@ -73,11 +87,15 @@ impl Purpose {
             Self::ClassStatus => "class-status",
             Self::NodeStatus => "node-status",
             Self::BudgetStatus => "budget-status",
+            Self::ClaimSetStatus => "claim-set-status",
         }
     }
 
-    /// Whether it only reports on a class, a node or a budget.
+    /// Whether it only reports on a class, a node, a budget or a claim set.
     pub fn is_report(self) -> bool {
-        matches!(self, Self::ClassStatus | Self::NodeStatus | Self::BudgetStatus)
+        matches!(
+            self,
+            Self::ClassStatus | Self::NodeStatus | Self::BudgetStatus | Self::ClaimSetStatus
+        )
     }
 }

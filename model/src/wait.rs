@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use gpuclaim_api::conditions::WaitReason;
+use gpuclaim_api::conditions::{WAITING, WaitReason};
 use gpuclaim_api::names::VGPU_ENTITLEMENT_LABEL;
 
-use crate::ledger::Shortfall;
-use crate::objects::Name;
+use crate::ledger::{Consumer, Shortfall};
+use crate::objects::{ClaimSet, Condition, Name};
 use crate::policy::{Immovable, Unorderable, Unusable};
-use crate::schedule::{Blocked, MOST_RULES, Misfit};
+use crate::schedule::{Blocked, Domain, Lack, MOST_RULES, Misfit};
 use crate::words::{capital, listed, units};
+
+pub(crate) const MIXED_GROUP: &str = "The pods of this group differ in its size or in their GPUs, so it is no gang. GPUs are booked pod by pod, and some pods may run while others wait";
 
 /// Why something waits. The message names the cause and what would end it, and no number that changes.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -75,6 +77,49 @@ impl Wait {
             "Node {node} is cordoned, and the claim stays there because {why}. This ends when the node is uncordoned; a start moves the claim if another node suits it"
         );
         Self::new(WaitReason::Cordoned, message)
+    }
+
+    /// What another object's condition says, as the reason of one that depends on it.
+    pub fn passed_on(what: &str, told: &Condition) -> Option<Self> {
+        let reason = WaitReason::ALL.iter().find(|it| told.reason == it.as_str())?;
+        Some(Self::new(*reason, format!("{what} waits. {}", told.message)))
+    }
+
+    pub fn of_claim_set(set: &ClaimSet) -> Option<Self> {
+        Self::passed_on(&format!("GPUClaimSet {}", set.name()), set.status.conditions.get(WAITING)?)
+    }
+
+    pub fn no_claim_set(name: &Name) -> Self {
+        Self::new(
+            WaitReason::ClaimMissing,
+            format!("There is no GPUClaimSet {name:.253} in this namespace. Create it"),
+        )
+    }
+
+    /// Why a workload that names the set gets nothing from it.
+    pub fn unusable_set(set: &ClaimSet, is_expired: bool) -> Option<Self> {
+        let name = set.name();
+        let text = if set.is_for_gang() {
+            "was made for one gang. Name a claim set of your own".into()
+        } else if set.meta.is_deleting {
+            "is being deleted. Create it anew".into()
+        } else {
+            is_expired.then(|| format!("has expired. Extend its template's expiresAt, as with `kubectl gpu extend set/{name} --by 1d`"))?
+        };
+        Some(Self::new(WaitReason::ClaimMissing, format!("GPUClaimSet {name} {text}")))
+    }
+
+    pub fn add_advice_beyond_set(&mut self, consumer: &Consumer<'_>) {
+        let lacks_units = matches!(self.reason, WaitReason::Capacity | WaitReason::Budget);
+        let Some(name) = consumer.claim_set.filter(|_| lacks_units) else { return };
+        self.message = format!(
+            "GPUClaimSet {name} has no idle member for it, so it queues like any other order. {}",
+            self.message
+        );
+        let owner = consumer.waiting.and_then(|pod| pod.controller.as_ref());
+        if owner.is_some_and(|owner| owner.kind == "ReplicaSet") {
+            self.message += ". For a rolling update, give the Deployment maxSurge: 0 and maxUnavailable: 1, or give the set one member more than the Deployment has replicas";
+        }
     }
 
     pub fn unselected(node: &Name) -> Self {
@@ -152,7 +197,7 @@ impl From<Blocked> for Wait {
                     "Node {node} is cordoned, and claims of class {class} stay where they are. This ends when the node is uncordoned"
                 ),
             ),
-            Blocked::NoNode { nearest, asked, cordoned, follows_last_use } => {
+            Blocked::NoNode { nearest, asked, cordoned, follows_last_use, within } => {
                 let asked = units_of_classes(&asked);
                 let mut wait = match cordoned {
                     Some(node) => Self::new(
@@ -166,7 +211,44 @@ impl From<Blocked> for Wait {
                 if follows_last_use {
                     wait.message += ". It can move only to a node where its last pod could run: see status.lastUse";
                 }
+                wait.message += &topology_note(within);
                 return Self { misfit: Some(nearest), ..wait };
+            }
+            Blocked::NoRoomForOrder { lack, members, held, each, has_load, apart_by, within } => {
+                // What can never fit is told of the whole set, and what may of the members that wait.
+                let (members, more) = match lack {
+                    Lack::Nodes(_) => (members + held, ""),
+                    _ => (members, if held > 0 { "more " } else { "" }),
+                };
+                let count = if members == 1 {
+                    format!("1 {more}member")
+                } else {
+                    format!("{members} {more}members")
+                };
+                let load = if has_load { ", each with the CPU and memory of its pod" } else { "" };
+                let apart = apart_by
+                    .map(|key| format!(", and no two under one value of {key}"))
+                    .unwrap_or_default();
+                let asked = format!(
+                    "It needs room for {count} of {}{load}{apart}",
+                    units_of_classes(&each)
+                );
+                let message = match lack {
+                    Lack::Room => format!(
+                        "{asked}, and the nodes have less. This ends when other claims or pods give units back, or nodes join"
+                    ),
+                    Lack::OpenNodes => format!(
+                        "{asked}, and too many of the nodes that it can use are down, cordoned or tainted. This ends when they are back in service, or when its tolerations allow their taints"
+                    ),
+                    Lack::Nodes(most) => format!(
+                        "{asked}, and the nodes that it can use could never hold more than {}. Waiting for others does not help: ask for fewer, or add nodes",
+                        most + held
+                    ),
+                } + &topology_note(within);
+                return Self {
+                    misfit: (lack == Lack::Room).then_some(Misfit::Units),
+                    ..Self::new(WaitReason::Capacity, message)
+                };
             }
             Blocked::NoRoomInPlace { node, consumer } => (
                 WaitReason::Capacity,
@@ -187,6 +269,18 @@ impl From<Blocked> for Wait {
             }
         };
         Self::new(reason, message)
+    }
+}
+
+fn topology_note(within: Option<Domain>) -> String {
+    match within {
+        Some((key, Some(value))) => format!(
+            ". Only nodes with {key}={value} count, where the claim set's other members are"
+        ),
+        Some((key, None)) => format!(
+            ". Only nodes with the label {key} count, and all members must share one value of it"
+        ),
+        None => String::new(),
     }
 }
 
@@ -217,7 +311,7 @@ fn no_node(asked: &str, misfit: &Misfit) -> Wait {
         Misfit::Unselected => (
             WaitReason::Capacity,
             format!(
-                "No node offers {asked}, and a set cannot be split over nodes. This ends when such a node joins"
+                "No node offers {asked}, and what one VM or pod uses cannot be split over nodes. This ends when such a node joins"
             ),
         ),
         Misfit::Affinity => (

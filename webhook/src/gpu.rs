@@ -23,12 +23,13 @@ use crate::server::Hooks;
 /// For all reads of one review together. Well inside the hook's timeout, so that a pod is gated and not refused.
 const READ_DEADLINE: Duration = Duration::from_secs(3);
 
-const ROUTES: [(&str, Hook); 7] = [
+const ROUTES: [(&str, Hook); 8] = [
     ("/mutate/vmi", Hook::MutateVmi),
     ("/mutate/pod", Hook::MutatePod),
     ("/validate/pod", Hook::ValidatePod),
     ("/validate/binding", Hook::ValidateBinding),
     ("/validate/claim", Hook::ValidateClaim),
+    ("/validate/claim-set", Hook::ValidateClaimSet),
     ("/validate/class", Hook::ValidateClass),
     ("/validate/vm", Hook::ValidateVm),
 ];

@@ -43,6 +43,8 @@ enum Name {
     Idle,
     /// The time for one decision of the model, at two sizes
     Decisions,
+    /// The time to place the members of a claim set, at two sizes
+    Sets,
     /// A month of orders, replayed on the model
     Month,
     /// The agent's time for a sync, and its memory
@@ -90,7 +92,7 @@ fn launch(name: Name, runs: u32) -> Result<String> {
     let runs = ["--runs".to_owned(), runs.to_string()];
     match name {
         Name::Agent => bench_target("sync", &[]),
-        Name::Decisions | Name::Month => bench_target(word.get_name(), &runs),
+        Name::Decisions | Name::Sets | Name::Month => bench_target(word.get_name(), &runs),
         _ => of_services(word.get_name(), &runs),
     }
 }

@@ -11,6 +11,15 @@ spec:
       expression: object.metadata.?labels[?'gpu.cozystack.io/template-claim']
     - name: wasTemplate
       expression: oldObject != null && oldObject.metadata.?labels[?'gpu.cozystack.io/template-claim'].hasValue()
+    {{- range $name, $claim := dict "setBefore" "oldObject" "setAfter" "object" }}
+    - name: {{ $name }}
+      expression: >-
+        {{ $claim }} == null ? [] :
+        {{ $claim }}.metadata.?ownerReferences.orValue([]).filter(owner, owner.kind == 'GPUClaimSet')
+        .map(owner, [owner.name, owner.uid, string(owner.?controller.orValue(false)),
+        {{ $claim }}.metadata.?labels[?'gpu.cozystack.io/claim-set'].orValue(''),
+        {{ $claim }}.metadata.?labels[?'gpu.cozystack.io/gang'].orValue('-')])
+    {{- end }}
   validations:
     - expression: >-
         oldObject == null ||
@@ -37,3 +46,14 @@ spec:
       message: >-
         the spec and owner of a template claim follow its workload: change the claimTemplate in the
         workload's annotation gpu.cozystack.io/claims, then restart the workload
+    - expression: >-
+        variables.setAfter == variables.setBefore ||
+        variables.garbageCollector && size(variables.setAfter) == 0 || variables.trusted
+      reason: Forbidden
+      message: >-
+        only gpuclaim's controller makes a claim a member of a GPUClaimSet: leave that ownerReference and
+        the labels gpu.cozystack.io/claim-set and gpu.cozystack.io/gang as they are, and scale the set instead
+    - expression: size(variables.setBefore) == 0 || object.spec == oldObject.spec || variables.trusted
+      reason: Forbidden
+      message: >-
+        the spec of a member follows its GPUClaimSet: change spec.template there

@@ -12,12 +12,16 @@ rules:
   - apiGroups: [kubevirt.io]
     resources: [virtualmachines, virtualmachineinstances]
     verbs: [patch]
-  # Template claims and finalizers.
+  # Template claims, members and finalizers.
   - apiGroups: [gpu.cozystack.io]
     resources: [gpuclaims]
     verbs: [create, patch, delete]
+  # The claim sets of gangs.
   - apiGroups: [gpu.cozystack.io]
-    resources: [gpuclasses, gpuclasses/status, gpuclaims/status, gpunodes/status, gpubudgets/status]
+    resources: [gpuclaimsets]
+    verbs: [create, delete]
+  - apiGroups: [gpu.cozystack.io]
+    resources: [gpuclasses, gpuclasses/status, gpuclaims/status, gpuclaimsets/status, gpunodes/status, gpubudgets/status]
     verbs: [patch]
   # Pins and gates, the reason for a wait, and pods stuck on their pin.
   - apiGroups: [""]

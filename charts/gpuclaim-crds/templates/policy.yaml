@@ -19,7 +19,9 @@ spec:
       - {operations: [CREATE], apiGroups: [kubevirt.io], apiVersions: [v1], resources: [virtualmachineinstances]}
   matchConditions:
     - name: names-claims
-      expression: object.metadata.?annotations[?'gpu.cozystack.io/claims'].hasValue()
+      expression: >-
+        object.metadata.?annotations[?'gpu.cozystack.io/claims'].hasValue() ||
+        object.metadata.?annotations[?'gpu.cozystack.io/claim-set'].hasValue()
   variables:
     - name: spec
       expression: dyn(object).spec
@@ -31,6 +33,7 @@ spec:
         .exists(container, container.?resources.?limits.orValue({}).exists(name, name.contains('/')))
       reason: Forbidden
       message: >-
-        it names claims in gpu.cozystack.io/claims, but would start with no GPUs: gpuclaim's webhook is not
-        installed, or this namespace is exempt from it. Install gpuclaim again, or replace the annotation
+        it names claims in gpu.cozystack.io/claims or gpu.cozystack.io/claim-set, but would start with no GPUs:
+        gpuclaim's webhook is not installed,
+        or this namespace is exempt from it. Install gpuclaim again, or replace the annotation
         with a request for GPUs by resource name; `kubectl gpu eject` prints that change for each VM

@@ -10,8 +10,11 @@ metadata:
     rbac.cozystack.io/aggregate-to-tenant-view: "true"
 rules:
   - apiGroups: [gpu.cozystack.io]
-    resources: [gpuclaims]
+    resources: [gpuclaims, gpuclaimsets]
     verbs: [get, list, watch]
+  - apiGroups: [gpu.cozystack.io]
+    resources: [gpuclaimsets/scale]
+    verbs: [get]
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [gpuclaim-budget]
@@ -28,8 +31,11 @@ metadata:
     rbac.cozystack.io/aggregate-to-tenant-admin: "true"
 rules:
   - apiGroups: [gpu.cozystack.io]
-    resources: [gpuclaims]
+    resources: [gpuclaims, gpuclaimsets]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+  - apiGroups: [gpu.cozystack.io]
+    resources: [gpuclaimsets/scale]
+    verbs: [get, update, patch]
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [gpuclaim-budget]

@@ -18,7 +18,7 @@ subjects:
 {{/* What the ledger is built from. The webhook and the controller each keep one; their live reads are lists. */}}
 {{- define "gpuclaim.ledgerRules" -}}
 - apiGroups: [gpu.cozystack.io]
-  resources: [gpuclasses, gpuclaims, gpunodes, gpubudgets]
+  resources: [gpuclasses, gpuclaims, gpuclaimsets, gpunodes, gpubudgets]
   verbs: [list, watch]
 - apiGroups: [""]
   resources: [nodes, pods, namespaces, persistentvolumeclaims, persistentvolumes]

@@ -4,9 +4,9 @@ so no expression may fail on them: every optional field is behind has(). Users' 
 JSON lists of strings, which are CEL literals too.
 */}}
 
-{{/* Whether the metadata at the given path has the claims annotation. */}}
+{{/* Whether the metadata at the given path has an annotation that asks for claims, a claim set or a gang. */}}
 {{- define "gpuclaim-webhook.annotated" -}}
-(has({{ . }}.annotations) && 'gpu.cozystack.io/claims' in {{ . }}.annotations)
+(has({{ . }}.annotations) && ( 'gpu.cozystack.io/claims' in {{ . }}.annotations || 'gpu.cozystack.io/claim-set' in {{ . }}.annotations || 'gpu.cozystack.io/gang-size' in {{ . }}.annotations))
 {{- end }}
 
 {{/* Whether a resource name is a GPU's. Takes (list $ EXPRESSION). */}}

@@ -57,12 +57,23 @@ webhooks:
     failurePolicy: Fail
     rules:
       - {operations: [CREATE, UPDATE], apiGroups: [gpu.cozystack.io], apiVersions: [v1alpha1], resources: [gpuclaims]}
-    # The controller's own writes, finalizers and template claims, go on while the webhook is down.
+    # The controller's own writes, finalizers, template claims and members, go on while the webhook is down.
     matchConditions:
       - name: new-order
         expression: oldObject == null || object.?spec != oldObject.?spec
       - name: no-template-claim
         expression: "!(has(object.metadata.labels) && 'gpu.cozystack.io/template-claim' in object.metadata.labels)"
+      - name: no-member
+        expression: "!object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == 'GPUClaimSet')"
+  {{- include "gpuclaim-webhook.hook" (list . "claim-set" "/validate/claim-set") | nindent 2 }}
+    failurePolicy: Fail
+    rules:
+      - {operations: [CREATE, UPDATE], apiGroups: [gpu.cozystack.io], apiVersions: [v1alpha1], resources: [gpuclaimsets]}
+    matchConditions:
+      - name: new-order
+        expression: oldObject == null || object.?spec != oldObject.?spec
+      - name: no-gang
+        expression: "!object.metadata.?labels[?'gpu.cozystack.io/gang'].hasValue()"
   {{- include "gpuclaim-webhook.hook" (list . "class" "/validate/class") | nindent 2 }}
     # A class that slips by gets the condition ResourceNameConflict.
     failurePolicy: Ignore

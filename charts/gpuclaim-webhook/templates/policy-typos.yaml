@@ -20,17 +20,19 @@ spec:
     - name: metadata
       expression: >-
         [dyn(object), dyn(variables.between.orValue({})), dyn(variables.template.orValue({}))].map(it, it.?metadata.orValue({}))
-    {{- range $field, $known := dict "annotations" "['claims', 'node', 'migrated', 'retry']" "labels" "['claim-reference']" }}
+    {{- range $field, $known := dict "annotations" "['claims', 'claim-set', 'gang-size', 'node', 'migrated', 'retry']" "labels" "['claim-reference']" }}
     - name: {{ $field }}
       expression: >-
         variables.metadata.map(it, it.?{{ $field }}.orValue({}).filter(key,
-        key.matches('(?i)^(gpu[.]cozystack[.]io[/.].*|(.*cozy.*|gpu|gpu-?claim.*)/claims?)$') &&
+        key.matches('(?i)^(gpu[.]cozystack[.]io[/.].*|(.*cozy.*|gpu|gpu-?claim.*)/(claims?|claim-?sets?|gang-?size))$') &&
         !{{ $known }}.exists(name, key == 'gpu.cozystack.io/' + name))).filter(keys, size(keys) > 0)
     {{- end }}
     - name: pod
       expression: variables.template.orValue(dyn(object))
     - name: claims
       expression: string(variables.pod.?metadata.?annotations[?'gpu.cozystack.io/claims'].orValue(''))
+    - name: namesAny
+      expression: variables.claims != '' || variables.pod.?metadata.?annotations[?'gpu.cozystack.io/claim-set'].hasValue()
     {{- range list "containers" "initContainers" }}
     # A device is a resource with a domain in its name.
     - name: {{ . }}Ask
@@ -41,31 +43,35 @@ spec:
     - expression: size(variables.annotations) == 0
       messageExpression: >-
         'gpuclaim does not know the annotation ' + string(variables.annotations[0][0]) +
-        ', so it has no effect. GPUs are asked for with gpu.cozystack.io/claims'
+        ', so it has no effect. GPUs are asked for with gpu.cozystack.io/claims, ' +
+        'gpu.cozystack.io/claim-set or gpu.cozystack.io/gang-size'
     - expression: size(variables.labels) == 0
       messageExpression: >-
         'gpuclaim does not read the label ' + string(variables.labels[0][0]) +
-        '. GPUs are asked for with gpu.cozystack.io/claims, under annotations'
-    # The webhook says this of a VirtualMachine.
+        '. GPUs are asked for with gpu.cozystack.io/claims, gpu.cozystack.io/claim-set or ' +
+        'gpu.cozystack.io/gang-size, under annotations'
+    {{- range list "claims" "claim-set" "gang-size" }}
     - expression: >-
-        !variables.template.hasValue() || request.kind.kind == 'VirtualMachine' ||
-        variables.metadata[2].?annotations[?'gpu.cozystack.io/claims'].hasValue() ||
-        !variables.metadata.exists(it, it.?annotations[?'gpu.cozystack.io/claims'].hasValue())
+        !variables.template.hasValue() ||
+        {{- if ne . "gang-size" }}{{/* The webhook says this of a VirtualMachine. */}} request.kind.kind == 'VirtualMachine' ||{{ end }}
+        variables.metadata[2].?annotations[?'gpu.cozystack.io/{{ . }}'].hasValue() ||
+        !variables.metadata.exists(it, it.?annotations[?'gpu.cozystack.io/{{ . }}'].hasValue())
       messageExpression: >-
-        'the annotation gpu.cozystack.io/claims has no effect where it is. Put it in ' +
+        'the annotation gpu.cozystack.io/{{ . }} has no effect where it is. Put it in ' +
         (request.kind.kind == 'CronJob' ? 'spec.jobTemplate.' :
         request.kind.kind == 'VirtualMachinePool' ? 'spec.virtualMachineTemplate.' : '') +
         'spec.template.metadata.annotations'
+    {{- end }}
     # The webhook says this of a pod.
     - expression: >-
-        variables.claims == '' || !variables.template.hasValue() || variables.containersAsk ||
+        !variables.namesAny || !variables.template.hasValue() || variables.containersAsk ||
         size(variables.pod.?spec.?containers.orValue([])) < 2 ||
         variables.pod.spec.containers.exists(it, it.name ==
         variables.pod.metadata.annotations[?'kubectl.kubernetes.io/default-container'].orValue(''))
       messageExpression: >-
         'the GPUs go to the first container, ' + string(variables.pod.spec.containers[0].name) +
         '. For another, name it in the annotation kubectl.kubernetes.io/default-container'
-    - expression: variables.claims == '' || !variables.initContainersAsk || variables.containersAsk
+    - expression: "!variables.namesAny || !variables.initContainersAsk || variables.containersAsk"
       message: only an init container asks for GPUs, so the other containers get none. Ask for them there too
     # With one replica, any percentage of unavailable pods below 100 rounds down to none.
     - expression: >-
@@ -75,4 +81,4 @@ spec:
         !string(dyn(object).spec.strategy.?rollingUpdate.?maxUnavailable.orValue(1)).matches('^(0|[0-9]{1,2}%)$'))
       message: >-
         a claim serves one pod at a time, so a second replica or the new pod of a rolling update waits for ever.
-        Use one replica and the strategy Recreate, or a claimTemplate
+        Use a GPUClaimSet, or one replica and the strategy Recreate, or a claimTemplate

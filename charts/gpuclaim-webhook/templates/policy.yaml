@@ -1,4 +1,4 @@
-# The webhook reads the annotation on create alone, so nobody may change it afterwards.
+# The webhook reads these annotations on create alone, so nobody may change them afterwards.
 {{ include "gpuclaim.policy" (list . "gpuclaim-frozen-annotation") }}
 spec:
   failurePolicy: Fail
@@ -8,11 +8,13 @@ spec:
       - {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [pods, pods/status]}
       - {operations: [UPDATE], apiGroups: [kubevirt.io], apiVersions: [v1], resources: [virtualmachineinstances]}
   validations:
+    {{- range list "claims" "claim-set" "gang-size" }}
     - expression: >-
-        object.metadata.?annotations[?'gpu.cozystack.io/claims'] ==
-        oldObject.metadata.?annotations[?'gpu.cozystack.io/claims']
+        object.metadata.?annotations[?'gpu.cozystack.io/{{ . }}'] ==
+        oldObject.metadata.?annotations[?'gpu.cozystack.io/{{ . }}']
       reason: Forbidden
       message: >-
-        the annotation gpu.cozystack.io/claims cannot be added, changed or removed once a pod or VMI
+        the annotation gpu.cozystack.io/{{ . }} cannot be added, changed or removed once a pod or VMI
         exists: change it in the template of the VirtualMachine or workload, then restart that, or
         create a new pod
+    {{- end }}

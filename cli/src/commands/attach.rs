@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 use gpuclaim_api::annotation::{Claims, Entry};
-use gpuclaim_api::names::{CLAIM_REFERENCE_LABEL, CLAIMS_ANNOTATION};
+use gpuclaim_api::names::{CLAIM_REFERENCE_LABEL, CLAIM_SET_ANNOTATION, CLAIMS_ANNOTATION};
 use gpuclaim_model::ledger::Ledger;
 use gpuclaim_model::objects::{Claim, Key, Kind, Vm, Vmi};
 use serde::Deserialize;
@@ -93,7 +93,13 @@ impl Machine {
         let key = Key::new(namespace, name);
         let object: Value = (cluster.get(&object_path(Kind::Vm, namespace, name)).await?)
             .ok_or_else(|| load::missing(&ledger, Kind::Vm, &key))?;
-        let claims = Vm::deserialize(&object)?.annotation.transpose();
+        let Vm { annotation, claim_set, .. } = Vm::deserialize(&object)?;
+        if let Some(set) = claim_set {
+            bail!(
+                "vm/{name} uses the claim set {set}, and cannot name claims too. Remove {CLAIM_SET_ANNOTATION} from its template first"
+            );
+        }
+        let claims = annotation.transpose();
         let claims = claims.with_context(|| format!("mend the template of vm/{name} first"))?;
         let entries = claims.map(|claims| claims.entries().to_vec()).unwrap_or_default();
         Ok(Self { ledger, key, object, entries })

@@ -2,22 +2,18 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
-use gpuclaim_api::conditions::WAITING;
-use gpuclaim_api::names::MAX_UNITS;
-use gpuclaim_model::objects::{Claim, Class, Key, Kind};
+use anyhow::Result;
+use gpuclaim_api::names::{MAX_MEMBERS, MAX_UNITS};
+use gpuclaim_model::objects::{Class, Key, Kind};
 use gpuclaim_service::feed;
-use indicatif::ProgressBar;
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
-use crate::cluster::{Cluster, Write, object_path};
+use crate::cluster::{Cluster, Write};
 use crate::flags::{
     DryRun, DryRunFlag, Output, Span, claim_name, object_name, span, time_limit, vm_name,
 };
-use crate::{load, output};
-
-const POLL: Duration = Duration::from_millis(500);
+use crate::{held, load, output};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,6 +29,18 @@ pub struct Args {
     /// Serve this VM alone, which asks for GPUs by resource name
     #[arg(long = "for", value_name = "VM", value_parser = vm_name)]
     vm: Option<String>,
+    /// Order a claim set with so many members, each of --count units
+    #[arg(long, value_name = "N", conflicts_with = "vm", value_parser = clap::value_parser!(u32).range(0..=i64::from(MAX_MEMBERS)))]
+    replicas: Option<u32>,
+    /// Whether the members wait until all fit [default: AllOrNothing]
+    #[arg(long, value_name = "HOW", requires = "replicas", ignore_case = true)]
+    booking: Option<Booking>,
+    /// Keep all members under one value of this node label, such as that of a rack
+    #[arg(long, value_name = "LABEL", requires = "replicas")]
+    same_topology_key: Option<String>,
+    /// Spread the members over the values of this node label, such as kubernetes.io/hostname
+    #[arg(long, value_name = "LABEL", requires = "replicas")]
+    spread_topology_key: Option<String>,
     /// Give the GPUs back once this much time has passed and the claim is idle, such as 7d
     #[arg(long, value_name = "TIME", value_parser = span)]
     expires_in: Option<Span>,
@@ -49,6 +57,25 @@ pub struct Args {
     dry_run_flag: DryRunFlag,
     #[command(flatten)]
     output: Output,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum, serde::Serialize)]
+#[value(rename_all = "verbatim")]
+enum Booking {
+    AllOrNothing,
+    Each,
+}
+
+impl Args {
+    /// Makes a claim's manifest that of a set of such claims.
+    fn multiply(&self, manifest: &mut Value, replicas: u32) {
+        let mut spec = json!({
+            "replicas": replicas, "template": manifest["spec"], "booking": self.booking,
+            "sameTopologyKey": self.same_topology_key, "spreadTopologyKey": self.spread_topology_key,
+        });
+        spec.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, it| !it.is_null()));
+        (manifest["kind"], manifest["spec"]) = (Kind::ClaimSet.endpoint().kind.into(), spec);
+    }
 }
 
 pub fn manifest(key: &Key, class: &str, count: u64, vm: Option<&str>) -> Value {
@@ -84,65 +111,19 @@ pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
     if let Some(span) = &args.release_after_idle {
         manifest["spec"]["releaseAfterIdle"] = json!(span.text);
     }
-    let path = feed::path(Kind::Claim, &key.namespace);
+    let kind = if args.replicas.is_some() { Kind::ClaimSet } else { Kind::Claim };
+    args.replicas.into_iter().for_each(|replicas| args.multiply(&mut manifest, replicas));
+    let path = feed::path(kind, &key.namespace);
     let mut claim =
         cluster.write(&path, Write::Create(&manifest), args.dry_run_flag.dry_run).await?;
     if args.dry_run_flag.is_dry() {
         return args.output.print(&manifest);
     }
     let say = |text: String| _ = (!args.output.is_structured()).then(|| output::line(text));
-    say(format!("gpuclaim/{} created", args.name));
+    say(format!("{}/{} created", kind.endpoint().kind.to_lowercase(), args.name));
     if args.wait {
-        claim = until_held(cluster, &key, Instant::now() + args.timeout).await?;
-        say(held(&claim));
+        claim = held::until(cluster, kind, &key, Instant::now() + args.timeout).await?;
+        say(held::sentence(&claim));
     }
     if args.output.is_structured() { args.output.print(&super::tidied(claim)) } else { Ok(()) }
-}
-
-pub fn held(claim: &Value) -> String {
-    let text = |pointer| claim.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
-    let (name, class, node) =
-        (text("/metadata/name"), text("/spec/className"), text("/status/nodeName"));
-    format!("gpuclaim/{name} holds {} of {class} on {node}", claim["status"]["heldCount"])
-}
-
-/// Waits until the claim holds its count, and tells each new reason. Returns the claim.
-pub async fn until_held(cluster: &Cluster, key: &Key, deadline: Instant) -> Result<Value> {
-    let (path, name) = (object_path(Kind::Claim, &key.namespace, &key.name), &key.name);
-    let spinner = ProgressBar::new_spinner().with_finish(indicatif::ProgressFinish::AndClear);
-    let (started, mut told) = (Instant::now(), None);
-    loop {
-        let news = match cluster.get::<Value>(&path).await {
-            Ok(Some(object)) => {
-                let claim: Claim = serde::Deserialize::deserialize(&object)?;
-                if claim.home().is_some() && !claim.is_resizing() {
-                    return Ok(object);
-                }
-                if claim.is_released() {
-                    bail!(
-                        "gpuclaim/{name} is released. See `kubectl gpu why {name} -n {}`",
-                        key.namespace
-                    );
-                }
-                let wait = claim.status.conditions.get(WAITING);
-                wait.map(|wait| format!("Waiting ({}): {}", wait.reason, wait.message))
-            }
-            Ok(None) => bail!("gpuclaim/{name} has been deleted"),
-            Err(failure) if (400..500).contains(&failure.code) => return Err(failure.into()),
-            Err(failure) => Some(format!("Still waiting: {failure}")),
-        };
-        if news != told {
-            spinner.suspend(|| news.iter().for_each(output::aside));
-            told = news;
-        }
-        if Instant::now() >= deadline {
-            bail!(
-                "gpuclaim/{name} does not hold its count yet, and stays in the queue. See `kubectl gpu why {name} -n {}`",
-                key.namespace
-            );
-        }
-        spinner.set_message(format!("waiting for {}s", started.elapsed().as_secs()));
-        spinner.tick();
-        sleep(POLL).await;
-    }
 }

@@ -12,7 +12,7 @@ use serde_json::Value;
 use crate::cluster::{Cluster, object_path};
 use crate::flags::{Output, node_name};
 use crate::output::{self, Table, Text};
-use crate::text::counted;
+use crate::text::{counted, or_dash};
 use crate::{cells, kubevirt, load};
 
 #[derive(clap::Args)]
@@ -125,7 +125,7 @@ fn print(node: &str, forecast: &DrainForecast) {
     if forecast.claims.is_empty() {
         return output::line("No claim holds GPUs there.");
     }
-    let mut table = Table::new(["NAMESPACE", "CLAIM", "CLASS", "UNITS", "NOW", "THEN"]);
+    let mut table = Table::new(["NAMESPACE", "CLAIM", "SET", "CLASS", "UNITS", "NOW", "THEN"]);
     let mut reasons = BTreeSet::new();
     for claim in &forecast.claims {
         let fate = match &claim.fate {
@@ -141,10 +141,19 @@ fn print(node: &str, forecast: &DrainForecast) {
             }
         };
         let now = if claim.in_use { "in use" } else { "idle" };
-        table.row(cells![&claim.namespace, &claim.name, &claim.class, claim.units, now, fate]);
+        table.row(cells![
+            &claim.namespace,
+            &claim.name,
+            or_dash(claim.claim_set.as_ref()),
+            &claim.class,
+            claim.units,
+            now,
+            fate
+        ]);
     }
     output::line("");
-    table.print();
+    let has_sets = forecast.claims.iter().any(|claim| claim.claim_set.is_some());
+    table.without(if has_sets { &[] } else { &["SET"] }).print();
     for reason in reasons {
         output::line("");
         output::paragraph(format!("{reason}."));

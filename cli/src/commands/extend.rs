@@ -1,21 +1,20 @@
 //! `extend`.
 
 use anyhow::{Result, bail, ensure};
-use gpuclaim_model::objects::{Claim, Kind};
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::resize::own_claim;
-use crate::cluster::{Cluster, Write, again_on_conflict, object_path};
-use crate::flags::{DryRunFlag, Output, Span, claim_name, span};
+use crate::cluster::{Cluster, Write, again_on_conflict};
+use crate::flags::{DryRunFlag, Output, Span, Target, reservation, span};
 use crate::output;
+use crate::reservation::Reservation;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
 pub struct Args {
-    /// The claim's name
-    #[arg(value_parser = claim_name)]
-    claim: String,
+    /// A claim's name, or set/NAME
+    #[arg(value_name = "NAME", value_parser = reservation)]
+    reservation: Target,
     /// Let it expire this much later, counted from now if it has expired; such as 7d
     #[arg(long, value_name = "TIME", value_parser = span, group = "change")]
     by: Option<Span>,
@@ -43,33 +42,34 @@ pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
 }
 
 async fn extend(cluster: &Cluster, args: &Args) -> Result<()> {
-    let (claim, name) = (own_claim(cluster, &args.claim).await?, &args.claim);
-    let (mut patch, mut news) = (json!({}), Vec::new());
-    if let Some(expiry) = new_expiry(&claim, args, cluster.now())? {
-        patch["spec"]["expiresAt"] = json!(expiry);
+    let own = Reservation::own(cluster, &args.reservation).await?;
+    let (claim, mut fields, mut news) = (own.spec(), json!({}), Vec::new());
+    if let Some(expiry) = new_expiry(&own, args, cluster.now())? {
+        fields["expiresAt"] = json!(expiry);
         news.push(format!("expires at {expiry}"));
     } else if args.forever {
-        patch["spec"]["expiresAt"] = json!(null);
+        fields["expiresAt"] = json!(null);
         news.push("does not expire".into());
     }
     let is_revived = claim.is_expired() && !news.is_empty();
     if let Some(idle) = &args.idle {
-        patch["spec"]["releaseAfterIdle"] = json!(idle.text);
+        fields["releaseAfterIdle"] = json!(idle.text);
         news.push(format!("may be idle for {}", idle.text));
     }
+    let patch = own.patch(fields);
     // Two who extend at once must both count.
     let mut conditional = patch.clone();
-    conditional["metadata"]["resourceVersion"] = json!(claim.meta.version);
-    let path = object_path(Kind::Claim, &cluster.namespace, name);
-    let stored =
-        cluster.write(&path, Write::MergePatch(&conditional), args.dry_run_flag.dry_run).await?;
+    conditional["metadata"]["resourceVersion"] = json!(own.meta().version);
+    let stored = cluster
+        .write(&own.path(), Write::MergePatch(&conditional), args.dry_run_flag.dry_run)
+        .await?;
     if args.dry_run_flag.is_dry() {
         return args.output.print(&patch);
     }
     if args.output.is_structured() {
         return args.output.print(&super::tidied(stored));
     }
-    output::line(format!("gpuclaim/{name} {}", news.join(", and ")));
+    output::line(format!("{own} {}", news.join(", and ")));
     if is_revived {
         output::aside("It had expired, so it queues again, as a new order.");
     } else if claim.is_expired() {
@@ -82,12 +82,12 @@ async fn extend(cluster: &Cluster, args: &Args) -> Result<()> {
     Ok(())
 }
 
-fn new_expiry(claim: &Claim, args: &Args, now: Timestamp) -> Result<Option<Timestamp>> {
-    let name = claim.name();
-    match (&args.by, args.until, claim.expires_at) {
+fn new_expiry(own: &Reservation, args: &Args, now: Timestamp) -> Result<Option<Timestamp>> {
+    let name = own.meta().name();
+    match (&args.by, args.until, own.spec().expires_at) {
         (Some(by), _, Some(old)) => by.after(old.max(now)).map(Some),
         (Some(_), _, None) => bail!(
-            "gpuclaim/{name} has no expiresAt to put off. Set one with --until, or lengthen its idle time with --idle"
+            "{own} has no expiresAt to put off. Set one with --until, or lengthen its idle time with --idle"
         ),
         (None, Some(until), _) => {
             ensure!(

@@ -11,11 +11,11 @@ use gpuclaim_service::feed;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::claim::{held, manifest, until_held};
+use super::claim::manifest;
 use crate::cluster::{Cluster, Write};
 use crate::flags::{DryRunFlag, Output, Scope, time_limit, vm_name};
 use crate::text::counted;
-use crate::{load, output};
+use crate::{held, load, output};
 
 /// Leaves room for a suffix within the 253 characters of a name.
 const LONGEST_STEM: usize = 240;
@@ -65,7 +65,7 @@ pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
     for (key, order) in placed {
         let vm = order["spec"]["for"]["virtualMachine"].as_str().unwrap_or_default();
         let place = if namespace.is_empty() { format!("{}: ", key.namespace) } else { "".into() };
-        match until_held(cluster, &key, deadline).await {
+        match held::until(cluster, Kind::Claim, &key, deadline).await {
             Ok(claim) if args.output.is_structured() => objects.push(claim),
             Ok(claim) => output::line(format!("{place}{} for vm/{vm}", held(&claim))),
             Err(error) => fail(format!("{error:#}")),

@@ -3,16 +3,20 @@
 use anyhow::Result;
 use gpuclaim_api::conditions::{EXPIRING, WAITING};
 use gpuclaim_model::explain::reference;
-use gpuclaim_model::objects::{Claim, Kind};
+use gpuclaim_model::objects::{Claim, ClaimSet, Kind};
+use jiff::Timestamp;
 
 use crate::cells;
 use crate::cluster::Cluster;
 use crate::flags::{Output, Scope};
-use crate::output::{self, Table};
+use crate::output::{self, Table, Text};
 use crate::text::{age, or_dash};
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Only claim sets. Without this, JSON and YAML have only claims
+    #[arg(long)]
+    sets: bool,
     #[command(flatten)]
     scope: Scope,
     #[command(flatten)]
@@ -22,22 +26,71 @@ pub struct Args {
 pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
     let namespace = args.scope.namespace(&cluster.namespace);
     if args.output.is_structured() {
-        let claims =
-            cluster.list(Kind::Claim, namespace, |json| serde_json::from_str(json)).await?;
-        return args.output.print(&super::list_of(claims));
+        let kind = if args.sets { Kind::ClaimSet } else { Kind::Claim };
+        let objects = cluster.list(kind, namespace, |json| serde_json::from_str(json)).await?;
+        return args.output.print(&super::list_of(objects));
     }
-    let claims: Vec<Claim> =
-        cluster.list(Kind::Claim, namespace, |json| serde_json::from_str(json)).await?;
-    if claims.is_empty() {
+    let sets = cluster.list(Kind::ClaimSet, namespace, |json| serde_json::from_str(json)).await;
+    let sets: Vec<ClaimSet> = match sets {
+        // A cluster or a role may be older than claim sets.
+        Err(failure) if !args.sets && (failure.is_missing() || failure.is_forbidden()) => {
+            Vec::new()
+        }
+        sets => sets?,
+    };
+    let claims: Vec<Claim> = match args.sets {
+        true => Vec::new(),
+        false => cluster.list(Kind::Claim, namespace, |json| serde_json::from_str(json)).await?,
+    };
+    if claims.is_empty() && sets.is_empty() {
         let place = if namespace.is_empty() { "any namespace" } else { namespace };
-        output::aside(format!("No claims in {place}."));
-        return Ok(());
+        output::aside(format!(
+            "No {} in {place}.",
+            if args.sets { "claim sets" } else { "claims" }
+        ));
     }
+    let (now, is_wide) = (cluster.now(), args.output.is_wide());
+    let tables = [
+        (!sets.is_empty()).then(|| of_sets(&sets, now, is_wide)),
+        (!claims.is_empty()).then(|| of_claims(&claims, now, is_wide)),
+    ];
+    for (index, table) in tables.into_iter().flatten().enumerate() {
+        output::lines((index > 0).then(Text::default));
+        table.without(if namespace.is_empty() { &[] } else { &["NAMESPACE"] }).print();
+    }
+    Ok(())
+}
+
+fn of_sets(sets: &[ClaimSet], now: Timestamp, is_wide: bool) -> Table {
+    let wide = ["AGE", "BOOKING", "TOPOLOGY", "EXPIRES", "MESSAGE"];
+    let narrow = ["NAMESPACE", "SET", "CLASS", "UNITS", "HELD", "IN-USE", "WAITS-FOR"];
+    let mut table = Table::new(narrow.into_iter().chain(wide));
+    for set in sets {
+        let (status, wait) = (&set.status, set.status.conditions.get(WAITING));
+        table.row(cells![
+            set.meta.namespace(),
+            set.name(),
+            &set.template.class,
+            format!("{}x{}", set.replicas, set.template.count),
+            format!("{}/{}", status.held, set.replicas),
+            status.in_use,
+            or_dash(wait.map(|wait| &wait.reason)),
+            age(set.meta.created, now),
+            if set.is_all_or_nothing { "AllOrNothing" } else { "Each" },
+            or_dash(status.topology_value.as_ref()),
+            or_dash(set.template.expires_at),
+            or_dash(wait.map(|wait| &wait.message)),
+        ]);
+    }
+    table.without(if is_wide { &[] } else { &wide })
+}
+
+fn of_claims(claims: &[Claim], now: Timestamp, is_wide: bool) -> Table {
     let wide = ["AGE", "FOR", "EXPIRES", "MESSAGE"];
     let narrow =
         ["NAMESPACE", "NAME", "CLASS", "UNITS", "PHASE", "NODE", "USED-BY", "IDLE", "WAITS-FOR"];
-    let (mut table, now) = (Table::new(narrow.into_iter().chain(wide)), cluster.now());
-    for claim in &claims {
+    let mut table = Table::new(narrow.into_iter().chain(wide));
+    for claim in claims {
         let (status, wait) = (&claim.status, claim.status.conditions.get(WAITING));
         let expiring = status.conditions.get(EXPIRING);
         let ending = match (claim.meta.is_deleting, expiring) {
@@ -65,7 +118,5 @@ pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
             or_dash(wait.or(expiring).map(|it| &it.message)),
         ]);
     }
-    let table = table.without(if args.output.is_wide() { &[] } else { &wide });
-    table.without(if namespace.is_empty() { &[] } else { &["NAMESPACE"] }).print();
-    Ok(())
+    table.without(if is_wide { &[] } else { &wide })
 }

@@ -28,20 +28,20 @@ pub enum Command {
     /// Show what can be ordered, and how much of it is free
     #[command(after_help = "Examples:\n  kubectl gpu classes\n  kubectl gpu classes l40s -o wide")]
     Classes(classes::Args),
-    /// Show claims, with who uses them or how long they have been idle
+    /// Show claim sets and claims, with who uses them or how long they have been idle
     #[command(
         alias = "ls",
-        after_help = "Examples:\n  kubectl gpu list\n  kubectl gpu list -A -o wide"
+        after_help = "Examples:\n  kubectl gpu list\n  kubectl gpu list -A -o wide\n  kubectl gpu list --sets -o json"
     )]
     List(list::Args),
     /// Order GPUs
     #[command(
-        after_help = "Examples:\n  kubectl gpu claim train --class l40s --count 2 --wait\n  kubectl gpu claim train --class l40s --dry-run > claim.yaml"
+        after_help = "Examples:\n  kubectl gpu claim train --class l40s --count 2 --wait\n  kubectl gpu claim serve --class l40s --replicas 3 --booking Each\n  kubectl gpu claim train --class l40s --dry-run > claim.yaml"
     )]
     Claim(claim::Args),
-    /// Change how many units a claim has
+    /// Change how many units a claim has, or how many members a claim set has
     #[command(
-        after_help = "Examples:\n  kubectl gpu resize train --count 4\n  kubectl gpu resize train --count 4 --wait"
+        after_help = "Examples:\n  kubectl gpu resize train --count 4\n  kubectl gpu resize train --count 4 --wait\n  kubectl gpu resize set/serve --replicas 5"
     )]
     Resize(resize::Args),
     /// Put off a claim's expiry, or let it be idle for longer
@@ -67,9 +67,9 @@ pub enum Command {
     /// Take a claim off a VM, and keep its GPUs
     #[command(after_help = "Examples:\n  kubectl gpu detach train vm/trainer")]
     Detach(attach::Args),
-    /// Say why a claim, VM or pod waits, and what would end that
+    /// Say why a claim, claim set, VM or pod waits, and what would end that
     #[command(
-        after_help = "Examples:\n  kubectl gpu why train\n  kubectl gpu why vm/trainer\n  kubectl gpu why pod/notebook -o json"
+        after_help = "Examples:\n  kubectl gpu why train\n  kubectl gpu why set/serve\n  kubectl gpu why vm/trainer\n  kubectl gpu why pod/notebook -o json"
     )]
     Why(why::Args),
     /// Show who waits for each class, in the order in which they are served

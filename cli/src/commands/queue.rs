@@ -36,10 +36,20 @@ struct Row {
     namespace: Option<Name>,
     claim: Option<Name>,
     reason: Option<Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    claim_set: Option<Name>,
     units: u32,
     priority: i32,
     lost: bool,
     since: Option<Timestamp>,
+}
+
+impl Row {
+    fn is_of_same_set(&self, other: &Self) -> bool {
+        self.claim_set.is_some()
+            && (&self.namespace, &self.claim_set, self.units, self.lost)
+                == (&other.namespace, &other.claim_set, other.units, other.lost)
+    }
 }
 
 pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
@@ -62,16 +72,28 @@ pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
     }
     let mut table =
         Table::new(["CLASS", "PLACE", "CLAIM", "UNITS", "PRIORITY", "WAITED", "REASON"]);
-    for row in rows {
-        let claim = row.namespace.zip(row.claim).map(|(namespace, name)| Key::new(namespace, name));
+    for alike in rows.chunk_by(Row::is_of_same_set) {
+        let (row, members) = (&alike[0], alike.len());
+        let (place, name, units) = match row.claim_set.as_ref().filter(|_| members > 1) {
+            Some(set) => (
+                format!("{}-{}", row.place, row.place + members - 1),
+                Some(format!("set/{set}")),
+                format!("{members}x{}", row.units),
+            ),
+            None => {
+                (row.place.to_string(), row.claim.clone().map(String::from), row.units.to_string())
+            }
+        };
+        let claim =
+            row.namespace.clone().zip(name).map(|(namespace, name)| Key::new(namespace, name));
         table.row(cells![
-            row.class,
-            format!("{} of {}", row.place, row.queue_length),
+            &row.class,
+            format!("{place} of {}", row.queue_length),
             claim.map_or_else(|| "(another's)".into(), |key| key.to_string()),
-            row.units,
+            units,
             if row.lost { "Lost".into() } else { row.priority.to_string() },
             or_dash(row.since.map(|since| age(since, cluster.now()))),
-            or_dash(row.reason),
+            or_dash(row.reason.as_ref()),
         ]);
     }
     table.print();
@@ -119,6 +141,7 @@ fn row(
         reason: claim
             .and_then(|claim| claim.status.conditions.get(WAITING))
             .map(|it| it.reason.clone()),
+        claim_set: claim.and_then(|claim| Some(claim.membership.as_ref()?.set.name.clone())),
         units: entry.units,
         priority: entry.priority,
         lost: entry.lost,

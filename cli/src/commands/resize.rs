@@ -3,25 +3,27 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use gpuclaim_api::names::MAX_UNITS;
-use gpuclaim_model::explain::reference;
-use gpuclaim_model::objects::{Claim, Key, Kind};
+use gpuclaim_api::names::{MAX_MEMBERS, MAX_UNITS};
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::claim::{held, until_held};
-use crate::cluster::{Cluster, Write, object_path};
-use crate::flags::{DryRunFlag, Output, claim_name, time_limit};
-use crate::{load, output};
+use crate::cluster::{Cluster, Write};
+use crate::flags::{DryRunFlag, Output, Target, reservation, time_limit};
+use crate::reservation::Reservation;
+use crate::{held, output};
 
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
 pub struct Args {
-    /// The claim's name
-    #[arg(value_parser = claim_name)]
-    claim: String,
-    /// How many units it is to have
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=u64::from(MAX_UNITS)))]
-    count: u64,
+    /// A claim's name, or set/NAME
+    #[arg(value_name = "NAME", value_parser = reservation)]
+    reservation: Target,
+    /// How many units it, or each member of a claim set, is to have
+    #[arg(long, value_name = "N", group = "change", value_parser = clap::value_parser!(u64).range(1..=u64::from(MAX_UNITS)))]
+    count: Option<u64>,
+    /// How many members a claim set is to have
+    #[arg(long, value_name = "N", group = "change", value_parser = clap::value_parser!(u32).range(0..=i64::from(MAX_MEMBERS)))]
+    replicas: Option<u32>,
     /// Wait until it holds that many
     #[arg(long)]
     wait: bool,
@@ -34,33 +36,33 @@ pub struct Args {
     output: Output,
 }
 
-/// A claim that the tenant made, and so may edit.
-pub async fn own_claim(cluster: &Cluster, name: &str) -> Result<Claim> {
-    let ledger = load::namespace(cluster, &cluster.namespace, &[Kind::Claim], &[]).await?;
-    let claim = load::find::<Claim>(&ledger, &Key::new(&cluster.namespace, name))?;
-    if let Some(owner) = claim.owner.as_deref() {
-        bail!(
-            "gpuclaim/{name} is a template claim of {}, and cannot be resized. Change the workload's GPU count instead",
-            reference(owner)
-        );
-    }
-    Ok(claim.clone())
-}
-
 pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
-    let Claim { meta, count: before, .. } = own_claim(cluster, &args.claim).await?;
-    let patch = json!({"spec": {"count": args.count}});
-    let path = object_path(Kind::Claim, &cluster.namespace, &args.claim);
-    let mut claim =
-        cluster.write(&path, Write::MergePatch(&patch), args.dry_run_flag.dry_run).await?;
+    let own = Reservation::own(cluster, &args.reservation).await?;
+    let (mut patch, mut news) = (json!({}), Vec::new());
+    if let Some(count) = args.count {
+        patch = own.patch(json!({"count": count}));
+        news.push(format!("count changed from {} to {count}", own.spec().count));
+    }
+    if let Some(replicas) = args.replicas {
+        let Reservation::Set(set) = &own else {
+            bail!(
+                "{own} is one claim, and has no replicas. Order a claim set, with `kubectl gpu claim NAME --class CLASS --replicas N`"
+            );
+        };
+        patch["spec"]["replicas"] = json!(replicas);
+        news.push(format!("replicas changed from {} to {replicas}", set.replicas));
+    }
+    let mut stored =
+        cluster.write(&own.path(), Write::MergePatch(&patch), args.dry_run_flag.dry_run).await?;
     if args.dry_run_flag.is_dry() {
         return args.output.print(&patch);
     }
     let say = |text: String| _ = (!args.output.is_structured()).then(|| output::line(text));
-    say(format!("gpuclaim/{} count changed from {before} to {}", args.claim, args.count));
+    say(format!("{own} {}", news.join(", and ")));
     if args.wait {
-        claim = until_held(cluster, &meta.key, Instant::now() + args.timeout).await?;
-        say(held(&claim));
+        stored = held::until(cluster, own.kind(), &own.meta().key, Instant::now() + args.timeout)
+            .await?;
+        say(held::sentence(&stored));
     }
-    if args.output.is_structured() { args.output.print(&super::tidied(claim)) } else { Ok(()) }
+    if args.output.is_structured() { args.output.print(&super::tidied(stored)) } else { Ok(()) }
 }

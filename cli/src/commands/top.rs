@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use console::Style;
 use futures::StreamExt;
-use gpuclaim_model::explain::{ClassUsage, NodeUsage, Units};
+use gpuclaim_model::explain::{ClassUsage, NodeUsage, SetUsage, Units};
 use gpuclaim_model::ledger::{Ledger, Source};
 use gpuclaim_model::objects::{Class, Key, Kind};
 use gpuclaim_service::{Readiness, feed};
@@ -18,9 +18,11 @@ use crate::output::{self, Table, Text};
 use crate::text::{counted, some_of};
 use crate::{cells, load};
 
-const KINDS: &[Kind] = &[Kind::Class, Kind::Node, Kind::Inventory, Kind::Claim, Kind::Pod];
+const KINDS: &[Kind] =
+    &[Kind::Class, Kind::Node, Kind::Inventory, Kind::Claim, Kind::ClaimSet, Kind::Pod];
 /// With more nodes in a class, those that look alike share a row.
 const MOST_ROWS: usize = 16;
+const MOST_SETS: usize = 5;
 const MOST_CELLS: u64 = 16;
 const REDRAW: Duration = Duration::from_secs(1);
 
@@ -70,7 +72,10 @@ impl Args {
         let mut usage = ledger.usage();
         usage.retain(|it| self.classes.is_empty() || self.classes.iter().any(|c| *c == it.class));
         let mut lines = render(&usage, self.output.is_wide());
-        if KINDS.iter().any(|kind| ledger.source(*kind) != Source::Listed) {
+        if KINDS
+            .iter()
+            .any(|kind| *kind != Kind::ClaimSet && ledger.source(*kind) != Source::Listed)
+        {
             let stale = Text::from("The watch is broken, so this may be out of date.");
             lines.insert(0, stale.styled(Style::new().red().bold()));
         }
@@ -149,8 +154,34 @@ fn render(usage: &[ClassUsage], is_wide: bool) -> Vec<Text> {
         if !class.nodes.is_empty() {
             lines.extend(table(&class.nodes, is_wide).lines());
         }
+        lines.extend(set_lines(&class.claim_sets, is_wide));
     }
     lines
+}
+
+/// Those that lack members first.
+fn set_lines(sets: &[SetUsage], is_wide: bool) -> Vec<Text> {
+    let mut sets: Vec<_> = sets.iter().collect();
+    sets.sort_by_key(|set| (set.lost == 0, set.held >= set.replicas));
+    let hidden = if is_wide { 0 } else { sets.len().saturating_sub(MOST_SETS) };
+    let mut table = Table::new(["SET", "UNITS", "HELD", "IN-USE", "LOST"]);
+    for set in &sets[..sets.len() - hidden] {
+        let (name, units) =
+            (format!("{}/{}", set.namespace, set.name), format!("{}x{}", set.replicas, set.units));
+        table.row(cells![
+            name,
+            units,
+            format!("{}/{}", set.held, set.replicas),
+            set.in_use,
+            set.lost
+        ]);
+    }
+    let more = (hidden > 0).then(|| Text::from(format!("{hidden} more: pass -o wide")));
+    if sets.is_empty() {
+        Vec::new()
+    } else {
+        [Text::default()].into_iter().chain(table.lines()).chain(more).collect()
+    }
 }
 
 fn table(nodes: &[NodeUsage], is_wide: bool) -> Table {
@@ -204,8 +235,13 @@ mod tests {
             claims: Vec::new(),
         };
         let nodes = (0..500).map(node).collect();
-        let usage =
-            [ClassUsage { class: "l40s".into(), units: Units::default(), waiting: 0, nodes }];
+        let usage = [ClassUsage {
+            class: "l40s".into(),
+            units: Units::default(),
+            waiting: 0,
+            nodes,
+            claim_sets: Vec::new(),
+        }];
         let lines: Vec<_> = render(&usage, false).iter().map(Text::plain).collect();
         assert_eq!(lines.len(), 14);
         assert_eq!(lines[4], "gpu-499      ####....  4     0     4     0     serves only 3");

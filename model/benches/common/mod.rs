@@ -1,4 +1,4 @@
-//! What both benchmarks need: an engine on a cluster in memory, and rows for `cargo xtask bench`.
+//! What the benchmarks need: an engine on a cluster in memory, and rows for `cargo xtask bench`.
 
 pub mod cluster;
 
@@ -46,4 +46,10 @@ impl Row {
         });
         println!("{row}");
     }
+}
+
+/// The number after `--runs`.
+pub fn runs() -> u64 {
+    let mut args = std::env::args().skip_while(|arg| arg != "--runs").skip(1);
+    args.next().map_or(3, |runs| runs.parse().expect("--runs takes a number"))
 }

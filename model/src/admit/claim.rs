@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
+use serde_json::Value;
 
 use super::set::unknown_class;
 use super::view::View;
@@ -17,21 +18,13 @@ use crate::{Read, policy};
 pub(super) fn validate(view: &View<'_>, submission: &Submission<'_>) -> Result<Verdict, Halt> {
     let claim: Claim = parse(submission.object)?;
     let old = submission.old::<Claim>()?;
-    if claim.is_template {
+    if claim.is_template || claim.membership.is_some() {
         return Ok(Verdict::default());
     }
     let held = old.as_ref().map_or(0, |old| old.status.held);
-    let mut faults = Vec::new();
-    if old.as_ref().is_none_or(|old| old.release_after_idle != claim.release_after_idle) {
-        faults.extend(idle_too_long(view, &claim)?);
-    }
-    let expiry = &submission.object["spec"]["expiresAt"];
-    if claim.expires_at.is_none()
-        && !expiry.is_null()
-        && *expiry != submission.old_object["spec"]["expiresAt"]
-    {
-        faults.push("expiresAt cannot be read. Write a time before the year 9999, such as 2030-01-31T18:00:00Z".into());
-    }
+    let expiries =
+        [submission.object, submission.old_object].map(|it| it["spec"]["expiresAt"].clone());
+    let mut faults = edit_faults(view, &claim, old.as_ref(), expiries)?;
     let verdict = if old.as_ref().is_none_or(|old| claim.count > old.count.max(held)) {
         order(view, &claim, held, &mut faults)?
     } else {
@@ -41,10 +34,7 @@ pub(super) fn validate(view: &View<'_>, submission: &Submission<'_>) -> Result<V
         view.fetch_surroundings()?;
         return Ok(Verdict::refuse_all(faults));
     }
-    let has_new_expiry = old.as_ref().is_none_or(|old| old.expiry() != claim.expiry());
-    let verdict = verdict
-        .warning(priority_warning(view, &claim, old.as_ref())?)
-        .warning(expiry_warning(&claim, submission.now).filter(|_| has_new_expiry))
+    let verdict = with_edit_warnings(verdict, view, &claim, old.as_ref(), submission.now)?
         .warning(if old.is_none() { tie_warning(view, &claim)? } else { None });
     let user = old
         .as_ref()
@@ -53,6 +43,36 @@ pub(super) fn validate(view: &View<'_>, submission: &Submission<'_>) -> Result<V
     Ok(verdict.warning(user.map(|user| {
         format!("The claim is in use by {user}, which keeps the GPUs that it has until it is started anew")
     })))
+}
+
+/// What is wrong with the fields that have been set. The last two are its new and old `expiresAt`, as written.
+pub(super) fn edit_faults(
+    view: &View<'_>,
+    claim: &Claim,
+    old: Option<&Claim>,
+    [expiry, old_expiry]: [Value; 2],
+) -> Result<Vec<String>, Halt> {
+    let mut faults = Vec::new();
+    if old.is_none_or(|old| old.release_after_idle != claim.release_after_idle) {
+        faults.extend(idle_too_long(view, claim)?);
+    }
+    if claim.expires_at.is_none() && !expiry.is_null() && expiry != old_expiry {
+        faults.push("expiresAt cannot be read. Write a time before the year 9999, such as 2030-01-31T18:00:00Z".into());
+    }
+    Ok(faults)
+}
+
+pub(super) fn with_edit_warnings(
+    verdict: Verdict,
+    view: &View<'_>,
+    claim: &Claim,
+    old: Option<&Claim>,
+    now: Timestamp,
+) -> Result<Verdict, Halt> {
+    let has_new_expiry = old.is_none_or(|old| old.expiry() != claim.expiry());
+    Ok(verdict
+        .warning(priority_warning(view, claim, old)?)
+        .warning(expiry_warning(claim, now).filter(|_| has_new_expiry)))
 }
 
 fn expiry_warning(claim: &Claim, now: Timestamp) -> Option<String> {

@@ -4,8 +4,10 @@
 //! [`Live`], and asks again.
 
 mod claim;
+mod claim_set;
 mod class;
 mod edit;
+mod gang;
 mod launcher;
 mod pod;
 mod quota;
@@ -41,6 +43,7 @@ pub enum Hook {
     /// Asked only about those who are not schedulers.
     ValidateBinding,
     ValidateClaim,
+    ValidateClaimSet,
     ValidateClass,
     /// Only warns.
     ValidateVm,
@@ -121,6 +124,7 @@ pub fn admit(
     let view = View { ledger, live, namespace: submission.namespace.into() };
     match hook {
         Hook::ValidateClaim => claim::validate(&view, submission),
+        Hook::ValidateClaimSet => claim_set::validate(&view, submission),
         Hook::ValidateClass => class::validate(&view, submission),
         _ if ledger.rules.exempts(submission.namespace) => Ok(Verdict::default()),
         Hook::MutateVmi => vmi::mutate(&view, submission),

@@ -6,7 +6,9 @@ use serde_json::Value;
 
 use super::set::Set;
 use super::view::View;
-use super::{Decision, Halt, Submission, Verdict, edit, launcher, parse, quota, raw, route};
+use super::{
+    Decision, Halt, Submission, Verdict, claim_set, edit, gang, launcher, parse, quota, raw, route,
+};
 use crate::Read;
 use crate::objects::{Kind, Pod, Resources};
 use crate::policy::Unorderable;
@@ -35,7 +37,14 @@ pub(super) fn mutate(view: &View<'_>, submission: &Submission<'_>) -> Result<Ver
         Err(forgery) => return Ok(Verdict::refuse(forgery)),
     };
     let mut given = Resources::default();
+    if let Some(fault) = gang::fault(view, &pod, &object)? {
+        return Ok(Verdict::refuse(fault));
+    }
     let verdict = match (&pod.annotation, &vmi) {
+        _ if pod.claim_set.is_some() && pod.node.is_some() => Verdict::refuse(NODE_NAME),
+        _ if let Some(name) = &pod.claim_set => {
+            claim_set::pod(view, submission, (&pod, vmi.as_ref()), name, &mut object, &mut given)?
+        }
         (None, _) => raw::pod(view, &pod, vmi.as_ref(), &mut object)?,
         (Some(Err(error)), _) => Verdict::refuse(capital(error)),
         (Some(Ok(_)), _) if pod.node.is_some() => Verdict::refuse(NODE_NAME),
@@ -49,17 +58,21 @@ pub(super) fn mutate(view: &View<'_>, submission: &Submission<'_>) -> Result<Ver
     given.iter().for_each(|(resource, units)| pod.requests.add(resource, units));
     let is_routed =
         view.ledger.is_routed(&pod) || object["spec"]["schedulerName"] == SCHEDULER_NAME;
-    if (is_routed || edit::is_gated_or_pinned(&object))
-        && let Some(message) = quota::refusal(view, &pod, vmi.as_ref())?
-    {
+    let is_booked = is_routed || edit::is_gated_or_pinned(&object);
+    if is_booked && let Some(message) = quota::refusal(view, &pod, vmi.as_ref())? {
         return Ok(Verdict::refuse(message));
+    }
+    let mixed = gang::warning(view, &pod, &object).filter(|_| is_booked);
+    if is_booked && mixed.is_none() && pod.gang.is_some() && view.ledger.shape_of(&pod).is_some() {
+        edit::gate(&mut object);
     }
     let rules = pod.pending.as_ref().map_or(0, |pending| pending.needs.rule_count());
     let too_many = (rules > MOST_RULES && !is_routed && edit::is_gated_or_pinned(&object)).then(|| {
         format!("The pod has {rules} node selectors, affinity values and volumes. With more than {MOST_RULES}, it can start only on the node that already holds its claims. Use fewer")
     });
     Ok(Verdict { warnings: verdict.warnings, ..Verdict::change(submission.object, object) }
-        .warning(too_many))
+        .warning(too_many)
+        .warning(mixed))
 }
 
 /// A kubelet's record of a static pod. That runs already, and a refusal would only hide its GPUs from the ledger.
@@ -69,7 +82,7 @@ fn is_mirror(submission: &Submission<'_>) -> bool {
 }
 
 /// `given` gets the units that are added to the pod's requests.
-fn plain(
+pub(super) fn plain(
     view: &View<'_>,
     pod: &Pod,
     claims: &Claims,

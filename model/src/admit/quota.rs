@@ -16,9 +16,11 @@ pub(super) fn refusal(
 ) -> Result<Option<String>, Halt> {
     let ledger = view.ledger;
     let named: Vec<_> = named_claims(pod.annotation.as_ref()).collect();
-    let vm = vmi.filter(|_| pod.annotation.is_none() && !pod.is_migration_target);
+    let vm = vmi.filter(|_| pod.is_raw() && !pod.is_migration_target);
+    let set = pod.claim_set.as_ref().or(pod.gang.as_ref().map(|gang| &gang.set));
     let is_own = |claim: &Claim| {
         named.contains(&claim.name().as_str())
+            || claim.membership.as_ref().is_some_and(|it| Some(&it.set.name) == set)
             || vm.is_some_and(|vm| claim.for_vm.as_ref() == Some(&vm.key.name))
     };
     for (resource, asked) in pod.requests.iter().filter(|(name, _)| ledger.is_class_resource(name))

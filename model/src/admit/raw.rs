@@ -33,7 +33,11 @@ pub(super) fn pod(
     let vm = vmi.filter(|_| !pod.is_migration_target).map(|vmi| &vmi.key.name);
     // A VM's claims can follow it only to units that have been booked for it.
     let brings_claims = |vmi: &ConsumerRef| view.ledger.attached_claims(&vmi.id()).next().is_some();
-    let is_always_booked = rules.raw_resource_names == RawResourceNames::Booked;
+    let asks_for_gang = pod.gang.as_ref().is_some_and(|gang| gang.owner.is_some());
+    let is_always_booked = match rules.raw_resource_names {
+        RawResourceNames::Allowed => asks_for_gang,
+        setting => setting == RawResourceNames::Booked,
+    };
     let is_routed = route::scheduler(view, pod, vmi).is_some();
     let tied =
         if is_always_booked && !is_routed { Vec::new() } else { claims_for(view, vm, &gpus)? };

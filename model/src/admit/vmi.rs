@@ -2,12 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use gpuclaim_api::names::{CLAIMS_ANNOTATION, MAX_UNITS, gpu_entry_name, is_gpu_entry_name};
+use gpuclaim_api::annotation::INDEX;
+use gpuclaim_api::names::{
+    CLAIM_SET_ANNOTATION, CLAIMS_ANNOTATION, MAX_UNITS, gpu_entry_name, is_gpu_entry_name,
+};
 use serde_json::Value;
 
 use super::set::Set;
 use super::view::View;
-use super::{Halt, Submission, Verdict, edit, parse, raw};
+use super::{Halt, Submission, Verdict, claim_set, edit, gang, parse, raw};
 use crate::Read;
 use crate::objects::{Claim, Class, ConsumerRef, Kind, Name, Pod, Vm, Vmi};
 use crate::policy::{self, Unusable, User};
@@ -18,7 +21,24 @@ const GPUS: [&str; 4] = ["spec", "domain", "devices", "gpus"];
 
 pub(super) fn mutate(view: &View<'_>, submission: &Submission<'_>) -> Result<Verdict, Halt> {
     let vmi: Vmi = parse(submission.object)?;
-    let Some(annotation) = &vmi.annotation else {
+    let misused = vmi
+        .claim_set
+        .as_ref()
+        .and_then(|name| claim_set::annotation_fault(name, vmi.annotation.is_some()));
+    if let Some(fault) = gang::fault_of_vm(submission.object).or(misused) {
+        return Ok(Verdict::refuse(fault));
+    }
+    let of_set = match vmi
+        .claim_set
+        .as_ref()
+        .map(|name| claim_set::look_up(view, name, submission.now))
+        .transpose()?
+    {
+        Some(Ok(set)) => claim_set::as_template(&set.template.class, set.template.count).map(Ok),
+        Some(Err(why)) => return Ok(Verdict::refuse(why)),
+        None => None,
+    };
+    let Some(annotation) = vmi.annotation.as_ref().or(of_set.as_ref()) else {
         return raw::vmi(view, &vmi.devices, vmi.vm.as_ref());
     };
     // Entries under our names come from a restored copy, or are forged. Either way they are made anew.
@@ -49,6 +69,12 @@ pub(super) fn mutate(view: &View<'_>, submission: &Submission<'_>) -> Result<Ver
             &GPUS,
             units.map(|unit| class.gpu_entry(&gpu_entry_name(index, unit))),
         );
+    }
+    // Its launcher gets the annotation, and has no index of its own.
+    let written =
+        object.pointer_mut("/metadata/annotations").and_then(|it| it.get_mut(CLAIMS_ANNOTATION));
+    if let (Some(Value::String(text)), Some(ordinal)) = (written, vmi.ordinal) {
+        *text = text.replace(INDEX, &ordinal.to_string());
     }
     edit::mark(&mut object);
     Ok(Verdict::change(submission.object, object))
@@ -134,7 +160,7 @@ fn other_routes(view: &View<'_>, object: &Value) -> Result<Vec<String>, Halt> {
     }
     let fault = |route| {
         format!(
-            "With the annotation {CLAIMS_ANNOTATION}, all GPUs must come from claims. Remove those in {route}. If a device is not a GPU, ask an administrator to add it to ignoredResourceNames"
+            "With the annotation {CLAIMS_ANNOTATION} or {CLAIM_SET_ANNOTATION}, all GPUs must come from claims. Remove those in {route}. If a device is not a GPU, ask an administrator to add it to ignoredResourceNames"
         )
     };
     Ok(routes.into_iter().map(fault).collect())
@@ -142,10 +168,15 @@ fn other_routes(view: &View<'_>, object: &Value) -> Result<Vec<String>, Halt> {
 
 pub(super) fn validate_vm(submission: &Submission<'_>) -> Result<Verdict, Halt> {
     let vm: Vm = parse(submission.object)?;
-    let misplaced = vm.has_own_annotation.then(|| {
-        format!("The annotation {CLAIMS_ANNOTATION} has no effect on the VirtualMachine itself. Put it in spec.template.metadata.annotations")
+    let misplaced = vm.own_annotation.map(|key| {
+        format!("The annotation {key} has no effect on the VirtualMachine itself. Put it in spec.template.metadata.annotations")
     });
-    let unreadable =
-        vm.annotation.and_then(Result::err).map(|error| format!("The VM will not start: {error}"));
+    let of_set = vm
+        .claim_set
+        .as_ref()
+        .and_then(|name| claim_set::annotation_fault(name, vm.annotation.is_some()));
+    let misused = gang::fault_of_vm(&submission.object["spec"]["template"]).or(of_set);
+    let unreadable = vm.annotation.and_then(Result::err).map(|error| error.to_string());
+    let unreadable = unreadable.or(misused).map(|why| format!("The VM will not start: {why}"));
     Ok(Verdict::default().warning(misplaced).warning(unreadable))
 }

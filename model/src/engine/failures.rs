@@ -59,8 +59,8 @@ pub(super) struct Failures {
     by_expiry: BTreeSet<(Timestamp, Attempt)>,
     /// Namespaces whose last write had no answer, and until when they make no booking.
     unanswered: BTreeMap<Name, Timestamp>,
-    /// The claims whose failures have changed since this was last emptied.
-    pub changed_claims: BTreeSet<Key>,
+    /// The claims and claim sets whose failures have changed since this was last emptied.
+    pub changed_claims: BTreeSet<(Kind, Key)>,
     /// The namespaces for which [`Self::can_write_pods`] may have changed since this was last emptied.
     pub changed_namespaces: BTreeSet<Name>,
     /// The failure that has last held up each subject.
@@ -140,8 +140,7 @@ impl Failures {
             format!("The API server refuses gpuclaim's write to {what}, which is tried again until it passes: {error:.600}")
         });
         let (paused_until, message) = (later(now, pause), told.or(news.as_ref().map(Name::from)));
-        self.changed_claims.extend((write.kind == Kind::Claim).then(|| write.key.clone()));
-        self.changed_namespaces.insert(write.key.namespace.clone());
+        self.note_change(&attempt);
         self.by_expiry.insert((later(paused_until, MEMORY), attempt.clone()));
         self.failures.insert(
             attempt,
@@ -180,8 +179,13 @@ impl Failures {
     fn remove(&mut self, attempt: &Attempt) -> Option<Failure> {
         let failure = self.failures.remove(attempt)?;
         self.by_expiry.remove(&(later(failure.paused_until, MEMORY), attempt.clone()));
-        self.changed_claims.extend((attempt.0 == Kind::Claim).then(|| attempt.1.clone()));
-        self.changed_namespaces.insert(attempt.1.namespace.clone());
+        self.note_change(attempt);
         Some(failure)
+    }
+
+    fn note_change(&mut self, (kind, key, ..): &Attempt) {
+        self.changed_claims
+            .extend(matches!(kind, Kind::Claim | Kind::ClaimSet).then(|| (*kind, key.clone())));
+        self.changed_namespaces.insert(key.namespace.clone());
     }
 }

@@ -283,9 +283,9 @@ impl Engine {
         std::mem::take(&mut self.failures.recovered)
             .into_iter()
             .for_each(|it| self.queue.restore(it));
-        for key in std::mem::take(&mut self.failures.changed_claims) {
-            let why = self.failures.message(Kind::Claim, &key).cloned();
-            let touched = self.ledger.note_unwritable(&key, why);
+        for target in std::mem::take(&mut self.failures.changed_claims) {
+            let why = self.failures.message(target.0, &target.1).cloned();
+            let touched = self.ledger.note_unwritable(&target, why);
             self.absorb(touched);
         }
         for namespace in std::mem::take(&mut self.failures.changed_namespaces) {

@@ -34,6 +34,8 @@ pub struct Prospect {
     pub class: Name,
     pub units: u64,
     pub in_use: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub claim_set: Option<Name>,
     /// Whether it stays through the cordon, and moves only once the node has been down for the grace.
     pub moves_only_if_down: bool,
     #[serde(flatten)]
@@ -97,6 +99,7 @@ impl Engine {
                 fate,
                 units: before.units(),
                 in_use: before.status.attached.is_some(),
+                claim_set: before.membership.map(|it| it.set.name),
                 class: before.class,
                 namespace: before.meta.key.namespace,
                 name: before.meta.key.name,

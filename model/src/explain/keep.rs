@@ -27,6 +27,10 @@ pub enum NotKeepable {
     )]
     Template,
     #[error(
+        "has no member of its claim set. Give that more replicas, with `kubectl gpu resize set/{0} --replicas N`"
+    )]
+    BeyondSet(Name),
+    #[error(
         "uses {resource}, which the classes {classes} share. Name the one of its node with --class"
     )]
     Ambiguous { resource: Name, classes: String },
@@ -40,6 +44,14 @@ impl Ledger {
         let requests = self.gpus(&consumer.requests());
         if requests.is_empty() {
             return Err(NotKeepable::NoGpus);
+        }
+        if let Some(set) = consumer.claim_set {
+            let has_member = self.attached_member(&consumer.id()).is_some();
+            return if has_member {
+                Ok(Vec::new())
+            } else {
+                Err(NotKeepable::BeyondSet(set.clone()))
+            };
         }
         if let Some(annotation) = consumer.annotation {
             let mut entries = annotation.iter().flat_map(|claims| claims.entries());

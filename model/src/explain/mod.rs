@@ -2,6 +2,7 @@
 //! controller's decisions.
 
 mod budgets;
+mod claim_sets;
 mod discover;
 mod drain;
 mod keep;
@@ -15,6 +16,7 @@ mod usage;
 mod why;
 
 pub use self::budgets::{Allowance, BudgetBook, BudgetKind, BudgetView, notice};
+pub use self::claim_sets::SetUsage;
 pub use self::discover::Proposal;
 pub use self::drain::{DrainForecast, Fate, Occupant, Prospect};
 pub use self::keep::{Keep, NotKeepable};

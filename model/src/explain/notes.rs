@@ -1,6 +1,5 @@
 //! What `why` adds about a claim or a VM that may wait for nothing, and still not do what its owner expects.
 
-use gpuclaim_api::names::CLAIMS_ANNOTATION;
 use jiff::Timestamp;
 
 use super::reference;
@@ -14,6 +13,7 @@ impl Ledger {
             Kind::Claim => {
                 self.get(key).map(|claim| self.claim_notes(claim, now)).unwrap_or_default()
             }
+            Kind::ClaimSet => self.get(key).map(|set| self.set_notes(set)).unwrap_or_default(),
             Kind::Pod => Vec::new(),
             _ => self.vm_notes(key, now),
         }
@@ -62,8 +62,8 @@ impl Ledger {
                 "Its claims were changed after it started. It needs a restart to get them".into(),
             );
         }
-        if vm.is_some_and(|vm| vm.has_own_annotation && vm.annotation.is_none()) {
-            notes.push(format!("{CLAIMS_ANNOTATION} has no effect on the VirtualMachine itself. Put it in spec.template.metadata.annotations"));
+        if let Some(key) = vm.filter(|vm| vm.is_raw()).and_then(|vm| vm.own_annotation.as_ref()) {
+            notes.push(format!("{key} has no effect on the VirtualMachine itself. Put it in spec.template.metadata.annotations"));
         }
         let named = vm
             .into_iter()

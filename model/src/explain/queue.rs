@@ -58,6 +58,9 @@ impl Ledger {
         if claim.home().is_some() {
             return rank(self, Subject::Resize(key));
         }
+        if let Some(set) = self.set_of(claim).filter(|_| self.is_booked_by_its_set(claim)) {
+            return rank(self, Subject::ClaimSet(set.meta.key.clone()));
+        }
         let own = rank(self, Subject::Claim(key));
         match self.reporting_consumer(claim).map(|id| rank(self, Subject::Consumer(id))) {
             Some(of_consumer) if claim.is_template || of_consumer < own => of_consumer,

@@ -78,6 +78,9 @@ impl Ledger {
                 format!("not of class {}", absent.map_or("", |class| class.name()))
             }
             Misfit::Affinity if request.confined_to.is_some() => "not where it is in use".into(),
+            Misfit::Affinity if !request.topologies.iter().all(|it| it.allows(node)) => {
+                "outside the claim set's sameTopologyKey".into()
+            }
             Misfit::Affinity if request.avoided.contains(name) => "the node it must leave".into(),
             Misfit::Affinity
                 if self.tenant_needs(&request.namespace).is_some_and(|it| !it.selects(node)) =>

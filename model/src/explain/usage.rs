@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use gpuclaim_api::ClaimPhase;
 use serde::Serialize;
 
+use super::SetUsage;
 use crate::ledger::{Account, Ledger, NodeAvailability};
-use crate::objects::{Claim, Class, Key, Name, Node, Pod};
+use crate::objects::{Claim, ClaimSet, Class, Key, Name, Node, Pod};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -41,6 +42,8 @@ pub struct ClassUsage {
     /// The units of Pending claims.
     pub waiting: u64,
     pub nodes: Vec<NodeUsage>,
+    #[serde(rename = "claimSets", skip_serializing_if = "Vec::is_empty")]
+    pub claim_sets: Vec<SetUsage>,
 }
 
 impl Ledger {
@@ -84,7 +87,9 @@ impl Ledger {
             lost: sum(|it| it.lost),
             closed: sum(|it| it.closed),
         };
-        ClassUsage { class: class.name().clone(), units, waiting, nodes }
+        let sets = self.all::<ClaimSet>().filter(|set| set.template.class == *class.name());
+        let claim_sets = sets.map(|set| self.set_usage(set)).collect();
+        ClassUsage { class: class.name().clone(), units, waiting, nodes, claim_sets }
     }
 
     fn node_usage(&self, class: &Class, name: &Name, claims: &[&Claim]) -> NodeUsage {

@@ -66,11 +66,14 @@ pub struct BudgetNeed {
 }
 
 impl Why {
-    fn settled(state: impl Into<String>) -> Self {
+    pub(super) fn settled(state: impl Into<String>) -> Self {
         Self { state: state.into(), ..Self::default() }
     }
 
-    fn waiting<'a>(state: &str, conditions: impl IntoIterator<Item = &'a Condition>) -> Self {
+    pub(super) fn waiting<'a>(
+        state: &str,
+        conditions: impl IntoIterator<Item = &'a Condition>,
+    ) -> Self {
         let mut causes = Vec::<Cause>::new();
         for Condition { reason, message, last_transition_time, .. } in conditions {
             if causes.iter().all(|known| known.message != *message) {
@@ -108,7 +111,7 @@ fn state_of(claim: &Claim) -> String {
 }
 
 impl Ledger {
-    /// About a claim, a VM or a pod. `budgets` are those that contain its namespace. `None` if there is no
+    /// About a claim, a claim set, a VM or a pod. `budgets` are those that contain its namespace. `None` if there is no
     /// such object.
     pub fn why(
         &self,
@@ -119,6 +122,7 @@ impl Ledger {
     ) -> Option<Why> {
         let (mut why, request) = match kind {
             Kind::Claim => self.why_claim(self.get(key)?, now),
+            Kind::ClaimSet => self.why_set(self.get(key)?, now),
             Kind::Pod => self.why_pod(self.get(key)?, now),
             _ => match self.get::<Vmi>(key).and_then(|vmi| self.consumer(&vmi.id())) {
                 Some(consumer) => self.why_consumer(&consumer, now),
@@ -126,7 +130,9 @@ impl Ledger {
             },
         };
         if let Some(request) = request.filter(|_| why.waits) {
-            (why.asked, why.budgets) = (self.asked(&request), self.needs_of(&request, budgets));
+            let whole = request.ordered_by.map(|set| self.whole_request(set, &request));
+            let whole = whole.as_ref().unwrap_or(&request);
+            (why.asked, why.budgets) = (self.asked(whole), self.needs_of(whole, budgets));
             if self.knows(Kind::ALL) {
                 why.nodes = self.survey(&request);
             }
@@ -140,6 +146,16 @@ impl Ledger {
         let is_settled = claim.home().is_some() || claim.is_released();
         if is_settled && wait_of(claim).is_none() {
             return (Why::settled(state), None);
+        }
+        if let Some(set) = self.set_of(claim).filter(|_| self.is_booked_by_its_set(claim)) {
+            let (why, request) = self.why_set(set, now);
+            return (
+                Why {
+                    state: format!("{state}, with the other members of GPUClaimSet {}", set.name()),
+                    ..why
+                },
+                request,
+            );
         }
         let is_about_size = claim.is_resizing() && !claim.status.has_other_wait();
         let request = match self.reporting_consumer(claim).filter(|_| !is_about_size) {
@@ -211,9 +227,11 @@ impl Ledger {
                 others => Why::settled(format!("gets GPUs only after {others} has let it through")),
             }
         } else {
-            let named = crate::objects::named_claims(consumer.annotation)
-                .filter_map(|name| self.get::<Claim>(&consumer.reference.key.sibling(name)));
-            let waits = named.chain(self.claims_for(consumer)).filter_map(wait_of);
+            let set = consumer
+                .claim_set
+                .and_then(|name| self.claim_set(&consumer.reference.key.sibling(name.clone())));
+            let of_set = set.and_then(|set| set.status.conditions.get(WAITING));
+            let waits = self.chosen_claims(consumer).filter_map(wait_of).chain(of_set);
             match Why::waiting("has no pod with GPUs yet", on_claims().chain(waits)) {
                 why if why.causes.is_empty() && consumer.vmi.is_some_and(|vmi| vmi.is_stalled) => {
                     Why::settled("has no pod, since KubeVirt cannot create it")
@@ -222,7 +240,13 @@ impl Ledger {
                 why => why,
             }
         };
-        let request = self.is_starting(consumer).then(|| self.request_of_consumer(consumer, now));
+        let of_set = || {
+            let name = consumer.claim_set.or(consumer.gang().map(|(_, gang)| &gang.set))?;
+            self.why_set(self.claim_set(&consumer.reference.key.sibling(name.clone()))?, now).1
+        };
+        let request = self
+            .is_starting(consumer)
+            .then(|| self.request_of_consumer(consumer, now).or_else(of_set));
         (why, request.flatten())
     }
 
@@ -237,6 +261,21 @@ impl Ledger {
         };
         if let Some(Err(error)) = &vm.annotation {
             return Some((Why::settled(format!("cannot start: {error}")), None));
+        }
+        if let Some(name) = &vm.claim_set {
+            let Some(set) = self.claim_set(&key.sibling(name.clone())) else {
+                return Some((
+                    Why::settled(format!(
+                        "cannot start: there is no GPUClaimSet {name}. Create it"
+                    )),
+                    None,
+                ));
+            };
+            let (why, request) = self.why_set(set, now);
+            return Some((
+                Why { state: format!("is not running. Claim set {name} {}", why.state), ..why },
+                request,
+            ));
         }
         let named = |name| self.get::<Claim>(&key.sibling(name));
         if let Some(missing) = vm.named_claims().find(|name| named(*name).is_none()) {

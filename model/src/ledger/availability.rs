@@ -63,6 +63,12 @@ impl ClassNodes {
         self.tainted.range((units, Name::default())..).map(|(_, node)| node)
     }
 
+    /// [`Self::with_room`] and then [`Self::tainted_with_room`], with their free units.
+    pub fn free_units_from(&self, units: u64) -> impl Iterator<Item = (&Name, u64)> {
+        let nodes = [&self.eligible, &self.tainted].map(|it| it.range((units, Name::default())..));
+        nodes.into_iter().flatten().map(|(free, node)| (node, *free))
+    }
+
     /// The eligible nodes with their free units, the emptiest first.
     pub fn emptiest(&self) -> impl Iterator<Item = (&Name, u64)> {
         self.eligible.iter().rev().map(|(free, node)| (node, *free))

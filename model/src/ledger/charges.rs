@@ -128,6 +128,12 @@ impl Ledger {
         self.intents.claims.get(claim).is_some_and(|booking| booking.is_attached)
     }
 
+    /// The node to which a write under way takes the claim.
+    pub(crate) fn booked_node(&self, claim: &Key) -> Option<&Name> {
+        self.note(Fact::Reserved(Kind::Claim, claim));
+        self.intents.claims.get(claim)?.node.as_ref()
+    }
+
     /// What a consumer is charged on one account, beside its claims.
     pub(crate) fn share(&self, id: &ConsumerId, account: &Account) -> u64 {
         let share = self.consumer_charge(id).get(account).copied().unwrap_or(0);

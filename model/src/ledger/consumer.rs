@@ -6,7 +6,8 @@ use jiff::Timestamp;
 use super::{Ledger, Link, Source};
 use crate::WhenNotReady;
 use crate::objects::{
-    Annotation, Claim, ConsumerId, ConsumerRef, Key, Kind, Needs, Pod, Resources, Vmi,
+    Annotation, Claim, ConsumerId, ConsumerRef, Gang, Key, Kind, Name, Needs, Pod, Resources, Vmi,
+    named_claims,
 };
 
 /// A VMI or plain pod that has not ended.
@@ -14,6 +15,7 @@ pub(crate) struct Consumer<'a> {
     pub reference: ConsumerRef,
     pub created: Timestamp,
     pub annotation: Option<&'a Annotation>,
+    pub claim_set: Option<&'a Name>,
     pub vmi: Option<&'a Vmi>,
     /// A live pod at our gate, or one that is routed to our extender.
     pub waiting: Option<&'a Pod>,
@@ -28,6 +30,21 @@ impl<'a> Consumer<'a> {
 
     pub fn vm(&self) -> Option<Key> {
         Some(self.reference.key.sibling(self.vmi?.vm.clone()?))
+    }
+
+    /// Whether it names neither claims nor a claim set.
+    pub fn is_raw(&self) -> bool {
+        self.annotation.is_none() && self.claim_set.is_none()
+    }
+
+    /// Whether the claim is one member among others that would do as well, since it does not name it.
+    pub fn takes_as_any(&self, claim: &Claim) -> bool {
+        claim.membership.is_some() && named_claims(self.annotation).next().is_none()
+    }
+
+    /// Its waiting pod, if that is one of a gang.
+    pub fn gang(&self) -> Option<(&'a Pod, &'a Gang)> {
+        self.waiting.and_then(|pod| Some((pod, pod.gang.as_deref()?)))
     }
 
     /// The oldest is the least.
@@ -58,6 +75,12 @@ impl<'a> Consumer<'a> {
         pod.map_or_else(devices, |pod| pod.requests.clone())
     }
 
+    /// One of [`Self::requests`].
+    pub fn asks_for(&self, resource: &Name) -> u64 {
+        let requests = self.pod().map(|pod| &pod.requests).or(self.vmi.map(|vmi| &vmi.devices));
+        requests.map_or(0, |it| it.get(resource))
+    }
+
     pub fn needs(&self) -> Option<&'a Needs> {
         let pending = self.waiting.and_then(|pod| pod.pending.as_ref());
         pending.map(|pending| &pending.needs).or(self.vmi.map(|vmi| &vmi.needs))
@@ -83,15 +106,23 @@ impl Ledger {
             self.live_pods(id).partition(|pod| self.waits_for_us(pod));
         let waiting = waiting.into_iter().min_by_key(|pod| pod.meta.is_deleting);
         let vmi = self.store.linked::<Vmi>(Link::Consumer(id.clone())).find(|vmi| !vmi.has_ended);
-        let (kind, meta, annotation) = match vmi {
-            Some(vmi) => (Kind::Vmi, &vmi.meta, &vmi.annotation),
+        let (kind, meta, annotation, set) = match vmi {
+            Some(vmi) => (Kind::Vmi, &vmi.meta, &vmi.annotation, &vmi.claim_set),
             None => {
                 let pod = waiting.iter().chain(&placed).find(|pod| pod.is_plain())?;
-                (Kind::Pod, &pod.meta, &pod.annotation)
+                (Kind::Pod, &pod.meta, &pod.annotation, &pod.claim_set)
             }
         };
         let (reference, annotation) = (ConsumerRef::new(kind, meta), annotation.as_ref());
-        Some(Consumer { reference, created: meta.created, annotation, vmi, waiting, placed })
+        Some(Consumer {
+            reference,
+            created: meta.created,
+            annotation,
+            claim_set: set.as_ref(),
+            vmi,
+            waiting,
+            placed,
+        })
     }
 
     pub(crate) fn live_pods(&self, id: &ConsumerId) -> impl Iterator<Item = &Pod> + use<'_> {
@@ -130,7 +161,11 @@ impl Ledger {
             vmi.node.is_none()
                 && !vmi.meta.is_deleting
                 && !self.rules.exempts(vmi.meta.namespace())
-                && (vmi.annotation.is_some() || self.claims_for(consumer).next().is_some())
+                && match consumer.claim_set {
+                    // Only its launcher shows which member's node will do.
+                    Some(_) => self.rules.when_not_ready == WhenNotReady::Deny,
+                    None => vmi.annotation.is_some() || self.claims_for(consumer).next().is_some(),
+                }
                 && !self.books_at_bind(consumer)
         };
         consumer.placed.is_empty()
@@ -163,7 +198,7 @@ impl Ledger {
         consumer: &Consumer<'_>,
     ) -> impl Iterator<Item = &'a Claim> + use<'a> {
         let (id, requests) = (consumer.id(), consumer.requests());
-        let vm = consumer.vm().filter(|_| consumer.annotation.is_none());
+        let vm = consumer.vm().filter(|_| consumer.is_raw());
         vm.into_iter().flat_map(|vm| self.store.linked::<Claim>(Link::For(vm))).filter(
             move |claim| {
                 (!claim.meta.is_deleting || claim.is_attached_to(&id))
@@ -175,13 +210,25 @@ impl Ledger {
         )
     }
 
+    /// The claims that it names, and those that are `for` its VM.
+    pub(crate) fn chosen_claims<'a>(
+        &'a self,
+        consumer: &Consumer<'a>,
+    ) -> impl Iterator<Item = &'a Claim> + use<'a> {
+        let key = consumer.reference.key.clone();
+        let named =
+            named_claims(consumer.annotation).filter_map(move |name| self.get(&key.sibling(name)));
+        named.chain(self.claims_for(consumer))
+    }
+
     /// The consumers whose set may have this claim in it.
     fn possible_users(&self, claim: &Claim) -> impl Iterator<Item = ConsumerId> + use<'_> {
         let link = || Link::Names(claim.meta.key.clone());
         let of_vm =
             claim.for_vm.clone().and_then(|vm| self.store.get::<Vmi>(&claim.meta.key.sibling(vm)));
         let vmis = self.store.linked::<Vmi>(link()).chain(of_vm).map(Vmi::id);
-        vmis.chain(self.store.linked::<Pod>(link()).filter_map(Pod::consumer))
+        let of_member = claim.membership.as_ref().and(claim.consumer()).map(ConsumerRef::id);
+        vmis.chain(self.store.linked::<Pod>(link()).filter_map(Pod::consumer)).chain(of_member)
     }
 
     /// The consumers that have the claim in their set, whether or not they have got it.
@@ -237,17 +284,15 @@ impl Ledger {
 
     /// Whether a claim in its set is in use by another consumer, which has not ended.
     pub(crate) fn waits_for_another_user(&self, consumer: &Consumer<'_>) -> bool {
-        let named = crate::objects::named_claims(consumer.annotation)
-            .filter_map(|name| self.get::<Claim>(&consumer.reference.key.sibling(name)));
-        let mut users = named.chain(self.claims_for(consumer)).filter_map(Claim::consumer);
+        let mut users = self.chosen_claims(consumer).filter_map(Claim::consumer);
         users.any(|user| user.uid != consumer.reference.uid && !self.is_over(user))
     }
 
     fn has_in_set(&self, consumer: &Consumer<'_>, claim: &Claim) -> bool {
         let vm = consumer.vm().map(|vm| vm.name);
-        let is_named =
-            crate::objects::named_claims(consumer.annotation).any(|name| name == claim.name());
+        let is_named = named_claims(consumer.annotation).any(|name| name == claim.name());
         (is_named && claim.is_open_to(vm.as_ref()))
+            || (consumer.takes_as_any(claim) && claim.is_attached_to(&consumer.id()))
             || self.claims_for(consumer).any(|known| known.name() == claim.name())
     }
 }

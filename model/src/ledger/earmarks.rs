@@ -47,13 +47,24 @@ impl Ledger {
     }
 
     pub(crate) fn is_earmarked(&self, class: &Name, node: &Name) -> bool {
-        self.earmark_holders(class).any(|claim| claim.earmark() == Some(node))
+        self.earmarks_on(class, node).next().is_some()
+    }
+
+    pub(crate) fn earmarks_on<'a>(
+        &'a self,
+        class: &'a Name,
+        node: &Name,
+    ) -> impl Iterator<Item = &'a Claim> + use<'a> {
+        let holders = self.store.linked::<Claim>(Link::EarmarksNode(node.clone()));
+        holders.filter(move |claim| {
+            claim.class == *class && self.write_failure(&claim.meta.key).is_none()
+        })
     }
 
     /// An order of a higher priority passes the earmark of any claim but a Lost one.
     pub(crate) fn is_earmarked_against(&self, class: &Name, node: &Name, priority: i32) -> bool {
-        let mut there = self.earmark_holders(class).filter(|claim| claim.earmark() == Some(node));
-        there.any(|claim| claim.is_lost() || policy::claim_priority(self, claim) >= priority)
+        self.earmarks_on(class, node)
+            .any(|claim| claim.is_lost() || policy::claim_priority(self, claim) >= priority)
     }
 
     pub(crate) fn is_starving(&self, subject: &Subject) -> bool {

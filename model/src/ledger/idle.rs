@@ -32,7 +32,12 @@ impl Ledger {
         let node = claim.status.node.iter().filter(|_| claim.last_user().is_some());
         let links = node.flat_map(|node| [Link::HeldOn(node.clone()), Link::LostOn(node.clone())]);
         links.flat_map(|link| self.store.linked::<Claim>(link)).filter(|other| {
-            other.meta.namespace() == claim.meta.namespace()
+            // A workload has one member at a time, whichever it had before.
+            let are_alternatives = claim.membership.is_some()
+                && other.membership == claim.membership
+                && other.name() != claim.name();
+            !are_alternatives
+                && other.meta.namespace() == claim.meta.namespace()
                 && other.last_user() == claim.last_user()
         })
     }

@@ -12,10 +12,12 @@ mod availability;
 mod budgets;
 mod census;
 mod charges;
+mod claim_sets;
 mod consumer;
 mod devices;
 mod earmarks;
 mod first_calls;
+mod gangs;
 mod idle;
 mod observe;
 mod reads;
@@ -43,6 +45,7 @@ use self::earmarks::StarvingQueues;
 pub(crate) use self::earmarks::{Starving, Turn};
 pub(crate) use self::first_calls::FirstCall;
 use self::first_calls::FirstCalls;
+pub(crate) use self::gangs::Shape;
 pub use self::observe::Change;
 pub(crate) use self::reads::{Fact, Reads, Signal};
 pub(crate) use self::rejections::{REJECTION_SPAN, Rejection};
@@ -90,8 +93,8 @@ pub struct Ledger {
     is_scheduler_up: bool,
     attempts: BTreeMap<ConsumerId, Attempt>,
     first_calls: FirstCalls,
-    /// Claims to which writes fail, each with the message about that.
-    unwritable: BTreeMap<Key, Name>,
+    /// Claims and claim sets to which writes fail, each with the message about that.
+    unwritable: BTreeMap<(Kind, Key), Name>,
     /// The namespaces in which writes to pods fail.
     unwakeable: BTreeSet<Name>,
     stale_nodes: BTreeSet<Name>,

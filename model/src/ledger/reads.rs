@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::{Account, Ledger, Link, Want};
-use crate::objects::{Key, Kind, Name};
+use crate::objects::{Key, Kind, Name, Typed};
 
 /// A part of the ledger that can be read and changed on its own.
 #[derive(Hash)]
@@ -26,8 +26,8 @@ pub(crate) enum Fact<'a> {
     History(&'a Name),
     /// By workload.
     Rejections(&'a Key),
-    /// Whether writes to a claim fail.
-    Unwritable(&'a Key),
+    /// Whether writes to a claim or claim set fail.
+    Unwritable(Kind, &'a Key),
     /// Whether writes to a namespace's pods fail.
     Unwakeable(&'a Name),
     /// The resource names that agents report.
@@ -113,6 +113,11 @@ impl Ledger {
         let found = search();
         is_paused.store(was_paused, Relaxed);
         found
+    }
+
+    /// For a decision that any change to any object of the kind may alter.
+    pub(crate) fn depend_on_all<T: Typed>(&self) {
+        self.note(Fact::All(T::KIND));
     }
 
     /// Notes what would end a search's failure.

@@ -25,11 +25,21 @@ pub(crate) enum Link {
     Repels(Name),
     /// Is a claim of this class for which a node is earmarked.
     Earmarks(Name),
+    /// Is a claim for which this node is earmarked.
+    EarmarksNode(Name),
+    MemberOf(Key),
+    /// Is a member of this claim set that nobody uses, and that is not being deleted.
+    SpareOf(Key),
+    /// Would take any member of this claim set.
+    Uses(Key),
+    /// Is a pod of the gang that this claim set is, or would be, made for.
+    InGang(Key),
 }
 
 pub(super) fn links(object: &Object) -> Vec<Link> {
     let key = &object.meta().key;
     let names = |annotation| named_claims(annotation).map(|name| Link::Names(key.sibling(name)));
+    let uses = |set: &Option<Name>| set.clone().map(|name| Link::Uses(key.sibling(name)));
     match object {
         Object::Pod(pod) => {
             let own = pod.annotation.as_ref().filter(|_| pod.is_plain() && !pod.has_ended);
@@ -42,18 +52,34 @@ pub(super) fn links(object: &Object) -> Vec<Link> {
             });
             let consumer = pod.consumer().map(Link::Consumer);
             let node = pod.node.clone().filter(|_| consumer.is_some() && !pod.has_ended);
-            names(own).chain(consumer).chain(repels).chain(node.map(Link::RunsOn)).collect()
+            let set = uses(&pod.claim_set).or(pod.gang_set().map(Link::Uses));
+            let set = set.filter(|_| pod.is_plain() && !pod.has_ended);
+            let sets = set.into_iter().chain(pod.gang_set().map(Link::InGang));
+            names(own)
+                .chain(consumer)
+                .chain(repels)
+                .chain(node.map(Link::RunsOn))
+                .chain(sets)
+                .collect()
         }
-        Object::Vmi(vmi) => {
-            names(vmi.annotation.as_ref()).chain([Link::Consumer(vmi.id())]).collect()
-        }
-        Object::Vm(vm) => names(vm.annotation.as_ref()).collect(),
+        Object::Vmi(vmi) => names(vmi.annotation.as_ref())
+            .chain(uses(&vmi.claim_set))
+            .chain([Link::Consumer(vmi.id())])
+            .collect(),
+        Object::Vm(vm) => names(vm.annotation.as_ref()).chain(uses(&vm.claim_set)).collect(),
         Object::Claim(claim) => (claim.status.attached.iter().chain(&claim.owner))
             .map(|consumer| Link::Consumer(consumer.id()))
             .chain(claim.for_vm.clone().map(|vm| Link::For(key.sibling(vm))))
             .chain(claim.home().cloned().map(Link::HeldOn))
             .chain(claim.lost_on().cloned().map(Link::LostOn))
             .chain(claim.earmark().map(|_| Link::Earmarks(claim.class.clone())))
+            .chain(claim.earmark().cloned().map(Link::EarmarksNode))
+            .chain(claim.membership.iter().flat_map(|it| {
+                let is_spare = claim.status.attached.is_none() && !claim.meta.is_deleting;
+                [Link::MemberOf(it.set.clone())]
+                    .into_iter()
+                    .chain(is_spare.then(|| Link::SpareOf(it.set.clone())))
+            }))
             .collect(),
         _ => Vec::new(),
     }

@@ -11,6 +11,10 @@ pub(crate) enum Subject {
     Claim(Key),
     /// A claim's new count, which has a place of its own in the queue.
     Resize(Key),
+    /// A claim set, or a gang that may need one.
+    ClaimSet(Key),
+    /// The numbers in a claim set's status, which may lag while its booking may not.
+    MemberCount(Key),
     Class(Name),
     Node(Name),
     /// A GPUBudget, or a tenant's release.
@@ -24,6 +28,7 @@ pub(super) fn subjects_of(object: &Object) -> impl Iterator<Item = Subject> + us
     let key = || object.meta().key.clone();
     let own = match object {
         Object::Claim(_) => Some(Subject::Claim(key())),
+        Object::ClaimSet(_) => Some(Subject::ClaimSet(key())),
         Object::Pod(pod) => pod.consumer().map(Subject::Consumer),
         Object::Vmi(vmi) => Some(Subject::Consumer(vmi.id())),
         Object::Class(_) => Some(Subject::Class(key().name)),
@@ -33,6 +38,8 @@ pub(super) fn subjects_of(object: &Object) -> impl Iterator<Item = Subject> + us
     };
     let further = match object {
         Object::Claim(claim) if claim.is_resizing() => Some(Subject::Resize(key())),
+        Object::ClaimSet(_) => Some(Subject::MemberCount(key())),
+        Object::Pod(pod) => pod.consumer().and(pod.gang_set()).map(Subject::ClaimSet),
         _ => object.retry().map(|_| Subject::Retry(object.kind(), key())),
     };
     own.into_iter().chain(further)
@@ -51,6 +58,12 @@ impl Ledger {
                     || self.store.linked::<Vmi>(link()).next().is_some();
             }
             Subject::Claim(key) | Subject::Resize(key) => self.store.object(Kind::Claim, key),
+            Subject::ClaimSet(key) if self.gang_pods(key).any(|pod| pod.consumer().is_some()) => {
+                return true;
+            }
+            Subject::ClaimSet(key) | Subject::MemberCount(key) => {
+                self.store.object(Kind::ClaimSet, key)
+            }
             Subject::Class(name) => self.store.object(Kind::Class, &Key::cluster(name.clone())),
             Subject::Node(name) => self.store.object(Kind::Inventory, &Key::cluster(name.clone())),
             Subject::Budget(kind, key) | Subject::Retry(kind, key) => self.store.object(*kind, key),

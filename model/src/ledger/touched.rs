@@ -46,7 +46,8 @@ fn bears_on_moves(object: &Object) -> bool {
     match object {
         Object::Claim(claim) => claim.is_charged() || claim.earmark().is_some(),
         Object::Pod(pod) => pod.consumer().is_some() || pod.anti_affinity.is_some(),
-        Object::Node(_)
+        Object::ClaimSet(_)
+        | Object::Node(_)
         | Object::Vm(_)
         | Object::Vmi(_)
         | Object::Volume(_)

@@ -1,18 +1,23 @@
 //! Claims and pods to which writes fail. Nobody else's order is made to depend on a write to one of them.
 
 use super::{Fact, Ledger, Touched};
-use crate::objects::{Claim, Key, Name};
+use crate::objects::{Claim, Key, Kind, Name};
 
 impl Ledger {
     /// Why writes to the claim fail, in a whole sentence.
     pub(crate) fn write_failure(&self, claim: &Key) -> Option<&Name> {
-        self.note(Fact::Unwritable(claim));
-        self.unwritable.get(claim)
+        self.write_failure_of(Kind::Claim, claim)
+    }
+
+    /// The same for a claim or a claim set.
+    pub(crate) fn write_failure_of(&self, kind: Kind, key: &Key) -> Option<&Name> {
+        self.note(Fact::Unwritable(kind, key));
+        self.unwritable.get(&(kind, key.clone()))
     }
 
     pub(crate) fn has_unwritable_claim(&self, namespace: &Name) -> bool {
-        let first = self.unwritable.range(Key::new(namespace.clone(), "")..).next();
-        first.is_some_and(|(key, _)| key.namespace == *namespace)
+        let first = self.unwritable.range((Kind::Claim, Key::new(namespace.clone(), ""))..).next();
+        first.is_some_and(|((kind, key), _)| *kind == Kind::Claim && key.namespace == *namespace)
     }
 
     /// Where pods cannot be woken, no room is made or kept for them: they would never take it.
@@ -31,14 +36,14 @@ impl Ledger {
         touched
     }
 
-    pub(crate) fn note_unwritable(&mut self, key: &Key, why: Option<Name>) -> Touched {
-        let mut touched = Touched::default();
-        if self.unwritable.get(key) == why.as_ref() {
+    pub(crate) fn note_unwritable(&mut self, target: &(Kind, Key), why: Option<Name>) -> Touched {
+        let ((kind, key), mut touched) = (target, Touched::default());
+        if self.unwritable.get(target) == why.as_ref() {
             return touched;
         }
-        self.unwritable.remove(key);
-        self.unwritable.extend(why.map(|why| (key.clone(), why)));
-        touched.announce(Fact::Unwritable(key));
+        self.unwritable.remove(target);
+        self.unwritable.extend(why.map(|why| (target.clone(), why)));
+        touched.announce(Fact::Unwritable(*kind, key));
         touched.nodes.extend(self.get(key).and_then(Claim::earmark).cloned());
         touched.may_repack = true;
         touched

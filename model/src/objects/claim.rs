@@ -6,12 +6,14 @@ use std::time::Duration;
 
 use gpuclaim_api::ClaimPhase;
 use gpuclaim_api::conditions::{EXPIRED, READY, RESIZING, WAITING};
-use gpuclaim_api::names::{CLAIM_FINALIZER, TEMPLATE_CLAIM_LABEL};
+use gpuclaim_api::names::{CLAIM_FINALIZER, GANG_LABEL, TEMPLATE_CLAIM_LABEL};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::meta::Wire;
-use super::{Conditions, Key, Kind, Labels, LastUse, Meta, Name, Needs, Node, Toleration, digest};
+use super::{
+    Conditions, Key, Kind, Labels, LastUse, Membership, Meta, Name, Needs, Node, Toleration, digest,
+};
 
 const MAX_NAME_BYTES: usize = 253;
 
@@ -73,6 +75,7 @@ pub struct Claim {
     pub is_template: bool,
     /// The consumer that a template claim was made for.
     pub owner: Option<Box<ConsumerRef>>,
+    pub membership: Option<Box<Membership>>,
     pub finalizers: Vec<Name>,
     pub status: ClaimStatus,
 }
@@ -130,6 +133,16 @@ impl Claim {
     /// Whether it holds, or is charged for, another number than its count.
     pub fn is_resizing(&self) -> bool {
         self.is_charged() && self.count != self.status.held && !self.is_template
+    }
+
+    /// Whether it is a member of a set that was made for a gang.
+    pub fn is_of_gang(&self) -> bool {
+        self.membership.as_ref().is_some_and(|it| it.is_of_gang)
+    }
+
+    /// Whether it waits for its first node, or has queued again.
+    pub fn is_pending(&self) -> bool {
+        self.status.phase == ClaimPhase::Pending && !self.meta.is_deleting
     }
 
     pub fn is_released(&self) -> bool {
@@ -255,6 +268,15 @@ impl From<Wire<WireSpec, WireStatus>> for Claim {
             let kind = kinds.into_iter().find(|kind| kind.endpoint().kind == owner.kind)?;
             Some(consumer(kind, &owner.name, &owner.uid))
         });
+        let set = metadata.controller().filter(|it| it.kind == Kind::ClaimSet.endpoint().kind);
+        let membership = set.map(|set| {
+            let is_of_gang = metadata.labels.get(GANG_LABEL).is_some();
+            Box::new(Membership {
+                set: meta.key.sibling(set.name.clone()),
+                uid: set.uid.clone(),
+                is_of_gang,
+            })
+        });
         let attached = status.attached_to.and_then(|to| {
             let kind = if to.vmi.is_some() { Kind::Vmi } else { Kind::Pod };
             Some(consumer(kind, &to.vmi.or(to.pod)?, &to.uid.unwrap_or_default()))
@@ -282,6 +304,7 @@ impl From<Wire<WireSpec, WireStatus>> for Claim {
             needs: (needs != Needs::default()).then(|| needs.into()),
             is_template,
             owner,
+            membership,
             finalizers: metadata.finalizers,
             status: ClaimStatus {
                 phase,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use gpuclaim_api::annotation::Entry;
+use gpuclaim_api::names::{CLAIM_SET_ANNOTATION, CLAIMS_ANNOTATION};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -25,6 +26,9 @@ pub struct Vmi {
     /// The VirtualMachine that controls it.
     pub vm: Option<Name>,
     pub annotation: Option<Annotation>,
+    pub claim_set: Option<Name>,
+    /// Its index in a pool.
+    pub ordinal: Option<u32>,
     pub needs: Needs,
     /// The devices that its launcher will ask for.
     pub devices: Resources,
@@ -59,6 +63,8 @@ impl Vmi {
             },
             vm: Some(owner.name.clone()),
             annotation: launcher.annotation.clone(),
+            claim_set: launcher.claim_set.clone(),
+            ordinal: None,
             needs: Needs::default(),
             devices: Resources::default(),
             load: Resources::default(),
@@ -95,8 +101,9 @@ pub struct Vm {
     pub meta: Meta,
     /// The annotation of its template.
     pub annotation: Option<Annotation>,
-    /// Whether it has the annotation on itself, where it has no effect.
-    pub has_own_annotation: bool,
+    pub claim_set: Option<Name>,
+    /// An annotation of ours that it has on itself, where that has no effect.
+    pub own_annotation: Option<Name>,
     /// If so, its VMI can have devices and annotations that its template does not show.
     pub has_instancetype: bool,
     pub needs: Needs,
@@ -119,7 +126,13 @@ impl Vm {
 
     /// Whether its template names other claims than the VMI was started with.
     pub fn has_other_claims_than(&self, vmi: &Vmi) -> bool {
-        self.annotation != vmi.annotation && (self.annotation.is_some() || !self.has_instancetype)
+        (&self.annotation, &self.claim_set) != (&vmi.annotation, &vmi.claim_set)
+            && !(self.is_raw() && self.has_instancetype)
+    }
+
+    /// Whether its template names neither claims nor a claim set.
+    pub fn is_raw(&self) -> bool {
+        self.annotation.is_none() && self.claim_set.is_none()
     }
 
     /// The claims that its template names.
@@ -249,13 +262,15 @@ impl VmiSpec {
 impl From<Wire<VmiSpec, Status>> for Vmi {
     fn from(Wire { metadata, spec, status }: Wire<VmiSpec, Status>) -> Self {
         let vm = metadata.controller().filter(|owner| owner.kind == Kind::Vm.endpoint().kind);
-        let annotation = metadata.claims(None);
-        let retry =
-            Retry::read(&metadata, &status.conditions, "Synchronized", annotation.is_some());
+        let (annotation, claim_set) = (metadata.claims(metadata.ordinal()), metadata.claim_set());
+        let names_claims = annotation.is_some() || claim_set.is_some();
+        let retry = Retry::read(&metadata, &status.conditions, "Synchronized", names_claims);
         Self {
             meta: Retry::meta(retry.as_deref(), &metadata),
             vm: vm.map(|owner| owner.name.clone()),
             annotation,
+            claim_set,
+            ordinal: metadata.ordinal(),
             retry,
             vm_generation: metadata.vm_generation(),
             is_stalled: status.conditions.iter().any(KubeVirtCondition::is_failure),
@@ -325,12 +340,18 @@ impl TryFrom<Wire<VmSpec, Status>> for Vm {
         Wire { metadata, spec, status }: Wire<VmSpec, Status>,
     ) -> Result<Self, Self::Error> {
         let guest = Option::<VmiSpec>::deserialize(&spec.template.spec)?.unwrap_or_default();
-        let annotation = spec.template.metadata.as_ref().and_then(|template| template.claims(None));
-        let retry = Retry::read(&metadata, &status.conditions, "Failure", annotation.is_some());
+        let template = spec.template.metadata.as_ref();
+        let annotation = template.and_then(|template| template.claims(metadata.ordinal()));
+        let claim_set = template.and_then(WireMeta::claim_set);
+        let names_claims = annotation.is_some() || claim_set.is_some();
+        let retry = Retry::read(&metadata, &status.conditions, "Failure", names_claims);
         Ok(Self {
             meta: Retry::meta(retry.as_deref(), &metadata),
             annotation,
-            has_own_annotation: metadata.claims(None).is_some(),
+            claim_set,
+            own_annotation: (metadata.claims(None).map(|_| CLAIMS_ANNOTATION))
+                .or(metadata.claim_set().map(|_| CLAIM_SET_ANNOTATION))
+                .map(Name::from),
             has_instancetype: spec.instancetype.is_object(),
             derived_selector: guest.domain.cpu.selector(),
             devices: guest.domain.devices(),

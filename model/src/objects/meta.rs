@@ -8,6 +8,9 @@ use serde::Deserialize;
 
 use super::{Labels, Name};
 
+/// A pool puts it on its VMs' templates, and nothing else tells that a VMI is of a pool.
+const POOL_REVISION_LABEL: &str = "kubevirt.io/vm-pool-revision-name";
+
 /// The claims annotation, or why it cannot be read.
 pub type Annotation = Result<Claims, annotation::Error>;
 
@@ -65,8 +68,9 @@ impl Meta {
 
 /// An entry of `ownerReferences`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Owner {
+    pub api_version: Name,
     pub kind: Name,
     pub name: Name,
     pub uid: Name,
@@ -96,6 +100,18 @@ pub(super) struct WireMeta {
 pub(super) struct WireAnnotations {
     #[serde(rename = "gpu.cozystack.io/claims")]
     claims: Option<String>,
+    #[serde(rename = "gpu.cozystack.io/claim-set")]
+    claim_set: Option<String>,
+    #[serde(rename = "gpu.cozystack.io/gang-size")]
+    pub gang_size: Option<Name>,
+    #[serde(rename = "kueue.x-k8s.io/pod-group-name")]
+    pub kueue_group: Option<Name>,
+    #[serde(rename = "kueue.x-k8s.io/pod-group-total-count")]
+    pub kueue_size: Option<Name>,
+    #[serde(rename = "leaderworkerset.sigs.k8s.io/size")]
+    pub leader_worker_size: Option<Name>,
+    #[serde(rename = "batch.kubernetes.io/job-completion-index")]
+    job_index: Option<String>,
     #[serde(rename = "gpu.cozystack.io/node")]
     pub node: Option<Name>,
     #[serde(rename = "gpu.cozystack.io/migrated")]
@@ -135,6 +151,21 @@ impl WireMeta {
     /// Of a VMI or its launcher: the generation of the VM that it was made from.
     pub fn vm_generation(&self) -> Option<i64> {
         self.annotations.vm_generation.as_ref()?.parse().ok()
+    }
+
+    /// Of a pod in a StatefulSet or an Indexed Job, or of a VM in a pool and its VMI.
+    pub fn ordinal(&self) -> Option<u32> {
+        let at_end = || self.name.rsplit_once('-')?.1.parse().ok();
+        match self.controller()?.kind.as_str() {
+            "Job" => self.annotations.job_index.as_ref()?.parse().ok(),
+            "StatefulSet" | "VirtualMachinePool" => at_end(),
+            "VirtualMachine" => self.labels.get(POOL_REVISION_LABEL).and_then(|_| at_end()),
+            _ => None,
+        }
+    }
+
+    pub fn claim_set(&self) -> Option<Name> {
+        self.annotations.claim_set.as_ref().map(|name| Name::shared(name.trim()))
     }
 
     pub fn claims(&self, ordinal: Option<u32>) -> Option<Annotation> {

@@ -5,8 +5,10 @@
 
 mod budget;
 mod claim;
+mod claim_set;
 mod class;
 mod condition;
+mod gang;
 mod kubevirt;
 mod labels;
 mod last_use;
@@ -29,8 +31,11 @@ use serde::{Deserialize, Deserializer};
 
 pub use self::budget::{Budget, Quotas, Selector, Tenant};
 pub use self::claim::{Claim, ClaimStatus, ConsumerId, ConsumerRef, RejectedNode};
+pub use self::claim_set::{ClaimSet, ClaimSetStatus, Membership, Placement};
 pub use self::class::{Class, ClassSpec};
 pub use self::condition::{Condition, Conditions};
+pub use self::gang::Gang;
+pub(crate) use self::gang::gang_size;
 pub(crate) use self::kubevirt::named_claims;
 pub use self::kubevirt::{Vm, Vmi};
 pub use self::labels::Labels;
@@ -124,6 +129,7 @@ macro_rules! kinds {
 kinds! {
     Class: GROUP, VERSION, "GPUClass", "gpuclasses";
     Claim: GROUP, VERSION, "GPUClaim", "gpuclaims";
+    ClaimSet: GROUP, VERSION, "GPUClaimSet", "gpuclaimsets";
     Inventory: GROUP, VERSION, "GPUNode", "gpunodes";
     Budget: GROUP, VERSION, "GPUBudget", "gpubudgets";
     Node: "", "v1", "Node", "nodes";
@@ -148,7 +154,8 @@ impl Kind {
     pub fn is_optional(self) -> bool {
         matches!(
             self,
-            Self::Inventory
+            Self::ClaimSet
+                | Self::Inventory
                 | Self::Vmi
                 | Self::Vm
                 | Self::KubeVirt

@@ -3,7 +3,7 @@
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-use super::{Labels, Name, Node, Taint};
+use super::{Labels, Name, Node, Selector, Taint};
 
 const NAME_FIELD: &str = "metadata.name";
 
@@ -239,6 +239,7 @@ pub(super) struct WirePodAffinity {
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct WirePodTerm {
     pub topology_key: Name,
+    pub label_selector: Option<Selector>,
     pub namespaces: Vec<IgnoredAny>,
     pub namespace_selector: Option<IgnoredAny>,
 }

@@ -11,8 +11,8 @@ use super::meta::Wire;
 use super::needs::{WireAffinity, WireVolume};
 use super::resources::WireResources;
 use super::{
-    Annotation, Condition, Conditions, ConsumerId, Kind, Labels, Meta, Name, Needs, Owner, PODS,
-    PodNeeds, Resources, Toleration,
+    Annotation, Condition, Conditions, ConsumerId, Gang, Kind, Labels, Meta, Name, Needs, Owner,
+    PODS, PodNeeds, Resources, Toleration,
 };
 
 /// On a launcher: the UID of its VMI.
@@ -36,6 +36,9 @@ pub struct Pod {
     pub is_migration_target: bool,
     /// `None` for a migration target, which is a raw pod.
     pub annotation: Option<Annotation>,
+    /// The claim set that it names. `None` for a migration target, too.
+    pub claim_set: Option<Name>,
+    pub gang: Option<Box<Gang>>,
     /// What the scheduler counts for it.
     pub requests: Resources,
     pub node: Option<Name>,
@@ -85,12 +88,17 @@ pub struct Pending {
 impl Pod {
     /// The consumer that it is or belongs to. A pod without devices has none.
     pub fn consumer(&self) -> Option<ConsumerId> {
-        let has_devices = self.annotation.is_some()
+        let has_devices = !self.is_raw()
             || self.is_gated()
             || self.requests.iter().any(|(name, _)| name.contains('/'));
         let uid = self.vmi.as_ref().filter(|_| !self.is_plain()).unwrap_or(&self.meta.uid);
         has_devices
             .then(|| ConsumerId { namespace: self.meta.namespace().clone(), uid: uid.clone() })
+    }
+
+    /// Whether it names neither claims nor a claim set.
+    pub fn is_raw(&self) -> bool {
+        self.annotation.is_none() && self.claim_set.is_none()
     }
 
     /// Whether it is a consumer of its own.
@@ -196,9 +204,22 @@ impl WireSpec {
         }))
     }
 
-    fn hard_rules(&self) -> Vec<&'static str> {
+    /// A node label under each value of which only one pod like this can run.
+    fn apart_by(&self, labels: &Labels) -> Option<Name> {
+        let mut terms = self.affinity.pod_anti_affinity.required.iter();
+        let own =
+            terms.find(|term| term.label_selector.as_ref().is_some_and(|it| it.selects(labels)));
+        let host = || self.has_host_port().then(|| Name::shared("kubernetes.io/hostname"));
+        own.map(|term| term.topology_key.clone()).or_else(host)
+    }
+
+    fn has_host_port(&self) -> bool {
         let mut ports =
             self.containers.iter().chain(&self.init_containers).flat_map(|it| &it.ports);
+        ports.any(|port| port.host_port > 0)
+    }
+
+    fn hard_rules(&self) -> Vec<&'static str> {
         let mut spreads = self.topology_spread_constraints.iter();
         those_set([
             ("podAffinity", !self.affinity.pod_affinity.required.is_empty()),
@@ -207,7 +228,7 @@ impl WireSpec {
                 "topologySpreadConstraints",
                 spreads.any(|it| it.when_unsatisfiable == "DoNotSchedule"),
             ),
-            ("hostPort", ports.any(|port| port.host_port > 0)),
+            ("hostPort", self.has_host_port()),
             ("resourceClaims", !self.resource_claims.is_empty()),
         ])
     }
@@ -271,11 +292,13 @@ impl From<Wire<WireSpec, WireStatus>> for Pod {
             .as_ref()
             .is_some_and(|uid| !uid.is_empty() && *uid == metadata.uid);
         let is_migration_target = was_migration_target && !has_arrived;
-        let ordinal = controller
-            .filter(|owner| owner.kind == "StatefulSet")
-            .and_then(|_| metadata.name.rsplit_once('-')?.1.parse().ok());
         let scheduled = status.conditions.get("PodScheduled");
-        let annotation = metadata.claims(ordinal).filter(|_| !is_migration_target);
+        let annotation = metadata.claims(metadata.ordinal()).filter(|_| !is_migration_target);
+        let claim_set = metadata.claim_set().filter(|_| !is_migration_target);
+        let gang = Gang::read(&metadata).filter(|_| vmi.is_none()).map(|gang| {
+            let has_succeeded = status.phase == "Succeeded";
+            Box::new(Gang { apart_by: spec.apart_by(&metadata.labels), has_succeeded, ..gang })
+        });
         let anti_affinity = spec.anti_affinity();
         let (requests, other_rule) = (spec.requests(), spec.other_rule());
         let (hard_rules, soft_rules) = (spec.hard_rules(), spec.soft_rules());
@@ -290,16 +313,17 @@ impl From<Wire<WireSpec, WireStatus>> for Pod {
         let node = spec.node_name.filter(|name| !name.is_empty());
         let needs = Needs::new(spec.node_selector, spec.affinity, spec.tolerations, spec.volumes);
         // A migration's target has rules that the VM's next launcher will not have.
-        let recorded =
-            ((annotation.is_some() || vmi.is_some()) && !was_migration_target).then(|| {
-                let pin = metadata
-                    .annotations
-                    .node
-                    .as_ref()
-                    .filter(|_| spec.scheduler_name != SCHEDULER_NAME);
-                let own = pin.map_or_else(|| needs.clone(), |node| needs.without_pin(node));
-                Box::new(PodNeeds::new(own, other_rule.map(Name::shared)))
-            });
+        let may_use_named =
+            annotation.is_some() || claim_set.is_some() || gang.is_some() || vmi.is_some();
+        let recorded = (may_use_named && !was_migration_target).then(|| {
+            let pin = metadata
+                .annotations
+                .node
+                .as_ref()
+                .filter(|_| spec.scheduler_name != SCHEDULER_NAME);
+            let own = pin.map_or_else(|| needs.clone(), |node| needs.without_pin(node));
+            Box::new(PodNeeds::new(own, other_rule.map(Name::shared)))
+        });
         let pending = node.is_none().then(|| Pending {
             needs,
             vm_generation: metadata.vm_generation(),
@@ -326,6 +350,8 @@ impl From<Wire<WireSpec, WireStatus>> for Pod {
             vmi,
             is_migration_target,
             annotation,
+            claim_set,
+            gang,
             anti_affinity,
             needs: recorded,
             requests,

@@ -25,6 +25,7 @@ impl<'a> Planner<'a> {
             None if self.release_or_requeue(claim) || self.warn_of_release(claim) => {}
             None if claim.home().is_some() => self.repair(claim),
             None if claim.meta.is_deleting => {}
+            None if self.ledger.is_booked_by_its_set(claim) => {}
             None => self.order(claim),
         }
     }

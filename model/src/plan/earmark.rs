@@ -9,7 +9,7 @@ use super::claim_status::Waiting;
 use super::{Planner, Wait};
 use crate::ledger::{Starving, Subject, Turn};
 use crate::objects::{Claim, ClaimStatus, ConsumerRef};
-use crate::schedule::{self, Misfit, Part, Request};
+use crate::schedule::{self, Misfit, Request};
 use crate::wait::units_of_classes;
 
 impl<'a> Planner<'a> {
@@ -52,7 +52,10 @@ impl<'a> Planner<'a> {
             let purchase = schedule::purchase(ledger, request);
             let is_affordable = request.parts.iter().all(|part| part.unpaid() == 0)
                 || ledger.afford(&request.namespace, &purchase).is_ok();
-            if is_affordable && self.may_have_earmark(subject, own) {
+            let claims = || own.iter().filter_map(|part| part.claim);
+            let has_one = claims().any(|claim| claim.earmark().is_some());
+            let is_own = |holder: &Claim| claims().any(|own| own.meta.key == holder.meta.key);
+            if is_affordable && self.may_have_earmark(subject, &starving, has_one, is_own) {
                 let cause = match turn {
                     Turn::Lost(_) => {
                         format!("No node has {} free", units_of_classes(&request.units_by_class()))
@@ -68,16 +71,22 @@ impl<'a> Planner<'a> {
         self.plan.starving = Some(starving);
     }
 
-    fn may_have_earmark(&mut self, subject: &Subject, own: &[Part<'a>]) -> bool {
-        let (ledger, claims) = (self.ledger, || own.iter().filter_map(|part| part.claim));
+    /// `is_own` tells the subject's claims, and `has_one` whether any of them has an earmark.
+    pub(super) fn may_have_earmark(
+        &mut self,
+        subject: &Subject,
+        starving: &Starving,
+        has_one: bool,
+        is_own: impl Fn(&Claim) -> bool,
+    ) -> bool {
+        let ledger = self.ledger;
         // After a restart, an older waiter may be planned later in the same step.
-        if !ledger.is_starving(subject) && claims().all(|claim| claim.earmark().is_none()) {
+        if !ledger.is_starving(subject) && !has_one {
             self.plan.wakes.at(self.now);
             return false;
         }
         // A class has one earmark, so whoever has it now must give it up first.
-        let mut holders = own.iter().flat_map(|part| ledger.earmark_holders(part.class.name()));
-        holders.all(|holder| claims().any(|own| own.meta.key == holder.meta.key))
+        starving.classes.iter().flat_map(|class| ledger.earmark_holders(class)).all(is_own)
     }
 
     /// A consumer that has stopped waiting, as when it is being deleted, writes to its claims no more.

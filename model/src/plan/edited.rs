@@ -53,7 +53,8 @@ impl<'a> Planner<'a> {
             Ok(_) => true,
             Err(Blocked::NoNode { nearest, .. }) => {
                 // A node that leaves or shrinks can make the start's own miss worse, and no want tells of that.
-                _ = (self.ledger.all::<Node>(), self.ledger.all::<Inventory>());
+                self.ledger.depend_on_all::<Node>();
+                self.ledger.depend_on_all::<Inventory>();
                 (*misfit < Misfit::Units && nearest.is_nearer_than(misfit))
                     || self.opens_a_node(request, &corrected)
             }
@@ -75,6 +76,7 @@ impl<'a> Planner<'a> {
 /// A template that lists no claims or devices may get them from its instancetype.
 fn asks_for_other_gpus(vm: &Vm, vmi: &Vmi) -> bool {
     match &vm.annotation {
+        None if vm.claim_set.is_some() => vm.claim_set != vmi.claim_set,
         Some(annotation) => annotation.is_ok() && vm.annotation != vmi.annotation,
         None => !vm.devices.is_empty() && (vmi.annotation.is_some() || vm.devices != vmi.devices),
     }

@@ -64,7 +64,9 @@ impl Planner<'_> {
         let Some(mut deadline) = self.idle_deadline(claim, self.idle_span(claim)) else {
             return false;
         };
-        if !claim.meta.is_deleting && self.ledger.users(claim).next().is_some() {
+        if !claim.meta.is_deleting
+            && (self.ledger.users(claim).next().is_some() || self.ledger.is_wanted_member(claim))
+        {
             let most = self.ledger.class(&claim.class).and_then(|class| class.spec.max_idle);
             let Some(last) = self.idle_deadline(claim, most) else { return false };
             deadline = last;

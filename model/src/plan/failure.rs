@@ -2,6 +2,7 @@
 
 use gpuclaim_api::conditions::WaitReason;
 use jiff::Timestamp;
+use serde_json::Value;
 
 use super::claim_status::Waiting;
 use super::{Plan, Planner, Wait};
@@ -39,6 +40,9 @@ impl Planner<'_> {
             Subject::Resize(key) => {
                 let claim = ledger.get::<Claim>(key)?;
                 self.set_status(claim, claim.status.clone(), Waiting::Resize(wait))
+            }
+            Subject::ClaimSet(key) => {
+                self.tell_set(ledger.claim_set(key)?, Some(wait), Value::Null)
             }
             _ => None,
         }

@@ -2,10 +2,10 @@
 
 use jiff::Timestamp;
 
-use super::Planner;
+use super::{Planner, Wait};
 use crate::ledger::{Consumer, Ledger};
-use crate::objects::{Claim, Class, Condition};
-use crate::schedule::Request;
+use crate::objects::{Claim, ClaimSet, Class, Condition};
+use crate::schedule::{self, Request};
 
 impl Ledger {
     /// What an idle or growing claim and its group need of a node. `None` if a class is missing.
@@ -36,6 +36,26 @@ impl Ledger {
         let mut request = planner.request(consumer, chosen.or(set.choices.first())?).ok()?;
         request.load = self.least_load(consumer);
         Some(request).filter(|request| !request.parts.is_empty())
+    }
+
+    /// What one more member asks of a node. `None` if the class is missing.
+    pub(crate) fn request_of_set<'a>(
+        &'a self,
+        set: &'a ClaimSet,
+        now: Timestamp,
+    ) -> Option<Request<'a>> {
+        Some(Planner::new(self, now).order_of(set, 1).ok()?.first().clone())
+    }
+
+    /// What the members that a new or larger set lacks will wait for, unless that is only for others to leave.
+    pub(crate) fn lasting_wait(&self, set: &ClaimSet, now: Timestamp) -> Option<String> {
+        let lacking =
+            set.replicas.checked_sub(self.members(set).filter(|it| it.is_charged()).count());
+        let order = Planner::new(self, now).order_of(set, lacking.filter(|it| *it > 0)?).ok()?;
+        let blocked = schedule::may_be_ordered(self, &order)
+            .err()
+            .or_else(|| schedule::never_fits(self, &order));
+        blocked.map(|blocked| Wait::from(blocked).message)
     }
 
     /// The conditions that the controller would raise on a class now, even if it is down.

@@ -6,19 +6,24 @@
 //!
 //! A planner places no wake-up: the ledger records what it reads, and [`Planner::has_come`] the times.
 
+mod all_or_nothing;
 mod booking;
 mod claim;
+mod claim_set_status;
 mod claim_status;
 mod conditions;
 mod earmark;
 mod edited;
 mod expiry;
 mod failure;
+mod gang;
 mod inquiry;
 mod last_use;
+mod members;
 mod migration;
 mod moves;
 mod order;
+mod pick_member;
 mod pod;
 mod raw;
 mod refused;
@@ -31,6 +36,8 @@ mod running;
 mod set;
 mod start;
 mod verdicts;
+
+use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
@@ -94,12 +101,14 @@ struct Planner<'a> {
     now: Timestamp,
     /// Where the subject's previous plan, whose writes have just ended, began to attach claims.
     begun_on: Option<Name>,
+    /// The nodes that the scheduler has put forward for the consumer's pod, while it asks about them.
+    offered: Option<BTreeSet<Name>>,
     plan: Plan,
 }
 
 impl<'a> Planner<'a> {
     fn new(ledger: &'a Ledger, now: Timestamp) -> Self {
-        Self { ledger, now, begun_on: None, plan: Plan::default() }
+        Self { ledger, now, begun_on: None, offered: None, plan: Plan::default() }
     }
 
     /// Runs `decide`, and returns its plan with what it has read.
@@ -148,6 +157,8 @@ pub(crate) fn plan(ledger: &Ledger, subject: &Subject, previous: &Intent, now: T
         Subject::Consumer(id) => planner.consumer(id),
         Subject::Claim(key) => planner.claim(key),
         Subject::Resize(key) => planner.resize(key),
+        Subject::ClaimSet(key) => planner.claim_set(key),
+        Subject::MemberCount(key) => planner.count_members(key),
         Subject::Class(name) => planner.class(name),
         Subject::Node(name) => planner.inventory(name),
         Subject::Budget(kind, key) => planner.budget(*kind, key),

@@ -1,10 +1,11 @@
 //! Binds an idle claim, together with the other claims of its VirtualMachine.
 
 use super::booking::Goal;
+use super::gang::rules_of;
 use super::{Planner, Wait};
 use crate::ledger::Subject;
 use crate::objects::{Claim, Node, Vm};
-use crate::schedule::{self, Member, Request};
+use crate::schedule::{self, Member, Request, Topology};
 use crate::{Guard, policy};
 
 impl<'a> Planner<'a> {
@@ -37,6 +38,17 @@ impl<'a> Planner<'a> {
     ) -> Result<(), Wait> {
         let request = self.idle_request(claim)?;
         let mut assignment = schedule::assign(self.ledger, &request)?;
+        let ledger = self.ledger;
+        if let Some(set) =
+            ledger.set_of(claim).filter(|set| !set.is_for_gang() && !request.has_owner())
+        {
+            let mut request = request.clone();
+            let better = ledger.unrecorded(|| {
+                self.expect_user_of(set, &mut request)
+                    .then(|| schedule::choose_node(ledger, &request))
+            });
+            assignment.node = better.and_then(Result::ok).unwrap_or(assignment.node);
+        }
         // A node that also has CPU and memory for the owner is better, but any will do.
         if request.has_owner()
             && let Ok(node) = schedule::choose_node(self.ledger, &self.with_owners_load(request))
@@ -77,12 +89,18 @@ impl<'a> Planner<'a> {
     /// All that the claim and its group are known to need of a node.
     pub(super) fn group_request(&mut self, claim: &'a Claim) -> Result<Request<'a>, Wait> {
         let group = self.group(claim);
-        let uses = group.iter().filter_map(|claim| claim.status.last_use.as_deref());
+        if let Some(it) = claim.membership.as_ref().filter(|_| self.ledger.set_of(claim).is_none())
+        {
+            return Err(Wait::no_claim_set(&it.set.name));
+        }
+        let uses = group.iter().filter_map(|claim| self.ledger.last_use_for(claim));
+        let gang_pod = self.gang_pod_for(claim);
         Ok(Request {
             namespace: claim.meta.namespace().clone(),
             parts: schedule::parts(self.ledger, group.iter().copied().map(Member::of))?,
-            needs: self.ledger.owning_vm(claim).map(|vm| &vm.needs),
-            remembered: uses.filter(|it| it.user.is_some()).collect(),
+            needs: self.ledger.owning_vm(claim).map(|vm| &vm.needs).or(gang_pod.and_then(rules_of)),
+            topologies: Vec::from_iter(Topology::of_member(self.ledger, claim)),
+            remembered: uses.filter(|it| it.user.is_some() && gang_pod.is_none()).collect(),
             expected: self.ledger.owning_vm(claim),
             avoided: claim.home().cloned().into_iter().collect(),
             is_repair: claim.is_charged(),
@@ -105,6 +123,9 @@ impl<'a> Planner<'a> {
             let is_member = |other: &&'a Claim| {
                 other.consumer().is_none()
                     && !other.is_template
+                    // A member goes where its own set allows.
+                    && other.membership.is_none()
+                    && claim.membership.is_none()
                     && !other.meta.is_deleting
                     && !other.is_released()
                     && (other.is_charged() || !other.is_past_expiry(now))

@@ -34,8 +34,7 @@ impl<'a> Planner<'a> {
         members: &[Member<'a>],
     ) -> Option<Result<Assignment<'a>, Wait>> {
         let mut claims = members.iter().filter_map(|member| member.claim);
-        let is_raw =
-            consumer.annotation.is_none() && claims.all(|it| it.is_template && !it.is_charged());
+        let is_raw = consumer.is_raw() && claims.all(|it| it.is_template && !it.is_charged());
         let (pod, needs) = (consumer.waiting.filter(|_| is_raw)?, consumer.needs()?);
         let mut nodes = schedule::nodes_outside_classes(self.ledger, pod, needs);
         if nodes.is_empty() {

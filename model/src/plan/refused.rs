@@ -30,7 +30,7 @@ impl<'a> Planner<'a> {
                 let backing = claims
                     .iter()
                     .filter(|claim| ledger.resource_of(&claim.class) == Some(resource));
-                let is_ours = pod.annotation.is_some()
+                let is_ours = !pod.is_raw()
                     || node.is_none_or(|node| ledger.classes_on(node, resource).next().is_some());
                 ledger.is_class_resource(resource)
                     && is_ours

@@ -76,10 +76,34 @@ impl<'a> Planner<'a> {
                 continue;
             };
             if group.claims().all(|claim| self.may_move(claim, waiter)) {
-                groups.push(Request { is_repair: false, ..group });
+                groups.extend(self.keeping_spread(
+                    Request { is_repair: false, ..group },
+                    claim,
+                    &groups,
+                ));
             }
         }
         groups
+    }
+
+    /// A move for another's sake leaves a claim set no less evenly spread. So it takes one member at a time.
+    fn keeping_spread(
+        &self,
+        mut group: Request<'a>,
+        claim: &Claim,
+        others: &[Request<'a>],
+    ) -> Option<Request<'a>> {
+        let ledger = self.ledger;
+        let Some((set, key)) =
+            ledger.set_of(claim).and_then(|set| Some((set, set.spread_key.as_ref()?)))
+        else {
+            return Some(group);
+        };
+        let counts = ledger.members_by_label(set, key, &claim.meta.key);
+        let own = claim.home().and_then(|home| counts.get(ledger.node_label(home, key)?));
+        let fuller = counts.iter().filter(|(_, count)| **count > own.copied().unwrap_or(0));
+        group.avoided_labels.extend(fuller.map(|(value, _)| (key, *value)));
+        (!others.iter().flat_map(Request::claims).any(|other| set.has(other))).then_some(group)
     }
 
     fn may_move(&mut self, claim: &Claim, waiter: &Request<'_>) -> bool {

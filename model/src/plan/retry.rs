@@ -10,7 +10,9 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::Planner;
-use crate::objects::{Claim, Class, Key, Kind, Name, Namespace, Object, digest, named_claims};
+use crate::objects::{
+    Claim, ClaimSet, Class, Key, Kind, Name, Namespace, Object, digest, named_claims,
+};
 use crate::{Guard, Purpose, Write};
 
 /// KubeVirt's one attempt after a wake-up can fail by chance, as when it reaches a webhook replica that is
@@ -66,7 +68,14 @@ impl<'a> Planner<'a> {
         let class = |it: &'a Class| (&it.meta.uid, &it.spec, it.meta.is_deleting);
         let classes: Vec<_> = ledger.all().map(class).collect();
         let is_entitled = ledger.store.named(namespace).map(Namespace::is_entitled_to_vgpu);
-        digest(&format!("{:?}", (refused_since, claims, classes, is_entitled, ledger.permitted())))
+        let sets =
+            ledger.store.in_namespace::<ClaimSet>(namespace).filter(|set| !set.is_for_gang());
+        let sets: Vec<_> =
+            sets.map(|set| (&set.meta.uid, set.meta.generation, set.meta.is_deleting)).collect();
+        digest(&format!(
+            "{:?}",
+            (refused_since, claims, sets, classes, is_entitled, ledger.permitted())
+        ))
     }
 
     fn claims_that_matter(&self, object: &'a Object) -> Vec<&'a Claim> {

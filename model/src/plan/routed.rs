@@ -63,22 +63,23 @@ impl<'a> Planner<'a> {
     /// False if no bind is under way, or if it is refused.
     fn bind(&mut self, consumer: &Consumer<'a>, pod: &'a Pod) -> bool {
         let Some(Stage::Binding(node)) = self.stage().cloned() else { return false };
-        let refusal = match self.offer(consumer, pod, true).map(|offer| offer.assign(&node)) {
-            Ok(Ok(assignment)) => {
-                self.warn(consumer, None);
-                self.book(&assignment, Goal::Start { consumer, note: None });
-                self.delete_unused_templates(consumer, &assignment.members);
-                return true;
-            }
-            Ok(Err(misfit)) => {
-                self.plan
-                    .attempt
-                    .iter_mut()
-                    .for_each(|it| it.checks_load |= misfit.lacking().is_some());
-                lost_node(&node, &misfit)
-            }
-            Err(wait) => wait.message,
-        };
+        let refusal =
+            match self.offer(consumer, pod, [&node], true).map(|offer| offer.assign(&node)) {
+                Ok(Ok(assignment)) => {
+                    self.warn(consumer, None);
+                    self.book(&assignment, Goal::Start { consumer, note: None });
+                    self.delete_unused_templates(consumer, &assignment.members);
+                    return true;
+                }
+                Ok(Err(misfit)) => {
+                    self.plan
+                        .attempt
+                        .iter_mut()
+                        .for_each(|it| it.checks_load |= misfit.lacking().is_some());
+                    lost_node(&node, &misfit)
+                }
+                Err(wait) => wait.message,
+            };
         self.plan.refused_bind = Some(refusal);
         self.set_stage(pod, Stage::Refused);
         false
@@ -102,7 +103,7 @@ impl<'a> Planner<'a> {
         };
         if let Some(node) = volume_node.filter(|_| is_with_scheduler).or(pending.nominated.as_ref())
         {
-            let offer = self.offer(consumer, pod, false).ok();
+            let offer = self.offer(consumer, pod, [node], false).ok();
             let request = offer.as_ref().and_then(|offer| offer.request_for(node));
             self.plan.first_call =
                 request.and_then(|it| schedule::first_call(self.ledger, it, node));
@@ -195,12 +196,11 @@ impl<'a> Planner<'a> {
         if let Some(Stage::Woken(_)) = self.stage() {
             self.set_stage(pod, Stage::Refused);
         }
-        let makes_room = self.lacks_only_gpus(pod)
+        let lacks_only_gpus = self.lacks_only_gpus(pod);
+        let makes_room = lacks_only_gpus
             && self.plan.first_call.is_none()
             && self.ledger.can_wake_pods(pod.meta.namespace());
-        if !self.lacks_only_gpus(pod)
-            && matches!(wait.misfit, Some(Misfit::Units | Misfit::Earmarked))
-        {
+        if !lacks_only_gpus && matches!(wait.misfit, Some(Misfit::Units | Misfit::Earmarked)) {
             // An edit to its VM is judged against the misfit.
             wait = Wait { misfit: wait.misfit, ..Wait::turned_down() };
         }

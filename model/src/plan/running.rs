@@ -6,7 +6,7 @@ use super::booking::Goal;
 use super::claim_status::Waiting;
 use super::{Planner, Wait};
 use crate::ledger::{Account, Consumer};
-use crate::objects::{Claim, ConsumerId, Node, named_claims};
+use crate::objects::{Claim, ConsumerId, Node};
 use crate::policy::{self, Unusable, User};
 use crate::schedule::{self, Assignment, Cover, Member, Request, Running};
 
@@ -74,28 +74,24 @@ impl<'a> Planner<'a> {
     /// The claims of its set that do not cover it.
     fn takeable(&mut self, consumer: &Consumer<'a>) -> Vec<&'a Claim> {
         let (ledger, id, vm) = (self.ledger, consumer.id(), consumer.vm().map(|vm| vm.name));
-        let keys: Vec<_> = named_claims(consumer.annotation)
-            .map(|name| consumer.reference.key.sibling(name))
-            .collect();
+        let members = self.members_to_take_over(consumer);
         let user = User { id: Some(&id), vm: vm.as_ref(), now: Some(self.now) };
         let is_free = |claim: &&Claim| {
             // With our finalizer on it, the takeover began before the claim was deleted.
             let is_passed = |it: Unusable<'_>| it == Unusable::Deleting && claim.is_protected();
             claim.status.attached.is_none()
                 && !claim.is_released()
+                && !ledger.is_booked_by_its_set(claim)
                 && !claim.is_past_expiry(self.now)
                 && policy::obstacles_to_use(claim, user).all(is_passed)
         };
-        let free = keys
-            .iter()
-            .filter_map(|key| ledger.get(key))
-            .chain(ledger.claims_for(consumer))
-            .filter(is_free);
+        let free = ledger.chosen_claims(consumer).filter(is_free);
         ledger
             .claims_of(&id)
             .filter(|claim| claim.is_lost())
             .chain(self.left_behind(consumer))
             .chain(free)
+            .chain(members)
             .collect()
     }
 

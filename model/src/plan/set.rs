@@ -5,7 +5,7 @@ use gpuclaim_api::conditions::WaitReason;
 
 use super::{Planner, Wait};
 use crate::ledger::{Consumer, Ledger, Stage};
-use crate::objects::{Claim, ConsumerRef, Key, Name, Pod, Resources};
+use crate::objects::{Claim, ConsumerRef, Key, Kind, Name, Pod, Resources};
 use crate::policy::{self, Unusable, User};
 use crate::schedule::Member;
 use crate::words::capital;
@@ -35,12 +35,15 @@ impl Set<'_> {
     }
 }
 
-fn lasting(reason: WaitReason, message: String) -> Obstacle {
+pub(super) fn lasting(reason: WaitReason, message: String) -> Obstacle {
     Obstacle::Lasting(Wait::new(reason, message))
 }
 
 impl<'a> Planner<'a> {
     pub(super) fn set_of(&mut self, consumer: &Consumer<'a>) -> Set<'a> {
+        if let Some(set) = self.set_from_claim_set(consumer) {
+            return set;
+        }
         match consumer.annotation {
             None => self.raw_set(consumer),
             Some(Ok(claims)) => self.annotated_set(consumer, claims),
@@ -172,6 +175,7 @@ impl<'a> Planner<'a> {
             }
             Some(obstacle) => Err(Obstacle::Lasting(Wait::unusable(name, obstacle))),
             None if claim.is_attached_to(&id) => Ok(Member::of(claim)),
+            None if self.ledger.is_booked_by_its_set(claim) => Err(self.with_its_set(claim)),
             None if self.ledger.is_being_attached(key) => Err(self.passing(claim)),
             None if self.is_behind_routed(consumer, claim) => {
                 Err(Obstacle::Lasting(behind_others(name)))
@@ -199,7 +203,7 @@ impl<'a> Planner<'a> {
             && !self.ledger.is_next_among(consumer, claim, is_on_its_way)
     }
 
-    fn template_member(
+    pub(super) fn template_member(
         &mut self,
         consumer: &ConsumerRef,
         key: Key,
@@ -241,6 +245,13 @@ impl<'a> Planner<'a> {
         }
     }
 
+    /// For a member that is not booked until all of its order is.
+    pub(super) fn with_its_set(&self, member: &Claim) -> Obstacle {
+        let Some(set) = self.ledger.set_of(member) else { return Obstacle::Passing };
+        Wait::of_claim_set(set)
+            .map_or_else(|| self.passing_for(Kind::ClaimSet, &set.meta.key), Obstacle::Lasting)
+    }
+
     fn held_up_by(
         &self,
         claim: &Claim,
@@ -251,8 +262,12 @@ impl<'a> Planner<'a> {
     }
 
     /// For a claim that one write of ours will make ready.
-    fn passing(&self, claim: &Claim) -> Obstacle {
-        match self.ledger.write_failure(&claim.meta.key) {
+    pub(super) fn passing(&self, claim: &Claim) -> Obstacle {
+        self.passing_for(Kind::Claim, &claim.meta.key)
+    }
+
+    pub(super) fn passing_for(&self, kind: Kind, key: &Key) -> Obstacle {
+        match self.ledger.write_failure_of(kind, key) {
             Some(why) => lasting(WaitReason::WriteRefused, why.to_string()),
             None => Obstacle::Passing,
         }
@@ -293,7 +308,7 @@ fn in_use(ledger: &Ledger, consumer: &Consumer<'_>, claim: &Claim, other: &Consu
     };
     let owner = consumer.waiting.and_then(|pod| pod.controller.as_ref());
     if owner.is_some_and(|owner| owner.kind == "ReplicaSet") {
-        wait.message += ". A claim serves one pod at a time, so a Deployment needs one replica, and the strategy Recreate or maxSurge: 0";
+        wait.message += ". A claim serves one pod at a time, so a Deployment needs a GPUClaimSet; or one replica, and the strategy Recreate or maxSurge: 0";
     }
     wait
 }

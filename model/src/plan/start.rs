@@ -9,7 +9,7 @@ use super::set::{Obstacle, Set};
 use super::{Planner, Wait};
 use crate::ledger::{Consumer, Stage, Subject};
 use crate::objects::{Claim, ConsumerId, Name, Node};
-use crate::schedule::{self, Assignment, Member, Misfit, Part, Request};
+use crate::schedule::{self, Assignment, Member, Misfit, Part, Request, Topology};
 use crate::{Guard, WhenNotReady, policy};
 
 /// An assignment, and what the consumer will have to wait for on its node.
@@ -102,10 +102,15 @@ impl<'a> Planner<'a> {
         }
         let mut best = self.settle(consumer, preferred).map_err(|wait| (preferred.to_vec(), wait));
         for members in set.choices.iter().skip(1) {
-            let Err((_, known)) = &best else { break };
+            let Err((tried, known)) = &best else { break };
+            // An idle member that cannot move does not wait with the consumer.
+            let is_for_member =
+                tried.iter().any(|it| it.claim.is_some_and(|it| consumer.takes_as_any(it)));
             match self.settle(consumer, members) {
                 Err(wait)
-                    if known.reason != WaitReason::NodeAffinity || wait.reason == known.reason => {}
+                    if !is_for_member
+                        && (known.reason != WaitReason::NodeAffinity
+                            || wait.reason == known.reason) => {}
                 other => best = other.map_err(|wait| (members.clone(), wait)),
             }
         }
@@ -127,9 +132,12 @@ impl<'a> Planner<'a> {
         if self.has_writes() {
             return;
         }
-        if let Some(request) = request.filter(|_| makes_room) {
+        if let Some(request) =
+            request.filter(|it| makes_room && !it.claims().any(|it| consumer.takes_as_any(it)))
+        {
             self.make_room(consumer, &request, members, &mut wait);
         }
+        wait.add_advice_beyond_set(consumer);
         self.keep_waiting(consumer, members, self.is_complete(consumer, members), &wait);
     }
 
@@ -195,7 +203,7 @@ impl<'a> Planner<'a> {
             |(name, asked): &(&Name, u64)| self.ledger.is_gpu(name) && *asked > held.get(name);
         if let Some((name, asked)) = requests
             .or(consumer.vmi.map(|vmi| &vmi.devices))
-            .filter(|_| consumer.annotation.is_some())
+            .filter(|_| !consumer.is_raw())
             .and_then(|it| it.iter().find(is_excess))
         {
             let held = held.get(name);
@@ -271,6 +279,10 @@ impl<'a> Planner<'a> {
             namespace: id.namespace.clone(),
             is_repair: parts.iter().all(Part::is_charged)
                 && parts.iter().any(|part| part.claim.is_some_and(Claim::is_lost)),
+            topologies: parts
+                .iter()
+                .filter_map(|part| Topology::of_member(ledger, part.claim?))
+                .collect(),
             parts,
             needs: consumer.needs(),
             rejected,
@@ -319,6 +331,15 @@ impl<'a> Planner<'a> {
                 );
                 continue;
             };
+            if consumer.takes_as_any(claim) {
+                // Another member may do later, and another pod may have a use for this one now.
+                let status = (claim.is_attached_to(&id) && consumer.waiting.is_some())
+                    .then(|| self.detached(claim));
+                let write =
+                    status.and_then(|status| self.set_status(claim, status, Waiting::Set(None)));
+                self.write(write.map(|write| write.guarded(Guard::NotStarted(reference.clone()))));
+                continue;
+            }
             let gives_back = claim.is_attached_to(&id) && (claim.is_template || !is_whole);
             let status = if gives_back { self.unattached(claim) } else { claim.status.clone() };
             if self.ledger.reports_on(consumer, claim) {

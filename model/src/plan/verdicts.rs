@@ -1,5 +1,7 @@
 //! The answers to `filter` and `preempt`. They book nothing.
 
+use std::collections::BTreeSet;
+
 use gpuclaim_api::conditions::WaitReason;
 use jiff::Timestamp;
 
@@ -29,15 +31,31 @@ impl<'a> Planner<'a> {
         }
     }
 
-    pub(super) fn offer(
+    pub(super) fn offer<'n>(
         &mut self,
         consumer: &Consumer<'a>,
         pod: &Pod,
+        nodes: impl IntoIterator<Item = &'n Name>,
         checks_load: bool,
     ) -> Result<Offer<'a>, Wait> {
         // The scheduler has checked these too, but not against what the other scheduler is binding.
         let load = pod.requests.only(|name| checks_load && [CPU, MEMORY, PODS].contains(name));
-        Ok(Offer::new(self.ledger, pod, self.choices(consumer, pod)?, load)?)
+        let choices = self.among(consumer, nodes, |planner| planner.choices(consumer, pod))?;
+        Ok(Offer::new(self.ledger, pod, choices, load)?)
+    }
+
+    /// Decides as if the consumer could go to these nodes alone. Only the choice of a member depends on that.
+    fn among<'n, T>(
+        &mut self,
+        consumer: &Consumer<'a>,
+        nodes: impl IntoIterator<Item = &'n Name>,
+        decide: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        let picks_member = consumer.claim_set.is_some() || consumer.gang().is_some();
+        self.offered = picks_member.then(|| nodes.into_iter().cloned().collect());
+        let decision = decide(self);
+        self.offered = None;
+        decision
     }
 }
 
@@ -51,14 +69,24 @@ pub(crate) fn filter<'a>(
     let mut planner = Planner::new(ledger, now);
     let checks_load = ledger.attempt(pod).is_some_and(|attempt| attempt.checks_load);
     let (mut fitting, mut refused) = (Vec::new(), Vec::new());
-    match planner.offer(consumer, pod, checks_load) {
+    match planner.offer(consumer, pod, &nodes, checks_load) {
         Ok(offer) => {
             let home =
                 offer.homes().into_iter().find(|it| nodes.contains(it) && offer.fit(it).is_ok());
             let refusals = Refusals::new();
             if let Some(home) = home {
-                fitting.push(home.clone());
-                let others = nodes.iter().filter(|node| *node != home);
+                let mut homes = BTreeSet::from([home]);
+                if let Some(member) =
+                    offer.first_claim().filter(|it| it.membership.is_some() && !checks_load)
+                {
+                    homes.extend(
+                        planner.among(consumer, &nodes, |it| {
+                            it.nodes_of_idle_members(consumer, member)
+                        }),
+                    );
+                }
+                fitting.extend(homes.iter().copied().cloned());
+                let others = nodes.iter().filter(|node| !homes.contains(node));
                 refused.extend(others.map(|node| (node.clone(), refusals.elsewhere.clone())));
             } else {
                 for (node, verdict) in nodes.iter().zip(offer.fit_all(&nodes)) {
@@ -91,7 +119,7 @@ pub(crate) fn preempt<'a>(
     proposed: Victims,
     now: Timestamp,
 ) -> Victims {
-    let Ok(offer) = Planner::new(ledger, now).offer(consumer, pod, false) else {
+    let Ok(offer) = Planner::new(ledger, now).offer(consumer, pod, proposed.keys(), false) else {
         return Victims::new();
     };
     let corrected = |(node, proposed): (Name, Vec<Name>)| {

@@ -1,7 +1,7 @@
 //! Whether we may choose to move an idle claim. A start, or the loss of its node, may always move it.
 
 use crate::ledger::{Ledger, Source};
-use crate::objects::{Claim, Kind, LastUse, Name, Volume, VolumeClaim};
+use crate::objects::{Claim, Kind, LastUse, Name, Vm, Volume, VolumeClaim};
 
 /// The kinds that say where an owner can run.
 const CONSULTED: [Kind; 5] = [Kind::Node, Kind::Pod, Kind::Vm, Kind::VolumeClaim, Kind::Volume];
@@ -29,7 +29,7 @@ pub(crate) fn obstacle_to_move<'a>(
     if !CONSULTED.iter().all(is_known) {
         return Some(Immovable::StaleView);
     }
-    let Some(last_use) = claim.status.last_use.as_deref() else {
+    let Some(last_use) = ledger.last_use_for(claim) else {
         return Some(Immovable::NoLastUse);
     };
     for vm in ledger.owning_vms(claim) {
@@ -37,6 +37,11 @@ pub(crate) fn obstacle_to_move<'a>(
         if !has_run || last_use.template.as_ref() != Some(&vm.digest) {
             return Some(Immovable::UnknownVm(vm.meta.name()));
         }
+    }
+    // Any of them may take the member next, and one that is like the last has shown what it needs.
+    let is_unknown = |vm: &&Vm| last_use.template.as_ref() != Some(&vm.digest);
+    if let Some(vm) = ledger.vms_on_set_of(claim).find(is_unknown) {
+        return Some(Immovable::UnknownVm(vm.meta.name()));
     }
     if let Some(what) = &last_use.needs.unrecorded {
         return Some(Immovable::Unrecorded(what));
@@ -59,6 +64,9 @@ pub(crate) fn may_be_repacked(ledger: &Ledger, claim: &Claim) -> bool {
         && ledger.class(&claim.class).is_some_and(|class| !class.spec.stays_on_cordon)
         && !ledger.has_unwritable_claim(claim.meta.namespace())
         && ledger.users(claim).next().is_none()
+        && !claim.is_of_gang()
+        && !ledger.is_wanted_member(claim)
+        && !ledger.is_booked_by_its_set(claim)
 }
 
 /// One that is gone ties its pod to no node.

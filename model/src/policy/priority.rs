@@ -3,8 +3,12 @@
 use crate::ledger::{Consumer, Ledger};
 use crate::objects::{Budget, Claim, Name, Namespace, PriorityClass};
 
-/// A template claim has that of its workload.
+/// A template claim has that of its workload, and a member of a gang that of its pods.
 pub(crate) fn claim_priority(ledger: &Ledger, claim: &Claim) -> i32 {
+    let gang = claim.membership.iter().filter(|it| it.is_of_gang);
+    if let Some(pod) = gang.flat_map(|it| ledger.gang_pods(&it.set)).next() {
+        return capped(ledger, claim.meta.namespace(), pod.priority);
+    }
     match claim.owner.as_ref().and_then(|owner| ledger.consumer(&owner.id())) {
         Some(consumer) => consumer_priority(ledger, &consumer),
         None => {

@@ -1,12 +1,12 @@
 //! Who is served first.
 
-use std::cmp::Reverse;
+use std::cmp::{Ordering, Reverse};
 
 use jiff::Timestamp;
 
 use super::{claim_priority, consumer_priority};
 use crate::ledger::{Ledger, Stage, Subject};
-use crate::objects::{Claim, Key};
+use crate::objects::{Claim, ClaimSet, Key};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Tier {
@@ -51,9 +51,28 @@ pub(crate) fn rank(ledger: &Ledger, subject: Subject) -> Rank {
             let created = claim.ordered_at().unwrap_or(Timestamp::MAX);
             (tier, claim_priority(ledger, claim), created, key.clone())
         }),
+        Subject::ClaimSet(key) => match ledger.claim_set(key) {
+            Some(set) => {
+                let (tier, created) = turn_of_set(ledger, set);
+                Some((tier, claim_priority(ledger, &set.template), created, key.clone()))
+            }
+            None => Some((Tier::Order, 0, Timestamp::MAX, key.clone())),
+        },
         _ => None,
     };
     let (tier, priority, created, key) =
         known.unwrap_or((Tier::Bookkeeping, 0, Timestamp::MIN, Key::default()));
     Rank { tier, priority: Reverse(priority), created, key, subject }
+}
+
+/// An order is as old as its newest member. A member that is one too many goes before a workload can take it.
+fn turn_of_set(ledger: &Ledger, set: &ClaimSet) -> (Tier, Timestamp) {
+    let members = || ledger.members(set).filter(|member| !member.meta.is_deleting);
+    let newest = members().filter(|it| it.is_pending()).filter_map(Claim::ordered_at).max();
+    match members().count().cmp(&set.replicas) {
+        _ if set.status.placement.is_some() => (Tier::UnderWay, set.meta.created),
+        Ordering::Greater => (Tier::Held, set.meta.created),
+        Ordering::Less if members().next().is_none() => (Tier::Order, set.meta.created),
+        _ => (Tier::Order, newest.unwrap_or(Timestamp::MAX)),
+    }
 }

@@ -18,7 +18,7 @@ pub(crate) fn obstacle_to_tie<'a>(
             "There is no VirtualMachine {name}, so the claim holds its GPUs for nobody. Create that VM, or order anew with the right name"
         ));
     };
-    if vm.annotation.is_some() {
+    if !vm.is_raw() {
         return vm.named_claims().all(|named| named != claim.name()).then(|| {
             format!("VirtualMachine {name} names other claims in its annotation, so it does not use this one. Name this one there, or delete it")
         });

@@ -30,7 +30,7 @@ pub(crate) fn obstacles_to_use<'a>(
     user: User<'_>,
 ) -> impl Iterator<Item = Unusable<'a>> + use<'a> {
     let mut obstacles = Vec::new();
-    if claim.is_template {
+    if claim.is_template || claim.is_of_gang() {
         obstacles.push(Unusable::Template);
     }
     if user.id.is_some_and(|id| claim.is_attached_to(id)) {

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::fit::{Misfit, filter_node, fit, fit_beside_units, fits_when_empty, suits_owner};
+use super::order::node_for_member;
 use super::{Request, wants};
 use crate::ledger::{Ledger, Level, Want};
 use crate::objects::{Claim, Name, Node};
@@ -54,9 +55,14 @@ pub(super) fn own_nodes<'a>(ledger: &Ledger, request: &Request<'a>) -> Vec<&'a N
 
 fn search<'a>(
     ledger: &'a Ledger,
-    request: &Request<'_>,
+    request: &Request<'a>,
     mut nearest: Misfit,
 ) -> Result<&'a Name, Misfit> {
+    if let Some(node) =
+        request.topologies.first().and_then(|it| node_for_member(ledger, request, it))
+    {
+        return Ok(node);
+    }
     let first = request.parts.first().ok_or(Misfit::Unselected)?.class;
     let class_nodes = ledger.class_nodes(first.name()).ok_or(Misfit::Unselected)?;
     let units = request.units(|_| true).get(&first.spec.resource);

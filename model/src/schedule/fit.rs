@@ -43,7 +43,7 @@ impl Misfit {
 }
 
 /// What a plan in the making has put on a node, and the ledger does not show yet.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Overlay {
     pub units: Resources,
     pub load: Resources,
@@ -95,13 +95,13 @@ pub(crate) fn may_start_on<'a>(
     node.admits(needs.tolerations.iter().chain(added)) && suits(ledger, needs, namespace, node)
 }
 
-/// A pod's own tolerations open a node to its template claims, which end with it, and to no others.
+/// A pod's own tolerations open a node to the claims that end with it, and to no others.
 fn is_open_to(request: &Request<'_>, part: &Part<'_>, node: &Node, it: &NodeAvailability) -> bool {
-    if part.is_template() && request.is_offered {
+    if part.is_temporary() && request.is_offered {
         return !it.is_conflicted && node.down_since.is_none();
     }
     let own =
-        request.needs.filter(|_| part.is_template()).into_iter().flat_map(|it| &it.tolerations);
+        request.needs.filter(|_| part.is_temporary()).into_iter().flat_map(|it| &it.tolerations);
     it.is_eligible || (it.is_tainted && node.admits(own.chain(part.tolerations())))
 }
 
@@ -121,6 +121,7 @@ pub(super) fn filter_node<'a>(
     if request.avoided.contains(name)
         || request.confined_to.is_some_and(|only| only != name)
         || !(is_in_place || request.claims().all(|claim| claim.selects(node)))
+        || !(is_in_place || request.topologies.iter().all(|topology| topology.allows(node)))
         || !(if request.is_offered {
             suits_tenant(ledger, &request.namespace, node)
         } else {
@@ -221,6 +222,11 @@ fn is_saved_for_another(ledger: &Ledger, request: &Request<'_>, node: &Node) -> 
     let may_pass_earmark = request.is_repair
         || request.begun_on.as_ref() == Some(name)
         || request.claims().any(|it| it.earmark() == Some(name));
+    let is_own = |class: &Name| {
+        request.ordered_by.is_some_and(|set| {
+            ledger.earmarks_on(class, name).any(|it| set.has(it) && it.is_pending())
+        })
+    };
     let is_returning = request.is_repair && request.claims().any(|it| it.lost_on() == Some(name));
     let takes_kept_units = |resource: &Name| {
         let kept = ledger.kept_for_lost(name, resource);
@@ -241,7 +247,8 @@ fn is_saved_for_another(ledger: &Ledger, request: &Request<'_>, node: &Node) -> 
     };
     taking.any(|part| {
         (!may_pass_earmark
-            && ledger.is_earmarked_against(part.class.name(), name, request.priority))
+            && ledger.is_earmarked_against(part.class.name(), name, request.priority)
+            && !is_own(part.class.name()))
             || (!is_returning && takes_kept_units(&part.class.spec.resource))
     })
 }

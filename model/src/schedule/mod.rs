@@ -4,16 +4,20 @@
 //! Request → assign → policy → budgets → choose_node → fit → Assignment, or Blocked
 //! ```
 //!
-//! Every booking begins with [`assign`], and `plan::booking` turns each [`Assignment`] into writes.
+//! Every booking begins with [`assign`], and `plan::booking` turns each [`Assignment`] into writes. For the
+//! members of an all-or-nothing order, [`assign_order`] makes the same checks.
 
 mod choose;
 mod fit;
 mod offered;
+mod order;
 mod outside;
 mod preempt;
 mod repack;
 mod request;
+mod spread;
 mod takeover;
+mod topology;
 mod wants;
 
 use std::collections::BTreeMap;
@@ -21,11 +25,16 @@ use std::collections::BTreeMap;
 pub(crate) use self::choose::{any_node_suits, choose_node, node_to_earmark, nodes_to_clear};
 pub(crate) use self::fit::{MOST_RULES, Misfit, fit, lacking, may_start_on, missing_units, suits};
 pub(crate) use self::offered::{Offer, best_fits, first_call, passed_over};
+pub(crate) use self::order::{
+    Lack, Order, assign_order, may_be_ordered, never_fits, nodes_to_earmark, still_fits,
+};
 pub(crate) use self::outside::{assign_outside_classes, nodes_outside_classes};
 pub(crate) use self::preempt::victims;
 pub(crate) use self::repack::Search;
 pub(crate) use self::request::{Member, Part, Request};
+pub(crate) use self::spread::Batch;
 pub(crate) use self::takeover::{Cover, Running, takeover};
+pub(crate) use self::topology::Topology;
 use crate::ledger::{Ledger, Purchase, Shortfall, Supply, Want};
 use crate::objects::{Class, ConsumerRef, Name, Namespace, Node, Resources};
 use crate::policy::{self, Unorderable};
@@ -52,6 +61,9 @@ impl<'a> Assignment<'a> {
     }
 }
 
+/// A claim set's `sameTopologyKey`, with its value if that is settled.
+pub(crate) type Domain = (Name, Option<Name>);
+
 /// Why a request gets no node now.
 pub(crate) enum Blocked {
     ClassNotFound(Name),
@@ -69,6 +81,21 @@ pub(crate) enum Blocked {
         cordoned: Option<Name>,
         /// Whether what its last pod needed has narrowed the choice.
         follows_last_use: bool,
+        within: Option<Domain>,
+    },
+    /// The nodes do not take all members of an all-or-nothing order.
+    NoRoomForOrder {
+        lack: Lack,
+        members: usize,
+        /// How many other members of the set hold their units.
+        held: usize,
+        /// The units of one member, by class.
+        each: BTreeMap<Name, u64>,
+        /// Whether CPU and memory count too.
+        has_load: bool,
+        /// A label under each value of which only one member can lie.
+        apart_by: Option<Name>,
+        within: Option<Domain>,
     },
     /// The node on which the consumer runs cannot hold its claim.
     NoRoomInPlace {
@@ -130,6 +157,7 @@ pub(crate) fn place(ledger: &Ledger, request: &Request<'_>) -> Result<Name, Bloc
         asked: request.units_by_class(),
         cordoned: cordoned.cloned(),
         follows_last_use: !request.remembered.is_empty(),
+        within: request.domain(),
     })
 }
 

@@ -10,7 +10,7 @@ use super::{
     purchase, suits,
 };
 use crate::ledger::{FirstCall, Ledger};
-use crate::objects::{Name, Node, Pod, Resources};
+use crate::objects::{Claim, Name, Node, Pod, Resources};
 use crate::policy::Unorderable;
 
 /// The ways in which a pod may get its GPUs, on whichever node.
@@ -31,7 +31,7 @@ impl<'a> Offer<'a> {
         choices: Vec<Request<'a>>,
         load: Resources,
     ) -> Result<Self, Blocked> {
-        let is_raw = pod.annotation.is_none()
+        let is_raw = pod.is_raw()
             && choices
                 .iter()
                 .flat_map(Request::claims)
@@ -83,6 +83,7 @@ impl<'a> Offer<'a> {
         particular.extend(self.requests.iter().flat_map(|request| &request.avoided));
         let are_alike = self.load.is_empty()
             && self.requests.iter().all(|it| ledger.tenant_needs(&it.namespace).is_none())
+            && self.requests.iter().all(|it| it.topologies.is_empty())
             && parts().filter_map(|it| it.claim).all(|it| it.needs.is_none());
 
         let (mut known, mut numbers) = (BTreeMap::<Vec<_>, Result<(), Misfit>>::new(), Vec::new());
@@ -122,6 +123,10 @@ impl<'a> Offer<'a> {
         let (gpus, node) = (self.unclaimed.as_ref()?, self.ledger.store.named::<Node>(name)?);
         let is_classless = |(it, _)| self.ledger.classes_on(node, it).next().is_none();
         gpus.iter().all(is_classless).then_some((node, gpus))
+    }
+
+    pub fn first_claim(&self) -> Option<&'a Claim> {
+        self.requests.first()?.claims().next()
     }
 
     /// Where its claims are or were, the best first. They move only if the pod cannot start on any of these.

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::{MOST_RULES, Running};
+use super::{Domain, MOST_RULES, Running, Topology};
 use crate::objects::{
-    Claim, Class, ConsumerId, Key, LastUse, Name, Needs, Resources, Toleration, Vm,
+    Claim, ClaimSet, Class, ConsumerId, Key, LastUse, Name, Needs, Resources, Toleration, Vm,
 };
 
 /// One claim of a set, before its class has been looked up. The claim may not exist yet.
@@ -46,9 +46,9 @@ impl<'a> Part<'a> {
         self.claim.is_some_and(Claim::is_charged)
     }
 
-    /// Whether it is, or will be, a template claim.
-    pub fn is_template(&self) -> bool {
-        self.claim.is_none_or(|claim| claim.is_template)
+    /// Whether it ends with its workload: a template claim, one that is yet to be made, or a gang's member.
+    pub fn is_temporary(&self) -> bool {
+        self.claim.is_none_or(|claim| claim.is_template || claim.is_of_gang())
     }
 
     /// Those of its class and its claim, which its pod gets too.
@@ -96,6 +96,10 @@ pub(crate) struct Request<'a> {
     pub priority: i32,
     /// Whether the scheduler has found that each node which is tried suits the pod.
     pub is_offered: bool,
+    /// Of the claim sets that its claims are members of.
+    pub topologies: Vec<Topology<'a>>,
+    /// The claim set whose order it is part of. The earmarks of that order are its own.
+    pub ordered_by: Option<&'a ClaimSet>,
 }
 
 impl<'a> Request<'a> {
@@ -138,6 +142,10 @@ impl<'a> Request<'a> {
 
     pub fn has(&self, claim: &Claim) -> bool {
         self.claims().any(|own| own.meta.key == claim.meta.key)
+    }
+
+    pub fn domain(&self) -> Option<Domain> {
+        self.topologies.iter().find_map(|it| Some((it.set.same_key.clone()?, it.value().cloned())))
     }
 
     /// The node that holds all of it.

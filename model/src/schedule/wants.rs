@@ -1,7 +1,7 @@
 //! From a search that has failed to the [`Want`] that says which node would be worth another try.
 
 use super::fit::volume_terms;
-use super::{Misfit, Request};
+use super::{Misfit, Request, Topology};
 use crate::ledger::{Ledger, Level, NodeTest, Supply, Want};
 use crate::objects::{MEMORY, Name, Needs, Node, Resources};
 
@@ -49,6 +49,7 @@ pub(super) fn test_of(ledger: &Ledger, request: &Request<'_>, level: Level) -> N
         None => rules.extend(ledger.tenant_needs(&request.namespace).cloned()),
     }
     rules.extend(request.claims().filter_map(|claim| claim.needs.as_deref().cloned()));
+    rules.extend(request.topologies.iter().filter_map(Topology::rule));
     for last_use in &request.remembered {
         rules.extend(rules_of(
             ledger,

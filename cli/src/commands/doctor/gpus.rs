@@ -66,6 +66,14 @@ pub(super) async fn check(cluster: &Cluster, report: &mut Report) {
         "All can be read, and each limits something",
         Ok(budgets.chain(ineffective).collect()),
     );
+    let sets: Vec<_> = ledger.keys(Kind::ClaimSet).map(Key::to_string).collect();
+    if !sets.is_empty() {
+        let message = format!(
+            "These must be gone before a rollback to a release without them: {}",
+            some_of(&sets, NAMES_WIDTH)
+        );
+        report.add("sets", "", Ok(vec![(Level::Ok, message)]));
+    }
     report.add("quotas", "No ResourceQuota counts a class's GPUs", quotas(cluster, ledger).await);
 }
 

@@ -19,8 +19,9 @@ use crate::flags::DryRun;
 use crate::install::{self, ADMISSION, HOOK_CONFIGURATIONS};
 use crate::text::age;
 
-const POLICIES: [&str; 8] = [
+const POLICIES: [&str; 9] = [
     "gpuclaim-claims",
+    "gpuclaim-claim-sets",
     "gpuclaim-classes",
     "gpuclaim-pods",
     "gpuclaim-vms",

@@ -4,7 +4,9 @@ mod script;
 mod workloads;
 
 use anyhow::{Result, bail, ensure};
-use gpuclaim_api::names::{CLAIM_FINALIZER, CLAIMS_ANNOTATION, CLASS_FINALIZER, SCHEDULING_GATE};
+use gpuclaim_api::names::{
+    CLAIM_FINALIZER, CLAIM_SET_ANNOTATION, CLAIMS_ANNOTATION, CLASS_FINALIZER, SCHEDULING_GATE,
+};
 use gpuclaim_model::ledger::Ledger;
 use gpuclaim_model::objects::{Claim, Class, Key, Kind, Name, Pod};
 use serde_json::{Value, json};
@@ -31,7 +33,7 @@ struct Step {
 }
 
 enum Change {
-    /// With these options.
+    /// With these preconditions.
     Delete(Value),
     Patch(Value),
 }
@@ -45,7 +47,8 @@ pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
             "the controller {leader} is running, and would undo this. Uninstall the chart first, or run `kubectl scale -n {home} deployment/gpuclaim-controller --replicas=0`"
         );
     }
-    let changes = load::everywhere(cluster, &[Kind::Class, Kind::Claim, Kind::Pod]).await?;
+    let changes =
+        load::everywhere(cluster, &[Kind::Class, Kind::Claim, Kind::ClaimSet, Kind::Pod]).await?;
     let engine = load::engine(cluster, Default::default(), changes);
     let (ledger, script) = (engine.ledger(), script::lines(cluster, engine.ledger()).await?);
     let steps = plan(cluster, ledger).await?;
@@ -61,7 +64,7 @@ pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
     let mut failures = 0;
     for step in &steps {
         let write = match &step.change {
-            Change::Delete(options) => Write::Delete(options),
+            Change::Delete(preconditions) => Write::Delete(preconditions),
             Change::Patch(patch) => Write::JsonPatch(patch),
         };
         match cluster.write(&step.path, write, args.dry_run_flag.dry_run).await {
@@ -79,11 +82,11 @@ pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
     let workloads = workloads::naming_claims(cluster).await;
     if !workloads.is_empty() {
         output::aside(format!(
-            "These workloads name claims, so their next pods are refused. Replace {CLAIMS_ANNOTATION} in their templates with a request for GPUs by resource name:"
+            "These workloads name claims, so their next pods are refused. Replace {CLAIMS_ANNOTATION} or {CLAIM_SET_ANNOTATION} in their templates with a request for GPUs by resource name:"
         ));
         workloads.iter().for_each(|name| output::aside(format!("  {name}")));
     }
-    let is_annotated = |pod: &&Pod| pod.is_plain() && pod.annotation.is_some() && !pod.has_ended;
+    let is_annotated = |pod: &&Pod| pod.is_plain() && !pod.is_raw() && !pod.has_ended;
     let pods: Vec<_> =
         ledger.all::<Pod>().filter(is_annotated).map(|it| it.meta.key.to_string()).collect();
     if !pods.is_empty() {
@@ -144,9 +147,7 @@ fn deletion(pod: &Pod) -> Option<Step> {
             owner.kind
         ),
         path: object_path(Kind::Pod, &key.namespace, &key.name),
-        change: Change::Delete(
-            json!({"preconditions": {"uid": pod.meta.uid, "resourceVersion": pod.meta.version}}),
-        ),
+        change: Change::Delete(json!({"uid": pod.meta.uid, "resourceVersion": pod.meta.version})),
     })
 }
 

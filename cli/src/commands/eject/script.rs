@@ -2,11 +2,12 @@
 
 use anyhow::Result;
 use gpuclaim_api::annotation::{Claims, Entry};
-use gpuclaim_api::names::{CLAIM_REFERENCE_LABEL, CLAIMS_ANNOTATION};
+use gpuclaim_api::names::{CLAIM_REFERENCE_LABEL, CLAIM_SET_ANNOTATION};
 use gpuclaim_model::ledger::Ledger;
-use gpuclaim_model::objects::{Claim, Class, Key, Kind};
+use gpuclaim_model::objects::{Claim, ClaimSet, Class, Key, Kind};
 use serde_json::{Value, json};
 
+use crate::admission::NAMING_ANNOTATIONS;
 use crate::cluster::Cluster;
 use crate::kubevirt::{self, CLUSTER_INSTANCETYPES, INSTANCETYPES, POOLS};
 
@@ -36,9 +37,9 @@ pub async fn lines(cluster: &Cluster, ledger: &Ledger) -> Result<Vec<String>> {
     }
     for collection in [&INSTANCETYPES, &CLUSTER_INSTANCETYPES] {
         for instancetype in list_or_note(cluster, collection, &mut lines).await {
-            if instancetype["spec"]["annotations"][CLAIMS_ANNOTATION].is_string() {
+            if let Some((annotation, _)) = naming(&instancetype["spec"]["annotations"]) {
                 lines.push(format!(
-                    "# Remove {CLAIMS_ANNOTATION} from the {} {}, and give each new VM of it gpus of its own",
+                    "# Remove {annotation} from the {} {}, and give each new VM of it gpus of its own",
                     collection.kind,
                     key_of(&instancetype)
                 ));
@@ -84,11 +85,26 @@ async fn patch_for(
     let instancetype = kubevirt::instancetype_of(cluster, &key.namespace, vm).await;
     let instancetype =
         instancetype.map_err(|failure| format!("its instancetype cannot be read: {failure}"))?;
-    let inherited = instancetype["annotations"][CLAIMS_ANNOTATION].as_str();
-    let Some(annotation) = own_annotation(vm).or(inherited) else { return Ok(None) };
-    let claims = annotation.parse::<Claims>().and_then(|claims| claims.with_ordinal(None));
-    let claims = claims.map_err(|_| "its annotation cannot be read")?;
-    let units = units_of(ledger, key, &claims)?;
+    let inherited = naming(&instancetype["annotations"]);
+    let Some((annotation, value)) = own_annotation(vm).or(inherited) else { return Ok(None) };
+    let entries = if annotation == CLAIM_SET_ANNOTATION {
+        let set = ledger
+            .get::<ClaimSet>(&key.sibling(value.trim()))
+            .ok_or("its GPUClaimSet does not exist")?;
+        let count = set.template.count.try_into().unwrap_or(1);
+        vec![Entry::Template { class_name: set.template.class.to_string(), count }]
+    } else {
+        // A pool's template is like its first VM.
+        let index = key
+            .name
+            .rsplit_once('-')
+            .and_then(|(_, it)| it.parse().ok())
+            .filter(|_| vm["kind"].is_string());
+        let claims =
+            value.parse::<Claims>().and_then(|claims| claims.with_ordinal(index.or(Some(0))));
+        claims.map_err(|_| "its annotation cannot be read")?.entries().to_vec()
+    };
+    let units = units_of(ledger, key, &entries)?;
 
     let template = &vm["spec"]["template"];
     let mut gpus =
@@ -109,7 +125,7 @@ async fn patch_for(
     }
     let mut patch = json!({"spec": {"domain": {"devices": {"gpus": gpus}}}});
     if own_annotation(vm).is_some() {
-        patch["metadata"]["annotations"] = json!({CLAIMS_ANNOTATION: null});
+        patch["metadata"]["annotations"] = json!({annotation: null});
     }
     if template["metadata"]["labels"].get(CLAIM_REFERENCE_LABEL).is_some() {
         patch["metadata"]["labels"] = json!({CLAIM_REFERENCE_LABEL: null});
@@ -118,9 +134,9 @@ async fn patch_for(
 }
 
 /// The class of each unit of the claims.
-fn units_of<'a>(ledger: &'a Ledger, vm: &Key, claims: &Claims) -> Result<Vec<&'a Class>, String> {
+fn units_of<'a>(ledger: &'a Ledger, vm: &Key, entries: &[Entry]) -> Result<Vec<&'a Class>, String> {
     let mut classes = Vec::new();
-    for entry in claims.entries() {
+    for entry in entries {
         let (class, units) = match entry {
             Entry::Template { class_name, count } => (class_name.into(), u64::from(*count)),
             Entry::Claim(name) => (ledger.get::<Claim>(&vm.sibling(name)))
@@ -133,8 +149,13 @@ fn units_of<'a>(ledger: &'a Ledger, vm: &Key, claims: &Claims) -> Result<Vec<&'a
     Ok(classes)
 }
 
-fn own_annotation(vm: &Value) -> Option<&str> {
-    vm["spec"]["template"]["metadata"]["annotations"][CLAIMS_ANNOTATION].as_str()
+fn own_annotation(vm: &Value) -> Option<(&'static str, &str)> {
+    naming(&vm["spec"]["template"]["metadata"]["annotations"])
+}
+
+/// The annotation that names claims or a claim set, with its value.
+pub(super) fn naming(annotations: &Value) -> Option<(&'static str, &str)> {
+    NAMING_ANNOTATIONS.into_iter().find_map(|key| Some((key, annotations[key].as_str()?)))
 }
 
 pub(super) fn key_of(object: &Value) -> Key {

@@ -1,9 +1,8 @@
 //! The workloads whose pods name claims. Some have no pod now, such as a CronJob between its runs.
 
-use gpuclaim_api::names::CLAIMS_ANNOTATION;
 use serde_json::Value;
 
-use super::script::key_of;
+use super::script::{key_of, naming};
 use crate::cluster::Cluster;
 use crate::output;
 
@@ -22,8 +21,8 @@ pub async fn naming_claims(cluster: &Cluster) -> Vec<String> {
     for (kind, collection, template) in KINDS {
         let read = |json: &str| {
             let workload: Value = serde_json::from_str(json)?;
-            let names_claims = (workload.pointer(template))
-                .is_some_and(|pod| pod["metadata"]["annotations"][CLAIMS_ANNOTATION].is_string());
+            let annotations = workload.pointer(template).map(|pod| &pod["metadata"]["annotations"]);
+            let names_claims = annotations.and_then(naming).is_some();
             let is_finished = workload["status"]["completionTime"].is_string();
             Ok((names_claims && !is_finished).then(|| format!("{kind} {}", key_of(&workload))))
         };

@@ -7,6 +7,7 @@ use anyhow::Result;
 use console::Style;
 use gpuclaim_api::Queue;
 use gpuclaim_model::explain::{Asked, Why};
+use gpuclaim_model::ledger::Ledger;
 use gpuclaim_model::objects::{Key, Kind};
 use jiff::Timestamp;
 
@@ -19,7 +20,7 @@ use crate::{cells, load};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A claim's name, vm/NAME, pod/NAME, deploy/NAME, sts/NAME or job/NAME
+    /// A claim's name, set/NAME, vm/NAME, pod/NAME, deploy/NAME, sts/NAME or job/NAME
     #[arg(value_name = "NAME", value_parser = subject)]
     target: Subject,
     #[command(flatten)]
@@ -36,15 +37,17 @@ fn subject(text: &str) -> Result<Subject, &'static str> {
     let (kind, name) = split_operand(text);
     let workload = Workload::new(&kind, name).map(Subject::Workload);
     (workload.or_else(|| target(text).ok().map(Subject::Object)))
-        .ok_or("write a claim's name, vm/NAME, pod/NAME, deploy/NAME, sts/NAME or job/NAME, with the name in lower case")
+        .ok_or("write a claim's name, set/NAME, vm/NAME, pod/NAME, deploy/NAME, sts/NAME or job/NAME, with the name in lower case")
 }
 
 pub async fn run(cluster: &Cluster, Args { target, output: form }: Args) -> Result<()> {
     let (title, why) = match target {
-        Subject::Object(it) => (
-            it.to_string(),
-            of_object(cluster, it.kind, &Key::new(&cluster.namespace, &it.name)).await?,
-        ),
+        Subject::Object(mut it) => {
+            let key = Key::new(&cluster.namespace, &it.name);
+            let ledger = surroundings(cluster, it.kind).await?;
+            it.kind = it.kind_in(&ledger, &key);
+            (it.to_string(), of_object(cluster, ledger, it.kind, &key).await?)
+        }
         Subject::Workload(it) => (it.to_string(), it.why(cluster).await?),
     };
     if form.is_structured() {
@@ -54,11 +57,15 @@ pub async fn run(cluster: &Cluster, Args { target, output: form }: Args) -> Resu
     Ok(())
 }
 
-async fn of_object(cluster: &Cluster, kind: Kind, key: &Key) -> Result<Why> {
+/// What the user may read of the namespace that bears on an object of this kind.
+async fn surroundings(cluster: &Cluster, kind: Kind) -> Result<Ledger> {
     let needed = if kind == Kind::Vm { vec![Kind::Claim, Kind::Vmi] } else { vec![kind] };
-    let mut helpful = vec![Kind::Claim, Kind::Pod, Kind::Vmi, Kind::Vm];
+    let mut helpful = vec![Kind::Claim, Kind::ClaimSet, Kind::Pod, Kind::Vmi, Kind::Vm];
     helpful.retain(|kind| !needed.contains(kind));
-    let mut ledger = load::namespace(cluster, &key.namespace, &needed, &helpful).await?;
+    Ok(load::namespace(cluster, &cluster.namespace, &needed, &helpful).await?)
+}
+
+async fn of_object(cluster: &Cluster, mut ledger: Ledger, kind: Kind, key: &Key) -> Result<Why> {
     let ask = |budgets: &[_]| ledger.why(kind, key, budgets, cluster.now());
     let mut why = ask(&[]).ok_or_else(|| load::missing(&ledger, kind, key))?;
     if !why.asked.is_empty() {

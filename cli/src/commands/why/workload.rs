@@ -3,7 +3,7 @@
 use std::fmt;
 
 use anyhow::{Context, Result};
-use gpuclaim_api::names::CLAIMS_ANNOTATION;
+use gpuclaim_api::names::GANG_SIZE_ANNOTATION;
 use gpuclaim_model::explain::{Cause, Why};
 use gpuclaim_model::objects::{Conditions, Key, Kind, Pod};
 use gpuclaim_service::feed;
@@ -54,7 +54,8 @@ impl Workload {
         let mut why = match unplaced.first().copied().or(pods.first()) {
             None => Why { state: "has no pod".into(), ..Why::default() },
             Some(pod) => {
-                let why = super::of_object(cluster, Kind::Pod, &pod.meta.key).await?;
+                let ledger = super::surroundings(cluster, Kind::Pod).await?;
+                let why = super::of_object(cluster, ledger, Kind::Pod, &pod.meta.key).await?;
                 let placed = pods.len() - unplaced.len();
                 let state = format!(
                     "has {count}, {placed} with a node. pod/{} {}",
@@ -73,10 +74,11 @@ impl Workload {
                 since: None,
             }));
         }
-        let has_annotation =
-            |object: &Value| object["metadata"]["annotations"][CLAIMS_ANNOTATION].is_string();
-        if has_annotation(&object) && !has_annotation(&object["spec"]["template"]) {
-            why.notes.push(format!("{CLAIMS_ANNOTATION} has no effect on the {kind} itself. Put it in spec.template.metadata.annotations"));
+        for key in admission::NAMING_ANNOTATIONS.into_iter().chain([GANG_SIZE_ANNOTATION]) {
+            let has_it = |object: &Value| object["metadata"]["annotations"][key].is_string();
+            if has_it(&object) && !has_it(&object["spec"]["template"]) {
+                why.notes.push(format!("{key} has no effect on the {kind} itself. Put it in spec.template.metadata.annotations"));
+            }
         }
         Ok(why)
     }
@@ -91,15 +93,20 @@ impl Workload {
         let mut names = (0..).map(|ordinal| format!("{}-{ordinal}", self.name));
         let name = names.find(|name| pods.iter().all(|pod| pod.meta.name() != name.as_str()));
         let template = &object["spec"]["template"];
-        let pod = json!({
+        let mut pod = json!({
             "metadata": {
                 "namespace": cluster.namespace, "name": name,
                 "annotations": template["metadata"]["annotations"].as_object().cloned().unwrap_or_default(),
-                "ownerReferences": [{"kind": self.kind, "name": self.name, "controller": true}],
+                "ownerReferences": [{"kind": self.kind, "name": self.name, "uid": object["metadata"]["uid"], "controller": true}],
             },
             "spec": template["spec"],
         });
-        let ledger = load::namespace(cluster, &cluster.namespace, &[Kind::Claim], &[]).await?;
+        if object["spec"]["completionMode"] == "Indexed" {
+            pod["metadata"]["annotations"]["batch.kubernetes.io/job-completion-index"] =
+                json!(pods.len().to_string());
+        }
+        let ledger =
+            load::namespace(cluster, &cluster.namespace, &[Kind::Claim], &[Kind::Pod]).await?;
         let conditions =
             Conditions::deserialize(&object["status"]["conditions"]).unwrap_or_default();
         let noted = conditions

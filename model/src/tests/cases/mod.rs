@@ -2,12 +2,14 @@
 
 mod admission;
 mod budgets;
+mod claim_sets;
 mod cozystack;
 mod earmarks;
 mod engine;
 mod expiry;
 mod explain;
 mod failures;
+mod gangs;
 mod holding;
 mod isolation;
 mod lost;
@@ -21,6 +23,7 @@ mod raw;
 mod repacking;
 mod resize;
 mod routing;
+mod set_users;
 mod slips;
 mod vms;
 mod waking;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::history::{ClassEdit, Move, Need};
+use super::history::{ClassEdit, Move, Need, SetEdit};
 use super::play::Play;
 use crate::objects::{Key, Kind};
 use crate::tests::world::api::{key_of, kind_of};
@@ -73,10 +73,17 @@ impl Play {
             .unwrap_or_default()
     }
 
-    /// A policy keeps tenants from editing template claims.
+    /// A policy keeps tenants from editing template claims and members.
     fn edit_claim(&mut self, index: usize, spec: Value) {
         let key = self.nth(Kind::Claim, index);
-        if self.world.api.stored.claims.get(&key).is_some_and(|claim| !claim.is_template) {
+        if self
+            .world
+            .api
+            .stored
+            .claims
+            .get(&key)
+            .is_some_and(|claim| !claim.is_template && !claim.is_member)
+        {
             self.world.api.patch(Kind::Claim, &key, &json!({"spec": spec}));
         }
     }
@@ -129,6 +136,39 @@ impl Play {
                     "owner",
                     "owner",
                 )));
+            }
+            Move::OrderSet { name, replicas, count, is_each, topology } => {
+                let booking = if *is_each { each() } else { json!({}) };
+                let order = claim_set(name, *replicas, *count)
+                    .spec(booking)
+                    .spec(topology.map_or(json!({}), |field| json!({field: "zone"})));
+                self.world.admit(order).map(|order| self.world.api.create(order)).ok();
+            }
+            Move::EditSet(index, edit) => {
+                let key = self.nth(Kind::ClaimSet, *index);
+                let spec = match edit {
+                    SetEdit::Replicas(replicas) => json!({"replicas": replicas}),
+                    SetEdit::Count(count) => json!({"template": {"count": count}}),
+                    SetEdit::Expire(seconds) => {
+                        json!({"template": {"expiresAt": self.world.api.stamp() + Duration::from_secs(*seconds)}})
+                    }
+                    SetEdit::ReleaseAfterIdle(span) => {
+                        json!({"template": {"releaseAfterIdle": span}})
+                    }
+                };
+                if self.world.api.stored.sets.get(&key).is_some_and(|set| !set.is_for_gang) {
+                    patch(self, Kind::ClaimSet, key, json!({"spec": spec}));
+                }
+            }
+            Move::UseSet { name, set, is_vm: true, need } => {
+                self.world.api.create(on_set(bare_vm(name), set).guest(guest_with(*need, name)));
+            }
+            Move::UseSet { name, set, need, .. } => {
+                let pod = on_set(with_need(bare_pod(name), *need, name), set);
+                self.world.submit(pod.with(owned_by("ReplicaSet", "owner", "owner")));
+            }
+            Move::GangPod { name, size, need } => {
+                self.world.submit(of_gang(with_need(raw_pod(name, 1), *need, name), "gang", *size));
             }
             Move::Delete(kind, index) => _ = self.world.api.delete(*kind, &self.nth(*kind, *index)),
             // A stated limit of promise 2: no read shows a launcher that is admitted and not yet stored.

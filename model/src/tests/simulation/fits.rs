@@ -21,8 +21,11 @@ impl<'a> Want<'a> {
     }
 }
 
-/// What a gated pod waits for. `None` if its claims are not to be had, or do not have what it asks for.
+/// What a gated pod waits for. `None` if it is judged with its claim set, or if its claims are not to be had, or do not have what it asks for.
 pub fn wants<'a>(stored: &'a Stored, pod: &'a Pod) -> Option<Vec<Want<'a>>> {
+    if pod.claim_set.is_some() || stored.set_for(pod).is_some() {
+        return None;
+    }
     let vmi = stored.vmis.values().find(|vmi| vmi.uid == pod.consumer);
     let (vm, consumer) = (vmi.map(|it| it.key.name.as_str()), vmi.map_or(&pod.key, |it| &it.key));
     // A predecessor's pod on a dead node keeps its template claim, and so the name.
@@ -34,6 +37,9 @@ pub fn wants<'a>(stored: &'a Stored, pod: &'a Pod) -> Option<Vec<Want<'a>>> {
     let named = |claim: &'a Claim| {
         let is_free = !claim.is_deleting
             && !claim.is_released()
+            && (!claim.is_member
+                || (claim.home.is_some()
+                    && stored.set_of(claim).is_some_and(|it| it.same_key.is_none())))
             && claim.attached.is_none()
             && (claim.for_vm.is_none() || claim.for_vm.as_deref() == vm);
         (is_free || claim.attached.as_ref() == Some(&pod.consumer)).then(|| Want::of(claim))
@@ -84,7 +90,7 @@ pub fn fitting_node<'a>(
     (!wants.iter().any(must_stay) && is_affordable(stored, namespace, wants)).then_some(&node.name)
 }
 
-fn is_affordable(stored: &Stored, namespace: &str, wants: &[Want<'_>]) -> bool {
+pub fn is_affordable(stored: &Stored, namespace: &str, wants: &[Want<'_>]) -> bool {
     stored.limits().iter().all(|(allowance, most)| {
         let counted = wants.iter().filter(|want| stored.counts(allowance, namespace, want.class));
         let asked: u64 = counted.map(|want| want.units - want.claim.map_or(0, |it| it.held)).sum();

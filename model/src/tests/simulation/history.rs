@@ -9,6 +9,7 @@ pub const NODES: [&str; 3] = ["n1", "n2", "n3"];
 const CLAIMS: [&str; 3] = ["a", "b", "c"];
 /// No workload names these, so they stay idle, for repacking to move.
 const SPARE_CLAIMS: [&str; 4] = ["d", "e", "f", "g"];
+const SETS: [&str; 2] = ["s", "t"];
 const VMS: [&str; 2] = ["v", "w"];
 const PODS: [&str; 2] = ["p", "q"];
 const WATCHED: [Kind; 15] = {
@@ -65,6 +66,15 @@ pub enum ClassEdit {
     Stays(bool),
 }
 
+#[derive(Clone, Copy, Debug)]
+pub enum SetEdit {
+    Replicas(u64),
+    Count(u64),
+    /// In so many seconds from now.
+    Expire(u64),
+    ReleaseAfterIdle(&'static str),
+}
+
 #[derive(Clone, Debug)]
 pub enum Move {
     Order {
@@ -90,6 +100,27 @@ pub enum Move {
         name: String,
         entries: Option<String>,
         is_replicated: bool,
+        need: Need,
+    },
+    OrderSet {
+        name: String,
+        replicas: u64,
+        count: u64,
+        is_each: bool,
+        /// The field that is given the label `zone`.
+        topology: Option<&'static str>,
+    },
+    EditSet(usize, SetEdit),
+    /// A pod or a VM that takes any member of this set.
+    UseSet {
+        name: String,
+        set: &'static str,
+        is_vm: bool,
+        need: Need,
+    },
+    GangPod {
+        name: String,
+        size: u64,
         need: Need,
     },
     Delete(Kind, usize),
@@ -149,16 +180,26 @@ pub fn history(seed: u64) -> Vec<Move> {
     match rng.u8(..6) {
         0 | 1 => _ = moves.splice(..0, stopped_owner(rng)),
         2 => _ = moves.splice(..0, failed_nodes(rng)),
+        3 => _ = moves.splice(..0, interrupted_order(rng)),
         _ => {}
     }
+    let has_sets = rng.bool();
     while moves.len() < length {
         let next = match rng.u8(..10) {
+            6..9 if has_sets => next_on_sets(rng, &NAMESPACES[..namespaces]),
             roll if roll < churn => next_on_claims(rng, &NAMESPACES[..namespaces]),
             9 if has_failures => next_on_surroundings(rng, &NAMESPACES[..namespaces]),
             _ => next(rng, &NAMESPACES[..namespaces], has_failures),
         };
-        let is_start_or_stop =
-            matches!(next, Move::Order { .. } | Move::StartVm { .. } | Move::StopVm(_));
+        let is_start_or_stop = matches!(
+            next,
+            Move::Order { .. }
+                | Move::StartVm { .. }
+                | Move::StopVm(_)
+                | Move::OrderSet { .. }
+                | Move::UseSet { .. }
+                | Move::GangPod { .. }
+        );
         let is_early = matches!(next, Move::StartVm { .. }) && rng.u8(..3) == 0;
         moves.push(next);
         moves.extend(is_early.then(attach_before_launcher).into_iter().flatten());
@@ -225,6 +266,59 @@ fn failed_nodes(rng: &mut Rng) -> Vec<Move> {
     moves
 }
 
+/// The leader dies within the booking of a set, and the cluster may change before the next one leads.
+fn interrupted_order(rng: &mut Rng) -> Vec<Move> {
+    let order = set_order(rng, "tenant-a/s".into(), false);
+    let writes = std::iter::repeat_n(Move::Send(0, Fate::Answered), rng.usize(3..12));
+    let change = match rng.u8(..3) {
+        0 => Move::Cordon(pick(rng, &NODES), true),
+        1 => Move::Limit(0, rng.u64(..3)),
+        _ => Move::Node { name: pick(rng, &NODES), units: rng.u64(..3) },
+    };
+    [order].into_iter().chain(writes).chain([Move::Crash(0), change, Move::Rounds(4)]).collect()
+}
+
+fn set_order(rng: &mut Rng, name: String, is_each: bool) -> Move {
+    let topology = pick(rng, &[None, None, Some("sameTopologyKey"), Some("spreadTopologyKey")]);
+    Move::OrderSet {
+        name,
+        replicas: rng.u64(2..4),
+        count: pick(rng, &[1, 1, 2]),
+        is_each,
+        topology,
+    }
+}
+
+fn next_on_sets(rng: &mut Rng, namespaces: &[&str]) -> Move {
+    let name =
+        |rng: &mut Rng, names: &[&str]| format!("{}/{}", pick(rng, namespaces), pick(rng, names));
+    let (index, set) = (rng.usize(..12), pick(rng, &["s", "s", "t"]));
+    let need = if rng.bool() { need(rng) } else { Need::Nothing };
+    match rng.u8(..32) {
+        0..6 => {
+            let (name, is_each) = (name(rng, &SETS), rng.bool());
+            set_order(rng, name, is_each)
+        }
+        6..9 => Move::EditSet(index, SetEdit::Replicas(rng.u64(..5))),
+        9 => Move::EditSet(index, SetEdit::Count(rng.u64(1..3))),
+        10 => Move::EditSet(index, SetEdit::Expire(pick(rng, &[0, 20, 100_000]))),
+        11 => Move::EditSet(index, SetEdit::ReleaseAfterIdle(pick(rng, &["0s", "20s"]))),
+        12 => Move::Delete(Kind::ClaimSet, index),
+        13..19 => {
+            Move::UseSet { name: name(rng, &["r1", "r2", "r3", "r4"]), set, is_vm: false, need }
+        }
+        19..21 => Move::UseSet { name: name(rng, &VMS), set, is_vm: true, need },
+        21..26 => Move::GangPod {
+            name: name(rng, &["g1", "g2", "g3"]),
+            size: pick(rng, &[2, 2, 2, 3]),
+            need,
+        },
+        26..28 => Move::Delete(Kind::Pod, index),
+        28 => Move::Stall(Kind::ClaimSet),
+        _ => Move::Rounds(pick(rng, &[1, 3, 8])),
+    }
+}
+
 /// In a round, KubeVirt is quicker than the controller, and the launcher is gated. This way it is pinned.
 fn attach_before_launcher() -> Vec<Move> {
     let writes = std::iter::repeat_n(Move::Send(0, Fate::Answered), 5);
@@ -284,6 +378,7 @@ fn next(rng: &mut Rng, namespaces: &[&str], has_failures: bool) -> Move {
                 Some("1"),
                 Some("2"),
                 Some("1 1"),
+                Some("s-0"),
                 None,
                 None,
             ],

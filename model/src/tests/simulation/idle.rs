@@ -64,7 +64,14 @@ pub fn check_at_rest(api: &Api, owners: &Owners) -> Result<(), String> {
 fn check_earmarks(stored: &Stored, class: &Class, owners: &Owners) -> Result<(), String> {
     let claims = || stored.all_claims().filter(|claim| claim.class == class.name);
     let nodes: BTreeSet<_> = claims().filter_map(|claim| claim.earmark.as_ref()).collect();
-    ensure(nodes.len() <= 1, || format!("class {} has the earmarks {nodes:?}", class.name))?;
+    let holders: BTreeSet<_> = claims()
+        .filter(|it| it.earmark.is_some())
+        .map(|it| it.owner.as_ref().filter(|_| it.is_member))
+        .collect();
+    let is_one_order = holders.len() == 1 && !holders.contains(&None);
+    ensure(nodes.len() <= 1 || is_one_order, || {
+        format!("class {} has the earmarks {nodes:?}", class.name)
+    })?;
     let waits = |claim: &Claim| claim.reason.as_deref() == Some("Capacity");
     if let Some(claim) = claims().find(|claim| claim.earmark.is_some() && !waits(claim)) {
         return Err(format!("{} has an earmark, and does not wait for capacity", claim.key));

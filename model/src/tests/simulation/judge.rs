@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use super::idle;
 use super::owners::Owners;
 use super::ranks::Ranks;
+use super::sets::{self, Orders};
 use crate::objects::{Key, Kind};
 use crate::tests::world::World;
 use crate::tests::world::api::{Api, key_of};
@@ -40,6 +41,9 @@ pub struct Judge {
     /// The highest id of a write that this leader has planned.
     last_id: u64,
     pub owners: Owners,
+    pub orders: Orders,
+    /// By a claim set's UID: the most members and the fewest replicas that the controller may believe it to have.
+    set_sizes: BTreeMap<String, (usize, u64)>,
     ranks: Ranks,
     /// Of the writes that were stored. It shows what the histories reach, and excuses nothing.
     pub purposes: BTreeSet<Purpose>,
@@ -88,6 +92,15 @@ impl Judge {
         }
         let kept = stored.all_claims().filter_map(|it| Some(it.key.sibling(it.for_vm.as_ref()?)));
         self.kept_vms.extend(kept);
+        if knows(&[Kind::ClaimSet, Kind::Claim]) {
+            self.set_sizes.clear();
+        }
+        for set in stored.sets.values() {
+            let (members, replicas) =
+                self.set_sizes.entry(set.uid.clone()).or_insert((0, u64::MAX));
+            (*members, *replicas) =
+                (stored.members(set).count().max(*members), set.replicas.min(*replicas));
+        }
         self.owners.look(stored);
         self.judge_admissions(world)?;
         self.judge_running(stored)
@@ -190,6 +203,10 @@ impl Judge {
                 if let Some(new) = new {
                     self.judge_repacking(&old, new)?;
                     self.judge_booking(stored, &old, new)?;
+                    self.orders.written(stored, &old, new);
+                    if has_seen(world, &[Kind::Node, Kind::ClaimSet]) {
+                        sets::judge_topology(stored, &old, new)?;
+                    }
                 }
             }
             (Kind::Pod, _, Some(old)) if matches!(write.action, Action::Delete { .. }) => {
@@ -256,7 +273,16 @@ impl Judge {
                 )
             });
         }
+        // An order that is undone was never the tenant's, and a set that is gone takes its members with it.
+        let is_undone = new.is_some() && stored.set_of(old).is_none_or(|set| set.has_placement);
+        let is_surplus = new.is_none()
+            && old.owner.as_ref().is_some_and(|set| {
+                self.set_sizes
+                    .get(set)
+                    .is_some_and(|(members, replicas)| *members as u64 > *replicas)
+            });
         let is_kept = old.is_template
+            || (old.is_member && old.attached.is_none() && (is_undone || is_surplus))
             || (old.is_deleting && new.is_none())
             || new.is_some_and(|new| new.held >= old.held || idle::may_give_up(api, old, new));
         ensure(is_kept, || format!("promise 2: {key} lost its units"))?;
@@ -278,7 +304,10 @@ impl Judge {
             && (is_kept_vm(pod.consumer.as_str())
                 || stored.vmis.values().all(|it| it.uid != pod.consumer))
             && pod.is_launcher;
-        ensure(stays || gives_way, || format!("promise 4: {key} was taken from under {}", pod.key))
+        let gives_way_to_member = old.is_template && pod.node.is_some() && pod.claim_set.is_some();
+        ensure(stays || gives_way || gives_way_to_member, || {
+            format!("promise 4: {key} was taken from under {}", pod.key)
+        })
     }
 
     fn judge_admissions(&mut self, world: &World) -> Result<(), String> {
@@ -321,8 +350,9 @@ fn judge_pin(
     for class in stored.classes.values().filter(|_| !pod.waits_for_us()) {
         let pin = pod.pin.as_deref().unwrap_or_default();
         let missing = stored.uncovered(pod, &class.resource, |claim| claim.is_on(pin));
-        let is_outside =
-            pod.entries.is_none() && outside.contains(&(class.name.clone(), pin.into()));
+        let is_outside = pod.entries.is_none()
+            && pod.claim_set.is_none()
+            && outside.contains(&(class.name.clone(), pin.into()));
         ensure(missing == 0 || is_outside, || {
             format!("promise 2: {} was let go, and lacks {missing} of {}", pod.key, class.resource)
         })?;

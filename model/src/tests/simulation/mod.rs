@@ -11,6 +11,7 @@ mod owners;
 mod play;
 mod ranks;
 mod rest;
+mod sets;
 
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -126,6 +127,12 @@ fn the_histories_reach_every_kind_of_booking_write() {
         Purpose::WakeVm,
         Purpose::BindPod,
         Purpose::WakePod,
+        Purpose::CreateMember,
+        Purpose::EditMember,
+        Purpose::DeleteMember,
+        Purpose::Place,
+        Purpose::CreateGang,
+        Purpose::DeleteGang,
     ];
     for seed in DEFAULT_SEEDS {
         let mut play = Play::new(seed, Sabotage::None);
@@ -173,4 +180,9 @@ fn without_the_live_read_a_running_pod_loses_its_claim() {
 #[test]
 fn without_offers_of_freed_units_the_replan_counts_writes() {
     assert_caught(Sabotage::NoOffers, "a replan found");
+}
+
+#[test]
+fn without_the_stored_placement_a_crash_leaves_an_order_half_booked() {
+    assert_caught(Sabotage::NoPlacement, "half booked");
 }

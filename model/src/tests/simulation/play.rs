@@ -26,6 +26,8 @@ pub enum Sabotage {
     NoVersions,
     NoLiveReads,
     NoOffers,
+    /// A new leader does not find the placement that the old one stored.
+    NoPlacement,
 }
 
 pub struct Play {
@@ -41,6 +43,7 @@ pub struct Play {
     pub scheduler_faults: Option<Rng>,
     /// Whether all is planned again in the middle of the history too. That renews reasons, so half do without.
     replans: bool,
+    forgets_placements: bool,
     stalled: BTreeSet<Kind>,
     stalled_for_webhook: BTreeSet<Kind>,
 }
@@ -90,6 +93,7 @@ impl Play {
             transcript: None,
             scheduler_faults,
             replans: seed % 2 == 1,
+            forgets_placements: sabotage == Sabotage::NoPlacement,
             stalled: BTreeSet::new(),
             stalled_for_webhook: BTreeSet::new(),
         }
@@ -239,6 +243,11 @@ impl Play {
             if arriving >> (index % 64) & 1 == 1 {
                 self.judge.apply(&mut self.world, &write)?;
             }
+        }
+        for key in Vec::from_iter(
+            self.world.api.stored.sets.keys().filter(|_| self.forgets_placements).cloned(),
+        ) {
+            self.world.api.patch(Kind::ClaimSet, &key, &json!({"status": {"placement": null}}));
         }
         self.world.restart();
         self.judge.restart();

@@ -147,7 +147,7 @@ fn may_have_first_call(api: &Api) -> bool {
 /// Whether units can be booked for as long as the write is under way.
 fn may_book(write: &Write) -> bool {
     match write.kind {
-        Kind::Claim | Kind::Pod => true,
+        Kind::Claim | Kind::ClaimSet | Kind::Pod => true,
         Kind::Class => matches!(write.action, Action::Patch(_)),
         _ => false,
     }
@@ -170,7 +170,9 @@ fn is_for_lower_rank(stored: &Stored, write: &Write, waiter: &Claim) -> bool {
     let is_younger = |created| waiter.lost_on.is_some() || created > waiter.ordered_at;
     let mut claims = stored.all_claims().filter(|it| is_near(&it.key) && !stored.stands_alone(it));
     let mut pods = stored.live_pods().filter(|pod| is_near(&pod.key));
+    let mut sets = stored.sets.values().filter(|set| is_near(&set.key));
     write.kind != Kind::Class
+        && sets.all(|set| waiter.lost_on.is_some() && !set.has_placement)
         && claims.all(|claim| claim.held == 0 && is_lower(claim))
         && pods.all(|pod| pod.waits_for_us() && is_younger(pod.created))
         && stored.vmis.values().filter(|vmi| is_near(&vmi.key)).all(|vmi| is_younger(vmi.created))

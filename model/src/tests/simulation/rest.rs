@@ -33,6 +33,7 @@ impl Play {
         naive::compare(self.world.engine.ledger())?;
         self.check_waiters()?;
         idle::check_at_rest(&self.world.api, &self.judge.owners)?;
+        self.judge.orders.check_at_rest(&self.world.api.stored)?;
         self.check_refused()?;
         // Only now, since it writes what it finds missing.
         self.world.check_wakes()?;
@@ -53,7 +54,10 @@ impl Play {
             return Err(format!("a claim outlives all consumers: {claim:?}"));
         }
         drop(claims);
-        self.clear(&[Kind::Claim])?;
+        ensure(self.world.api.stored.sets.values().all(|set| !set.is_for_gang), || {
+            "a claim set outlives its gang".into()
+        })?;
+        self.clear(&[Kind::ClaimSet, Kind::Claim])?;
         let classes = &self.world.api.stored.classes;
         ensure(classes.values().all(|it| !it.has_finalizer), || {
             "a class keeps its finalizer".into()

@@ -180,9 +180,10 @@ impl World {
     pub fn collect_garbage(&mut self) {
         let api = &self.api;
         let is_gone = |kind, uid: &str| api.of_kind(kind).all(|object| object.meta().uid != uid);
-        let claims = api
-            .all::<Claim>()
-            .filter(|claim| claim.owner.as_ref().is_some_and(|it| is_gone(it.kind, &it.uid)));
+        let claims = api.all::<Claim>().filter(|claim| {
+            claim.owner.as_ref().is_some_and(|it| is_gone(it.kind, &it.uid))
+                || claim.membership.as_ref().is_some_and(|it| is_gone(Kind::ClaimSet, &it.uid))
+        });
         let pods = api
             .all::<Pod>()
             .filter(|pod| pod.vmi.as_ref().is_some_and(|uid| is_gone(Kind::Vmi, uid)));

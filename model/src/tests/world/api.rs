@@ -165,6 +165,8 @@ impl Api {
             && ["heldCount", "nodeName"].into_iter().all(is_same)
             && patch["status"]["attachedTo"]["uid"] == old["status"]["attachedTo"]["uid"];
         (write.kind == Kind::Pod && patch["status"]["phase"].is_null())
+            || (write.kind == Kind::ClaimSet
+                && patch["status"].as_object().is_some_and(|it| it.len() == 1))
             || (write.kind == Kind::Claim && is_same_booking)
     }
 

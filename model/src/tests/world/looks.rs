@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::World;
 use super::objects::{GPU, key};
-use crate::objects::{Claim, Key, Kind, Node, Pod, Vmi};
+use crate::objects::{Claim, ClaimSet, Key, Kind, Node, Pod, Vmi};
 
 pub(super) fn key_in(kind: Kind, name: &str) -> Key {
     match kind {
@@ -36,6 +36,34 @@ impl World {
             )
         };
         names.split(' ').map(state).collect::<Vec<_>>().join(" ")
+    }
+
+    /// As [`Self::claims`], for all members of a set.
+    pub fn members(&self, set: &str) -> String {
+        let stored = &self.api.stored;
+        let members = stored.members(&stored.sets[&key(set)]).map(|it| it.key.to_string());
+        self.claims(&members.collect::<Vec<_>>().join(" "))
+    }
+
+    /// Such as `4/4, 1 used` or `0/4, 0 used/Capacity`: what its status counts as held, existing and in use.
+    pub fn set_state(&self, name: &str) -> String {
+        let set = &self.api.stored.sets[&key(name)];
+        let ([all, held, used], reason) =
+            (set.counts, set.reason.as_ref().map(|it| format!("/{it}")));
+        format!("{held}/{all}, {used} used{}", reason.unwrap_or_default())
+    }
+
+    /// The message of a claim set's `Waiting` condition.
+    pub fn why_set(&self, name: &str) -> &str {
+        &self
+            .api
+            .get::<ClaimSet>(&key(name))
+            .unwrap()
+            .status
+            .conditions
+            .get(WAITING)
+            .unwrap()
+            .message
     }
 
     /// Such as `runs@n1`, `pinned@n1`, `gated/Capacity`, `routed/Capacity` or `none`, for each pod or VM.
@@ -78,7 +106,12 @@ impl World {
             .api
             .all::<Pod>()
             .map(|it| format!("pod {}: {}", it.meta.key, self.pods(&it.meta.key.to_string())));
-        nodes.chain(claims).chain(pods).collect::<Vec<_>>().join("\n")
+        let sets = self.api.all::<ClaimSet>().map(|it| {
+            let (key, why) =
+                (it.meta.key.to_string(), it.status.conditions.get(WAITING).map(|it| &it.message));
+            format!("set {key}: {} replicas, {}, {why:?}", it.replicas, self.set_state(&key))
+        });
+        nodes.chain(sets).chain(claims).chain(pods).collect::<Vec<_>>().join("\n")
     }
 
     /// What each of the claims holds, or is charged for.

@@ -129,6 +129,10 @@ impl World {
         self.patch(Kind::Claim, claim, json!({"spec": {"count": count}}));
     }
 
+    pub fn scale(&mut self, set: &str, replicas: u64) {
+        self.patch(Kind::ClaimSet, set, json!({"spec": {"replicas": replicas}}));
+    }
+
     pub fn cordon(&mut self, node: &str, is_cordoned: bool) {
         self.patch(Kind::Node, node, json!({"spec": {"unschedulable": is_cordoned}}));
     }
@@ -196,6 +200,9 @@ impl World {
                     let keeps_earmark = old.earmark == text(&patch["status"]["earmarkedNode"]);
                     old.reason.is_some() && (keeps_earmark || may_move_earmarks)
                 }),
+                Kind::ClaimSet => {
+                    stored.sets.get(&write.key).is_some_and(|old| old.reason.is_some())
+                }
                 _ => stored.pods.get(&write.key).is_some_and(|old| old.reason.is_some()),
             };
             had_reason && self.api.is_about_reason(write)
@@ -345,6 +352,7 @@ impl World {
             Kind::Pod => &[Hook::MutatePod, Hook::ValidatePod],
             Kind::Vmi => &[Hook::MutateVmi],
             Kind::Claim => &[Hook::ValidateClaim],
+            Kind::ClaimSet => &[Hook::ValidateClaimSet],
             _ => &[],
         };
         if self.is_webhook_down && !hooks.is_empty() {

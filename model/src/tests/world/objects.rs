@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use gpuclaim_api::names::CLAIMS_ANNOTATION;
+use gpuclaim_api::names::{CLAIM_SET_ANNOTATION, CLAIMS_ANNOTATION, GANG_SIZE_ANNOTATION};
 use serde_json::{Value, json};
 
 use super::api::key_of;
@@ -126,8 +126,40 @@ pub fn asking(requests: Value) -> Value {
     json!({"containers": [{"name": "main", "resources": {"limits": requests}}]})
 }
 
+/// So many members of the class `gpu`.
+pub fn claim_set(name: &str, replicas: u64, count: u64) -> Value {
+    namespaced(
+        "GPUClaimSet",
+        name,
+        json!({"replicas": replicas, "template": {"className": "gpu", "count": count}}),
+    )
+}
+
+pub fn each() -> Value {
+    json!({"booking": "Each"})
+}
+
+/// A pod or VM that takes any member.
+pub fn on_set(workload: Value, set: &str) -> Value {
+    let named = json!({"metadata": {"annotations": {CLAIM_SET_ANNOTATION: set}}});
+    if workload["kind"] == "Pod" {
+        workload.with(named)
+    } else {
+        workload.spec(json!({"template": named}))
+    }
+}
+
+pub fn of_gang(pod: Value, job: &str, size: u64) -> Value {
+    pod.with(owned_by("Job", job, job))
+        .with(json!({"metadata": {"annotations": {GANG_SIZE_ANNOTATION: size.to_string()}}}))
+}
+
+pub fn bare_pod(name: &str) -> Value {
+    namespaced("Pod", name, asking(json!({})))
+}
+
 pub fn pod(name: &str, entries: &str) -> Value {
-    namespaced("Pod", name, asking(json!({}))).with(annotated(&set(entries)))
+    bare_pod(name).with(annotated(&set(entries)))
 }
 
 pub fn raw_pod(name: &str, units: u64) -> Value {
@@ -138,7 +170,7 @@ pub fn owned_by(kind: &str, name: &str, uid: &str) -> Value {
     json!({"metadata": {"ownerReferences": [{"kind": kind, "name": name, "uid": uid, "controller": true}]}})
 }
 
-fn bare_vm(name: &str) -> Value {
+pub fn bare_vm(name: &str) -> Value {
     let guest = json!({"domain": {"memory": {"guest": "4Gi"}}});
     namespaced(
         "VirtualMachine",

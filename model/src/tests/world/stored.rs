@@ -19,6 +19,7 @@ pub type Amounts = BTreeMap<String, u64>;
 pub struct Stored {
     pub classes: BTreeMap<Key, Rc<Class>>,
     pub claims: BTreeMap<Key, Rc<Claim>>,
+    pub sets: BTreeMap<Key, Rc<ClaimSet>>,
     pub nodes: BTreeMap<Key, Rc<Node>>,
     pub pods: BTreeMap<Key, Rc<Pod>>,
     pub vmis: BTreeMap<Key, Rc<Vmi>>,
@@ -36,6 +37,7 @@ impl Stored {
         match kind {
             Kind::Class => put(&mut self.classes, key, json.map(Class::of)),
             Kind::Claim => put(&mut self.claims, key, json.map(Claim::of)),
+            Kind::ClaimSet => put(&mut self.sets, key, json.map(ClaimSet::of)),
             Kind::Node => put(&mut self.nodes, key, json.map(Node::of)),
             Kind::Pod => put(&mut self.pods, key, json.map(Pod::of)),
             Kind::Vmi => put(&mut self.vmis, key, json.map(Vmi::of)),
@@ -164,6 +166,7 @@ impl Class {
 #[derive(Debug)]
 pub struct Claim {
     pub key: Key,
+    pub uid: String,
     pub class: String,
     pub count: u64,
     pub for_vm: Option<String>,
@@ -183,8 +186,10 @@ pub struct Claim {
     pub lost_on: Option<String>,
     /// The UID of the consumer that it is attached to.
     pub attached: Option<String>,
-    /// The UID of the consumer that a template claim was made for.
+    /// The UID of the consumer that a template claim was made for, or of a member's set.
     pub owner: Option<String>,
+    pub is_member: bool,
+    pub was_requeued: bool,
     pub earmark: Option<String>,
     pub idle_since: Option<Timestamp>,
     pub repacked_at: Option<Timestamp>,
@@ -217,6 +222,9 @@ impl Claim {
             lost_on: node_in(&["Lost"]),
             attached: text(&status["attachedTo"]["uid"]),
             owner: text(&metadata["ownerReferences"][0]["uid"]),
+            uid: text(&metadata["uid"]).unwrap_or_default(),
+            is_member: metadata["ownerReferences"][0]["kind"] == "GPUClaimSet",
+            was_requeued: status["requeuedAt"].is_string(),
             earmark: text(&status["earmarkedNode"]).filter(|_| !is_deleting(json)),
             idle_since: time(&status["idleSince"]),
             repacked_at: time(&status["repackedAt"]),
@@ -238,6 +246,43 @@ impl Claim {
 
     pub fn is_on(&self, node: &str) -> bool {
         self.home.as_deref() == Some(node)
+    }
+}
+
+pub struct ClaimSet {
+    pub key: Key,
+    pub uid: String,
+    pub replicas: u64,
+    pub count: u64,
+    pub has_expiry: bool,
+    pub is_all_or_nothing: bool,
+    pub same_key: Option<String>,
+    pub is_for_gang: bool,
+    /// The UID of a gang's owner.
+    pub owner: Option<String>,
+    /// Its status's `replicas`, `held` and `inUse`.
+    pub counts: [u64; 3],
+    pub has_placement: bool,
+    pub reason: Option<String>,
+}
+
+impl ClaimSet {
+    fn of(json: &Value) -> Self {
+        let (metadata, spec, status) = (&json["metadata"], &json["spec"], &json["status"]);
+        Self {
+            key: key_of(json),
+            uid: text(&metadata["uid"]).unwrap_or_default(),
+            replicas: spec["replicas"].as_u64().unwrap_or(1),
+            count: spec["template"]["count"].as_u64().unwrap_or(1),
+            has_expiry: spec["template"]["expiresAt"].is_string(),
+            is_all_or_nothing: spec["booking"] != "Each",
+            same_key: text(&spec["sameTopologyKey"]),
+            is_for_gang: metadata["labels"][format!("{OURS}/gang")].is_string(),
+            owner: text(&metadata["ownerReferences"][0]["uid"]),
+            counts: ["replicas", "held", "inUse"].map(|field| status[field].as_u64().unwrap_or(0)),
+            has_placement: status["placement"].is_object(),
+            reason: text(&condition(json, "Waiting")["reason"]),
+        }
     }
 }
 
@@ -272,6 +317,10 @@ pub struct Pod {
     pub consumer: String,
     pub is_launcher: bool,
     pub entries: Option<Vec<Entry>>,
+    pub claim_set: Option<String>,
+    pub gang_size: Option<u64>,
+    /// The UID of its first owner.
+    pub owner: Option<String>,
     pub spec: Value,
     pub requests: Amounts,
     pub node: Option<String>,
@@ -303,6 +352,10 @@ impl Pod {
             is_launcher: vmi.is_some(),
             consumer: vmi.or(text(&metadata["uid"])).unwrap_or_default(),
             entries: entries(metadata),
+            claim_set: text(&metadata["annotations"][format!("{OURS}/claim-set")]),
+            gang_size: text(&metadata["annotations"][format!("{OURS}/gang-size")])
+                .and_then(|it| it.parse().ok()),
+            owner: text(&metadata["ownerReferences"][0]["uid"]),
             spec: spec.clone(),
             requests,
             node: text(&spec["nodeName"]),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::api::key_of;
-use super::stored::{Claim, Class, Node, Pod, Stored, fields, items, names, text};
+use super::stored::{Claim, ClaimSet, Class, Node, Pod, Stored, fields, items, names, text};
 use crate::objects::{Key, Kind};
 
 /// One number of one budget.
@@ -76,6 +76,27 @@ impl Stored {
 
     pub fn all_claims(&self) -> impl Iterator<Item = &Claim> {
         self.claims.values().map(|claim| &**claim)
+    }
+
+    pub fn set_of(&self, member: &Claim) -> Option<&ClaimSet> {
+        self.sets.values().map(|set| &**set).find(|set| member.owner.as_ref() == Some(&set.uid))
+    }
+
+    pub fn members<'a>(&'a self, set: &'a ClaimSet) -> impl Iterator<Item = &'a Claim> {
+        self.all_claims().filter(|claim| claim.owner.as_ref() == Some(&set.uid))
+    }
+
+    /// The one that the pod names, or that was made for its gang.
+    pub fn set_for(&self, pod: &Pod) -> Option<&ClaimSet> {
+        let mut near = self
+            .sets
+            .values()
+            .map(|set| &**set)
+            .filter(|set| set.key.namespace == pod.key.namespace);
+        near.find(|set| match &pod.claim_set {
+            Some(name) => set.key.name == name,
+            None => pod.gang_size.is_some() && set.owner == pod.owner,
+        })
     }
 
     pub fn live_pods(&self) -> impl Iterator<Item = &Pod> {
@@ -168,7 +189,15 @@ impl Stored {
     pub fn is_named(&self, claim: &Claim) -> bool {
         let vmis = self.vmis.values().filter(|it| !it.has_ended).map(|it| (&it.key, &it.entries));
         let mut all = vmis.chain(self.live_pods().map(|it| (&it.key, &it.entries)));
+        let is_on_its_set =
+            |pod: &Pod| self.set_for(pod).is_some_and(|set| claim.owner.as_ref() == Some(&set.uid));
+        // A VMI that has no launcher yet is not told from the others.
+        let may_be_wanted = || {
+            self.live_pods().any(is_on_its_set)
+                || self.vmis.keys().any(|it| it.namespace == claim.key.namespace)
+        };
         claim.for_vm.is_some()
+            || (claim.is_member && may_be_wanted())
             || all.any(|(key, entries)| {
                 key.namespace == claim.key.namespace
                     && names(entries).any(|it| claim.key.name == it)
@@ -178,6 +207,7 @@ impl Stored {
     /// Whether only its own count and class decide where it goes.
     pub fn stands_alone(&self, claim: &Claim) -> bool {
         !claim.is_template
+            && !claim.is_member
             && !claim.is_deleting
             && claim.attached.is_none()
             && !self.is_named(claim)
