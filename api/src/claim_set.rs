@@ -42,9 +42,9 @@ use crate::formats;
 )]
 #[x_kube(
     crates(kube_core = "::kube_core"),
-    validation = Rule::new("self.?sameTopologyKey == oldSelf.?sameTopologyKey")
+    validation = Rule::new("has(self.sameTopologyKey) ? has(oldSelf.sameTopologyKey) && self.sameTopologyKey == oldSelf.sameTopologyKey : !has(oldSelf.sameTopologyKey)")
         .message("sameTopologyKey cannot be added, changed or removed: create another claim set"),
-    validation = Rule::new("!has(self.sameTopologyKey) || self.?sameTopologyKey != self.?spreadTopologyKey")
+    validation = Rule::new("!has(self.sameTopologyKey) || !has(self.spreadTopologyKey) || self.sameTopologyKey != self.spreadTopologyKey")
         .message("members cannot share one value of a label and spread over its values too: remove one key, or spread over a finer label, such as kubernetes.io/hostname")
 )]
 #[serde(rename_all = "camelCase")]

@@ -16,9 +16,9 @@ spec:
       expression: >-
         {{ $claim }} == null ? [] :
         {{ $claim }}.metadata.?ownerReferences.orValue([]).filter(owner, owner.kind == 'GPUClaimSet')
-        .map(owner, [owner.name, owner.uid, string(owner.?controller.orValue(false)),
-        {{ $claim }}.metadata.?labels[?'gpu.cozystack.io/claim-set'].orValue(''),
-        {{ $claim }}.metadata.?labels[?'gpu.cozystack.io/gang'].orValue('-')])
+        .map(owner, [owner.name, owner.uid, dyn(owner.?controller.orValue(false)),
+        dyn({{ $claim }}.metadata.?labels[?'gpu.cozystack.io/claim-set'].orValue('')),
+        dyn({{ $claim }}.metadata.?labels[?'gpu.cozystack.io/gang'].orValue('-'))])
     {{- end }}
   validations:
     - expression: >-

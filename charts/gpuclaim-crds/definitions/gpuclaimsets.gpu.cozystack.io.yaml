@@ -231,9 +231,9 @@ spec:
             type: object
             x-kubernetes-validations:
             - message: "sameTopologyKey cannot be added, changed or removed: create another claim set"
-              rule: self.?sameTopologyKey == oldSelf.?sameTopologyKey
+              rule: "has(self.sameTopologyKey) ? has(oldSelf.sameTopologyKey) && self.sameTopologyKey == oldSelf.sameTopologyKey : !has(oldSelf.sameTopologyKey)"
             - message: "members cannot share one value of a label and spread over its values too: remove one key, or spread over a finer label, such as kubernetes.io/hostname"
-              rule: "!has(self.sameTopologyKey) || self.?sameTopologyKey != self.?spreadTopologyKey"
+              rule: "!has(self.sameTopologyKey) || !has(self.spreadTopologyKey) || self.sameTopologyKey != self.spreadTopologyKey"
           status:
             description: What the members hold. Only the controller writes it.
             nullable: true

@@ -67,7 +67,7 @@ pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
         let place = if namespace.is_empty() { format!("{}: ", key.namespace) } else { "".into() };
         match held::until(cluster, Kind::Claim, &key, deadline).await {
             Ok(claim) if args.output.is_structured() => objects.push(claim),
-            Ok(claim) => output::line(format!("{place}{} for vm/{vm}", held(&claim))),
+            Ok(claim) => output::line(format!("{place}{} for vm/{vm}", held::sentence(&claim))),
             Err(error) => fail(format!("{error:#}")),
         }
     }

@@ -95,6 +95,7 @@ const ADMISSION: &str = "admissionregistration.k8s.io/v1";
 kinds! {
     BUDGET = cluster(GPU, "GPUBudget", "gpubudgets");
     CLAIM = namespaced(GPU, "GPUClaim", "gpuclaims");
+    CLAIM_SET = namespaced(GPU, "GPUClaimSet", "gpuclaimsets");
     CLASS = cluster(GPU, "GPUClass", "gpuclasses");
     CLUSTER_INSTANCETYPE = cluster(INSTANCETYPES, "VirtualMachineClusterInstancetype", "virtualmachineclusterinstancetypes");
     CLUSTER_ROLE = cluster(RBAC, "ClusterRole", "clusterroles");
@@ -128,6 +129,7 @@ kinds! {
     ROLE = namespaced(RBAC, "Role", "roles");
     ROLE_BINDING = namespaced(RBAC, "RoleBinding", "rolebindings");
     SCHEDULING_CLASS = cluster("cozystack.io/v1alpha1", "SchedulingClass", "schedulingclasses");
+    SERVICE = namespaced("v1", "Service", "services");
     SERVICE_ACCOUNT = namespaced("v1", "ServiceAccount", "serviceaccounts");
     STATEFUL_SET = namespaced("apps/v1", "StatefulSet", "statefulsets");
     STORAGE_CLASS = cluster("storage.k8s.io/v1", "StorageClass", "storageclasses");

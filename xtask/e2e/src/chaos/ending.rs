@@ -10,7 +10,10 @@ use super::checker::{self, Site, State};
 use super::rig::Rig;
 use super::{card, residents, site};
 use crate::client::JSON;
-use crate::kinds::{BUDGET, CLAIM, CLASS, EVENT, GPU_NODE, Kind, NODE, POD, VM, VMI, WORKLOAD};
+use crate::kinds::{
+    BUDGET, CLAIM, CLAIM_SET, CLASS, EVENT, GPU_NODE, Kind, NODE, POD, REPLICA_SET, VM, VMI,
+    WORKLOAD,
+};
 use crate::object::Object;
 
 /// Comes to rest twice: without the card, and with it.
@@ -58,14 +61,15 @@ pub async fn see_a_whole_replan(rig: &Rig) -> Result<()> {
 }
 
 pub async fn empty(rig: &Rig) -> Result<()> {
-    for kind in [VM, POD] {
+    for kind in [REPLICA_SET, VM, POD] {
         delete_all(rig, kind).await?;
     }
     none_left(rig, &[VM, VMI, POD]).await?;
     // With no pod left, this finds every template claim, attachment and finalizer.
     at_rest(rig, &site::site(), None).await?;
+    delete_all(rig, CLAIM_SET).await?;
     delete_all(rig, CLAIM).await?;
-    none_left(rig, &[CLAIM, WORKLOAD]).await?;
+    none_left(rig, &[CLAIM_SET, CLAIM, WORKLOAD]).await?;
     delete_all(rig, CLASS).await?;
     none_left(rig, &[CLASS]).await
 }
@@ -73,7 +77,7 @@ pub async fn empty(rig: &Rig) -> Result<()> {
 /// For the report of a failure.
 pub async fn objects(rig: &Rig) -> Value {
     let mut objects = Vec::new();
-    for kind in [NODE, GPU_NODE, CLASS, BUDGET, CLAIM, VM, VMI, POD, WORKLOAD] {
+    for kind in [NODE, GPU_NODE, CLASS, BUDGET, CLAIM_SET, CLAIM, VM, VMI, POD, WORKLOAD] {
         objects.extend(rig.admin.list(kind, "").await.unwrap_or_default());
     }
     objects.into()

@@ -106,6 +106,7 @@ fn node<'a>(name: &str, units: impl IntoIterator<Item = (&'a str, u32)>) -> Valu
     let has_model = NODES_WITH_CPU_MODEL.contains(&name).then_some("true");
     ready_node(name)
         .labelled(json!({format!("cpu-model.node.kubevirt.io/{CPU_MODEL}"): has_model}))
+        .labelled(json!({Site::RACK: if name <= "n2" { "a" } else { "b" }}))
         .annotated(json!({CARDS: cards.join(",")}))
         .with(json!({"status": {"capacity": gpus, "allocatable": gpus}}))
 }

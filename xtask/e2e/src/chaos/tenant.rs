@@ -7,10 +7,11 @@ use fastrand::Rng;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
+use super::checker::Site;
 use super::site::{self, CLASSES};
 use crate::client::{Answer, Client};
 use crate::harness::{Build, template};
-use crate::kinds::{CLAIM, Key, POD, VM, VMI};
+use crate::kinds::{CLAIM, CLAIM_SET, Key, POD, REPLICA_SET, VM, VMI};
 use crate::object::{Object, blank};
 use crate::simulator::EXIT_CODE;
 
@@ -24,6 +25,9 @@ const VMS: [&str; 3] = ["vm-a", PARTICULAR_VM, LEGACY_VM];
 const PARTICULAR_VM: &str = "vm-b";
 /// Asks by resource name, and may have a claim `for` it.
 const LEGACY_VM: &str = "legacy";
+/// The checker tells by its name that a set is `AllOrNothing`.
+const SETS: [&str; 2] = [Site::WHOLE_SET, "each"];
+const GANG: &str = "gang";
 const MOST_PODS: usize = 3;
 
 pub struct Tenant {
@@ -58,7 +62,7 @@ impl Tenant {
         let legacy_claim = CLAIM.key(self.namespace, LEGACY_VM);
         let run = |strategy| json!({"spec": {"runStrategy": strategy}});
         let spare = CLAIM.key(self.namespace, self.pick(&SPARE_CLAIMS));
-        let created = match self.dice.u8(..35) {
+        let created = match self.dice.u8(..42) {
             0..4 => blank(&claim).spec(json!({"className": class, "count": count})),
             4 => blank(&legacy_claim)
                 .spec(json!({"className": CLASSES[0], "for": {"virtualMachine": LEGACY_VM}})),
@@ -73,10 +77,36 @@ impl Tenant {
             24..26 => return self.client.delete(&vm).await,
             26..28 => blank(&spare).spec(json!({"className": class})),
             28..30 => return self.client.delete(&spare).await,
+            35.. => return self.act_on_sets().await,
             _ => {
                 let edit = json!({"spec": self.edit()});
                 return self.client.patch(&claim, edit).await.map(drop);
             }
+        };
+        self.client.create(&created).await.map(drop)
+    }
+
+    async fn act_on_sets(&mut self) -> Answer<()> {
+        let (set, gang) = (
+            CLAIM_SET.key(self.namespace, self.pick(&SETS)),
+            REPLICA_SET.key(self.namespace, GANG),
+        );
+        let (class, is_whole) = (self.pick(&CLASSES), set.name == Site::WHOLE_SET);
+        let created = match self.dice.u8(..14) {
+            0..4 if is_whole => blank(&set).spec(json!({"replicas": 2, "sameTopologyKey": Site::RACK, "template": {"className": class}})),
+            0..4 => blank(&set).spec(json!({"replicas": 1, "booking": "Each", "template": {"className": class}})),
+            4..8 => return self.client.delete(&set).await,
+            8 => {
+                let replicas = json!({"spec": {"replicas": self.dice.u8(..3)}});
+                return self.client.patch(&CLAIM_SET.key(self.namespace, SETS[1]), replicas).await.map(drop);
+            }
+            9..11 => {
+                let (labels, size) = (json!({"app": GANG}), json!({"gpu.cozystack.io/gang-size": "2"}));
+                let spec = pod(&POD.key("", "")).asking(&site::resource(class), 1)["spec"].take();
+                let template = json!({"metadata": {"labels": labels, "annotations": size}, "spec": spec});
+                blank(&gang).spec(json!({"replicas": 2, "selector": {"matchLabels": labels}, "template": template}))
+            }
+            _ => return self.client.delete(&gang).await,
         };
         self.client.create(&created).await.map(drop)
     }
@@ -122,7 +152,8 @@ impl Tenant {
         let ends_at_once = self.dice.u8(..4) == 0;
         let pod = pod(&key).annotated(json!({EXIT_CODE: ends_at_once.then_some("0")}));
         self.pods.push_back(key);
-        let claims = match self.dice.u8(..6) {
+        let claims = match self.dice.u8(..8) {
+            6.. => return pod.on_set(self.pick(&SETS)),
             0 => return pod.asking(&site::resource(self.pick(&CLASSES)), self.dice.u32(1..=2)),
             1 => json!([self.named_claim()]),
             2 => json!([{"claim": CLAIMS[0].0}, {"claim": CLAIMS[2].0}]),

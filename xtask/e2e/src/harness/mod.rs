@@ -4,6 +4,7 @@
 //! classes and resources that no other scenario has. It waits on conditions and never sleeps: that something does
 //! *not* happen is shown by a reason for the wait, or by a later event and [`World::never`].
 
+mod claim_sets;
 mod cluster;
 mod history;
 mod machines;

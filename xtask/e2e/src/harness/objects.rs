@@ -171,6 +171,8 @@ pub trait Build: Sized {
     fn running(self, patch: Value) -> Value;
     /// Gives a pod, a VMI or a VM the claims annotation.
     fn using(self, claims: &str) -> Value;
+    /// Makes a pod, a VMI or a VM take any member of a claim set.
+    fn on_set(self, name: &str) -> Value;
     /// Makes a pod, a VMI or a VM ask for GPUs by resource name.
     fn asking(self, resource: &str, count: u32) -> Value;
 }
@@ -198,6 +200,10 @@ impl Build for Value {
 
     fn using(self, claims: &str) -> Value {
         self.running(json!({}).annotated(json!({"gpu.cozystack.io/claims": claims})))
+    }
+
+    fn on_set(self, name: &str) -> Value {
+        self.running(json!({}).annotated(json!({"gpu.cozystack.io/claim-set": name})))
     }
 
     fn asking(mut self, resource: &str, count: u32) -> Value {

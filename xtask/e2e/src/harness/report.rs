@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use super::World;
 use crate::kinds::{
-    BUDGET, CLAIM, CLASS, EVENT, GPU_NODE, HELM_RELEASE, NODE, PERSISTENT_POD_STATE, POD, VM, VMI,
-    WORKLOAD,
+    BUDGET, CLAIM, CLAIM_SET, CLASS, EVENT, GPU_NODE, HELM_RELEASE, NODE, PERSISTENT_POD_STATE,
+    POD, VM, VMI, WORKLOAD,
 };
 use crate::object::Object;
 
@@ -81,6 +81,7 @@ impl World {
             CLASS,
             BUDGET,
             HELM_RELEASE,
+            CLAIM_SET,
             CLAIM,
             VM,
             VMI,

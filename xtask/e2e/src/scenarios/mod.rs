@@ -3,11 +3,13 @@
 mod admission;
 mod budgets;
 mod certificates;
+mod claim_sets;
 mod deletion;
 mod differential;
 mod examples;
 mod extender;
 mod failover;
+mod gangs;
 mod helm;
 mod holding;
 mod idle_claims;
@@ -44,6 +46,8 @@ pub fn all() -> Vec<Scenario> {
         deletion::scenarios(),
         differential::scenarios(),
         placement::scenarios(),
+        claim_sets::scenarios(),
+        gangs::scenarios(),
         nodes::scenarios(),
         recovery::scenarios(),
         scheduling::scenarios(),

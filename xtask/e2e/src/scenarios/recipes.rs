@@ -17,6 +17,9 @@ pub fn scenarios() -> Vec<Scenario> {
         scenario!(recipe_workstation_keeps_its_gpu_while_it_is_stopped),
         scenario!(recipe_notebook_keeps_its_gpu_through_a_break_and_no_longer),
         scenario!(recipe_nightly_job_has_gpus_only_while_it_runs).local(),
+        scenario!(recipe_inference_keeps_its_gpus_through_a_rollout),
+        scenario!(recipe_training_gets_all_its_gpus_or_none),
+        scenario!(recipe_classroom_keeps_its_gpus_between_lessons),
     ]
 }
 
@@ -122,4 +125,53 @@ async fn recipe_nightly_job_has_gpus_only_while_it_runs(w: &World) -> Result<()>
     w.condition_is(&w.key(JOB, "trial"), "Complete", true).await?;
     w.gone(&claim.key(CLAIM)).await?;
     w.free(2).await
+}
+
+async fn recipe_inference_keeps_its_gpus_through_a_rollout(w: &World) -> Result<()> {
+    w.offer(&[("n1", 2), ("n2", 1)]).await?;
+    apply_recipe(w, "inference.yaml").await?;
+    w.rolled_out("inference").await?;
+    add_waiting_rival(w).await?;
+    w.begin_rollout("inference", "2").await?;
+    w.rolled_out("inference").await?;
+    for pod in w.pods_run("inference", 3).await? {
+        ensure_gpus(w, &pod, "1")?;
+    }
+    w.never_scheduled("rival").await
+}
+
+async fn recipe_training_gets_all_its_gpus_or_none(w: &World) -> Result<()> {
+    w.offer(&[("n1", 8), ("n2", 8), ("n3", 8), ("n4", 8)]).await?;
+    w.hold("other", 1, "n1").await?;
+    apply_recipe(w, "training.yaml").await?;
+    w.pod_waits("training", "Capacity", &["4 members"]).await?;
+    w.free(31).await?;
+    w.never_scheduled("training").await?;
+
+    w.delete(&w.key(CLAIM, "other")).await?;
+    for pod in w.pods_run("training", 4).await? {
+        ensure_gpus(w, &pod, "8")?;
+        w.complete(&pod).await?;
+    }
+    w.free(32).await
+}
+
+async fn recipe_classroom_keeps_its_gpus_between_lessons(w: &World) -> Result<()> {
+    let students = ["classroom-0", "classroom-1", "classroom-2"];
+    w.offer(&[("n1", 3)]).await?;
+    apply_recipe(w, "classroom.yaml").await?;
+    w.set_has("classroom", 3, 0).await?;
+    add_waiting_rival(w).await?;
+    for _ in 0..2 {
+        for vm in students {
+            w.eventually("the VM", async || w.set_run_strategy(vm, "Always").await).await?;
+        }
+        w.set_has("classroom", 3, 3).await?;
+        for vm in students {
+            ensure_gpus(w, &w.pod_runs(vm, "n1").await?, "1")?;
+            w.stop_vm(vm).await?;
+        }
+        w.set_has("classroom", 3, 0).await?;
+    }
+    w.never_scheduled("rival").await
 }

@@ -10,6 +10,7 @@ use crate::scenario;
 
 const HOME: &str = "gpuclaim-system";
 const CLAIMS: &str = "gpuclaims.gpu.cozystack.io";
+const SETS: &str = "gpuclaimsets.gpu.cozystack.io";
 const CLASSES: &str = "gpuclasses.gpu.cozystack.io";
 const GPU_NODES: &str = "gpunodes.gpu.cozystack.io";
 const BUDGETS: &str = "gpubudgets.gpu.cozystack.io";
@@ -40,6 +41,7 @@ async fn roles_let_tenants_order_claims_and_read_classes_and_no_more(w: &World) 
         w.user_with(&role).await?;
         let user = format!("{}-{role}", w.namespace);
         may(w, &user, &w.namespace, &[(CLAIMS, verbs), (&status(CLAIMS), "")]).await?;
+        may(w, &user, &w.namespace, &[(SETS, verbs), (&status(SETS), "")]).await?;
         let class_status = status(CLASSES);
         let others = [CLAIMS, GPU_NODES, BUDGETS, &class_status].map(|kind| (kind, ""));
         may(w, &user, "", &[&others[..], &[(CLASSES, READ)]].concat()).await?;
@@ -54,6 +56,8 @@ async fn roles_give_each_service_only_the_rights_of_its_job(w: &World) -> Result
         // The resource, then the verbs of the webhook, the controller and the agent.
         (CLAIMS, [follow, "list watch create patch delete", ""]),
         (&status(CLAIMS), ["", "patch", ""]),
+        (SETS, [follow, "list watch create delete", ""]),
+        (&status(SETS), ["", "patch", ""]),
         (CLASSES, [READ, "get list watch patch", READ]),
         (BUDGETS, [follow, follow, ""]),
         (GPU_NODES, [follow, follow, "get create"]),
@@ -87,6 +91,7 @@ async fn every_policy_passes_the_type_check(w: &World) -> Result<()> {
     let kind = Kind::cluster(version, name, "validatingadmissionpolicies");
     for name in [
         "claims",
+        "claim-sets",
         "classes",
         "pods",
         "frozen-annotation",

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use crate::harness::{Build, Scenario, World};
-use crate::kinds::{CLAIM, NODE};
+use crate::kinds::{CLAIM, CLAIM_SET, NODE};
 use crate::object::Object;
 use crate::scenario;
 use crate::upgrade::{Revision, SETUP, interface, stored};
@@ -29,7 +29,14 @@ async fn upgrade_keeps_what_the_last_release_stored(w: &World) -> Result<()> {
     old.claim_waits("rival", "Capacity", &[]).await?;
     old.delete(&old.key(CLAIM, "rival")).await?;
     tenant.check().await?;
-    tenant.start_what_waits().await
+    tenant.start_what_waits().await?;
+    // A claim set finds the one unit that is free beside what the last release booked.
+    let old = &tenant.world;
+    old.create(old.claim_set("new", 2, 1)).await?;
+    old.set_waits("new", "Capacity", &[]).await?;
+    old.patch(&old.key(CLAIM_SET, "new"), json!({"spec": {"replicas": 1}})).await?;
+    old.claim_is("new-0", "Bound", "n1").await?;
+    tenant.check().await
 }
 
 async fn claims_stored_without_last_use_keep_their_bookings(w: &World) -> Result<()> {

@@ -20,7 +20,9 @@ use futures::future::try_join_all;
 
 pub use self::revision::Revision;
 pub use self::tenant::Tenant;
-use crate::harness::{Cluster, Local, Place, Setup, World};
+use crate::harness::{Build, Cluster, Local, Place, Setup, World};
+use crate::kinds::{CLAIM_SET, POD};
+use crate::object::Object;
 
 pub const SETUP: Setup =
     Setup { name: "upgrade", values: &["global.lostCapacityGrace=3s"], kubevirt: true };
@@ -99,6 +101,9 @@ impl Run<'_> {
         self.tenants[0].start_what_waits().await?;
         self.passed("what waited before the upgrade has started").await?;
 
+        self.use_a_claim_set().await?;
+        self.passed("a claim set has served a pod, and is deleted for the rollback").await?;
+
         if !old.has_chart("scheduler") {
             self.leave_the_scheduler(new).await?;
             self.passed("no pod waits for the scheduler any more").await?;
@@ -110,6 +115,17 @@ impl Run<'_> {
         }
         try_join_all(self.tenants[1..].iter_mut().map(Tenant::start_what_waits)).await?;
         self.passed("what waited before the rollback has started").await
+    }
+
+    async fn use_a_claim_set(&self) -> Result<()> {
+        let w = World::new(&self.cluster, "sets").await?;
+        w.offer(&[("n1", 2)]).await?;
+        let set = w.create(w.claim_set("s", 2, 1)).await?;
+        w.create(w.pod("p").on_set("s")).await?;
+        w.set_has("s", 2, 1).await?;
+        w.delete(&w.key(POD, "p")).await?;
+        w.delete(&set.key(CLAIM_SET)).await?;
+        w.free(2).await
     }
 
     /// What docs/upgrading.md asks for before a rollback to a release that has no scheduler.

@@ -13,6 +13,9 @@ pub fn fault(old: &Claim, new: &Claim) -> Option<(u8, String)> {
     } else if new.phase == "Released" && old.phase != "Released" {
         let is_due = old.due_at.is_some_and(|due| due <= new.seen_at);
         (!is_idle || !is_due).then(|| (6, "was released in use, or before its time".into()))
+    } else if old.is_of_order && is_idle && !old.was_used && new.phase == "Pending" {
+        // An order is undone.
+        None
     } else if old.is_charged() && !new.is_charged() {
         Some((6, format!("became {:?}", new.phase)))
     } else if new.is_charged() && new.held != old.held && new.held != new.count {

@@ -32,6 +32,9 @@ pub struct Limit {
 
 impl Site {
     pub const RESOURCE_PREFIX: &str = "nvidia.com/";
+    pub const RACK: &str = "example.com/rack";
+    /// The name of each tenant's `AllOrNothing` set.
+    pub const WHOLE_SET: &str = "whole";
 
     pub fn capacity(&self, node: &str, class: &str) -> u32 {
         self.nodes.get(node).and_then(|units| units.get(class)).copied().unwrap_or(0)
@@ -58,6 +61,13 @@ pub struct Claim {
     pub count: u32,
     pub for_vm: String,
     pub is_template: bool,
+    /// Of the claim set that it is a member of.
+    pub set: String,
+    pub set_uid: String,
+    pub is_of_gang: bool,
+    /// Whether its set is `AllOrNothing`.
+    pub is_of_order: bool,
+    pub was_used: bool,
     pub is_deleting: bool,
     pub has_finalizer: bool,
     pub phase: String,
@@ -88,6 +98,10 @@ pub struct Pod {
     pub named: Vec<String>,
     /// What its annotation's templates add to those.
     pub templates: Units,
+    /// The claim set that it names.
+    pub set: String,
+    /// The name of its owner, if it is of a gang.
+    pub gang: String,
     pub units: Units,
     pub selector: Labels,
     pub node: String,
@@ -119,7 +133,14 @@ impl Claim {
         let time = |pointer| claim.text(pointer).parse::<Timestamp>().ok().map(|it| it.as_second());
         let idle = claim.text("/spec/releaseAfterIdle").trim_end_matches('s').parse::<i64>().ok();
         let idle_until = time("/status/idleSince").zip(idle).map(|(since, idle)| since + idle);
+        let set = claim.label("gpu.cozystack.io/claim-set").unwrap_or_default();
+        let is_of_gang = claim.label("gpu.cozystack.io/gang").is_some();
         Self {
+            set: set.into(),
+            set_uid: if set.is_empty() { "" } else { claim.controller().text("/uid") }.into(),
+            is_of_gang,
+            is_of_order: is_of_gang || set == Site::WHOLE_SET,
+            was_used: claim.entries("/status/lastUse").next().is_some(),
             earmark: claim.text("/status/earmarkedNode").into(),
             recorded_selector: labels(claim.at("/status/lastUse/nodeSelector")),
             repacked_at: time("/status/repackedAt"),
@@ -155,6 +176,15 @@ impl Claim {
         self.namespace == pod.namespace && !pod.vmi.is_empty() && self.for_vm == pod.vmi
     }
 
+    pub fn is_member_for(&self, pod: &Pod) -> bool {
+        let is_its = if self.is_of_gang {
+            !pod.gang.is_empty() && self.set.starts_with(&pod.gang)
+        } else {
+            self.set == pod.set
+        };
+        self.namespace == pod.namespace && !self.set.is_empty() && is_its
+    }
+
     pub fn is_template_of(&self, pod: &Pod) -> bool {
         let consumer = if pod.vmi.is_empty() { &pod.name } else { &pod.vmi };
         let stem = self.name.rsplit_once("-gpu-").map(|(stem, _)| stem);
@@ -188,6 +218,11 @@ impl Pod {
         }
         Self {
             templates,
+            set: pod.annotation("gpu.cozystack.io/claim-set").unwrap_or_default().into(),
+            gang: pod
+                .annotation("gpu.cozystack.io/gang-size")
+                .map_or("", |_| pod.controller().text("/name"))
+                .into(),
             namespace: pod.namespace().into(),
             name: pod.name().into(),
             consumer: vmi.map_or(pod.uid(), |owner| owner.text("/uid")).into(),

@@ -8,6 +8,7 @@ mod owners;
 mod replay;
 mod rest;
 mod safety;
+mod sets;
 #[cfg(test)]
 mod tests;
 

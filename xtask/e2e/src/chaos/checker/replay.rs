@@ -14,8 +14,12 @@ use super::safety::{
 const DISPLACED: &str = "idle claims displaced by a lost card";
 const CARD_LONG_GONE: &str = "writes judged with a card long gone";
 const MOVES_JUDGED: &str = "chosen moves judged by a last use";
+const ORDERED_TOGETHER: &str = "members of AllOrNothing orders booked";
+const ON_SETS: &str = "pods started on claim sets";
+const IN_GANGS: &str = "pods of gangs started";
 /// What a long run must have put to the test.
-pub const EXPECTED_TRIALS: [&str; 3] = [DISPLACED, CARD_LONG_GONE, MOVES_JUDGED];
+pub const EXPECTED_TRIALS: [&str; 6] =
+    [DISPLACED, CARD_LONG_GONE, MOVES_JUDGED, ORDERED_TOGETHER, ON_SETS, IN_GANGS];
 
 /// What the run knows beside the objects.
 #[derive(Default)]
@@ -94,6 +98,8 @@ impl Replay<'_> {
                 self.verdict.count("pods bound through the extender", has_started && new.is_routed);
                 self.verdict
                     .count("pods started that only some nodes suit", has_started && is_particular);
+                self.verdict.count(ON_SETS, has_started && !new.set.is_empty());
+                self.verdict.count(IN_GANGS, has_started && !new.gang.is_empty());
                 stopped_work(new, self.testimony)
             }
             Version::Inventory(new) => {
@@ -120,6 +126,7 @@ impl Replay<'_> {
     ) -> Option<(u8, String)> {
         let is_moved = old.is_charged() && new.is_held() && old.node != new.node;
         self.verdict.count("bookings", !old.is_charged() && new.is_held());
+        self.verdict.count(ORDERED_TOGETHER, new.is_of_order && !old.is_charged() && new.is_held());
         self.verdict.count("moves", is_moved);
         self.verdict.count("claims lost", old.is_held() && new.phase == "Lost");
         changes::kinds(old, new).for_each(|(what, happened)| self.verdict.count(what, happened));
@@ -165,8 +172,11 @@ impl Replay<'_> {
         self.verdict.count(CARD_LONG_GONE, true);
         let had = if old.is_held() && old.node == new.node { old.held } else { 0 };
         // A takeover books units that the VM runs on already.
-        let takes_over =
-            self.state.pods.values().any(|pod| new.is_for(pod) && pod.node == new.node);
+        let takes_over = self
+            .state
+            .pods
+            .values()
+            .any(|pod| (new.is_for(pod) || new.is_member_for(pod)) && pod.node == new.node);
         let held = total(self.state.held_on(&new.node, &new.class));
         (new.is_held() && new.held > had && held > most && !takes_over).then(|| {
             (

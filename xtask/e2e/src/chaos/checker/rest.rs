@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 
 use super::facts::{Claim, Excess, Labels, Pod, Site, State, Units, total};
+use super::sets;
 
 /// What is still wrong. It expects every node to be Ready and uncordoned.
 ///
@@ -27,12 +28,19 @@ pub fn unsettled(site: &Site, state: &State, unwritable: Option<&str>) -> Vec<St
         format!("pod {}/{} runs on {units} {class} that it has not booked", pod.namespace, pod.name)
     });
     let earmarked = state.claims.values().filter(|claim| !claim.earmark.is_empty());
+    // All earmarks of one order count as one.
     let earmarks =
-        Vec::from_iter(BTreeSet::from_iter(earmarked.map(|claim| (&claim.class, &claim.earmark))));
+        earmarked.map(|it| (&it.class, if it.is_of_order { &it.set_uid } else { &it.earmark }));
+    let earmarks = Vec::from_iter(BTreeSet::from_iter(earmarks));
     let twins = earmarks.windows(2).filter(|pair| pair[0].0 == pair[1].0);
     let twins = twins.map(|pair| format!("class {} has two earmarks", pair[0].0));
     let stayers = idle_on_short_nodes(site, state, unwritable);
-    pods.chain(claims).chain(excesses).chain(twins).chain(stayers).collect()
+    pods.chain(claims)
+        .chain(excesses)
+        .chain(twins)
+        .chain(stayers)
+        .chain(sets::faults(site, state, is_judged))
+        .collect()
 }
 
 /// A node may hold more than it serves only for running work, and for claims that cannot be written.
@@ -59,6 +67,9 @@ fn pod_fault(site: &Site, state: &State, pod: &Pod) -> Option<String> {
         (pod.phase == "Pending").then(|| "is past the gate and does not start".into())
     } else if pod.waits_for.is_empty() {
         Some("waits without a reason".into())
+    } else if !pod.set.is_empty() || !pod.gang.is_empty() {
+        let member = sets::member_for(site, state, pod)?;
+        Some(format!("is stranded ({}), though {} is idle", pod.waits_for, member.name))
     } else {
         let set = usable_set(state, pod)?;
         let node = room(site, state, &pod.namespace, &units_of(pod, &set)?, &set, &pod.selector)?;
@@ -102,6 +113,9 @@ fn claim_fault(site: &Site, state: &State, claim: &Claim) -> Option<String> {
         Some("is idle, and has not shrunk".into())
     } else if is_wanted && !is_in_use {
         // It is booked with the rest of a set, which is judged with its pod.
+        None
+    } else if claim.is_of_order && !is_in_use {
+        // Where it may go depends on the other members.
         None
     } else if is_in_use {
         (!live().any(|pod| pod.consumer == claim.consumer && pod.waits_for_us()))

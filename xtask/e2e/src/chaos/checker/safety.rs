@@ -27,7 +27,7 @@ pub fn overbooked_nodes(site: &Site, state: &State, excesses: &[Excess]) -> Vec<
 pub fn trespassers(state: &State, excesses: &[Excess]) -> Vec<String> {
     let violation = |Excess { pod, class, units }: &Excess| {
         let takes_over = |claim: &Claim| {
-            claim.is_for(pod)
+            (claim.is_for(pod) || claim.is_member_for(pod))
                 && claim.class == *class
                 && claim.consumer.is_empty()
                 && claim.count >= *units

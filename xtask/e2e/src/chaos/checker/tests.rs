@@ -390,3 +390,25 @@ fn a_lost_claim_keeps_its_last_node_from_others() {
     check_rest(&with(&[lost(2, "n2"), waiting("x", 1)]), &["though it fits n1"]);
     check_rest(&with(&[lost(1, "n1")]), &["though it fits n1"]);
 }
+
+#[test]
+fn an_order_that_is_half_booked_or_in_two_racks_is_not_at_rest() {
+    let member = |claim: Value| {
+        let owner = json!([{"uid": "set", "controller": true}]);
+        claim.with(json!({"metadata": {"labels": {"gpu.cozystack.io/claim-set": Site::WHOLE_SET}, "ownerReferences": owner}}))
+    };
+    let mut site = site();
+    site.labels =
+        ["n1", "n2"].map(|node| (node.into(), [(Site::RACK.into(), node.into())].into())).into();
+    let faults = |claims: [Value; 2], pods: &[Value]| {
+        unsettled(&site, &State::read(&claims.map(member), pods), None).join("; ")
+    };
+    assert_eq!(faults([waiting("m0", 1), waiting("m1", 1)], &[]), "");
+    assert_eq!(faults([bound("m0", 1, "n1"), bound("m1", 1, "n1")], &[]), "");
+    assert!(faults([bound("m0", 1, "n1"), waiting("m1", 1)], &[]).contains("half booked"));
+    assert!(faults([bound("m0", 1, "n1"), bound("m1", 1, "n2")], &[]).contains("racks"));
+    let user = gated(1, &[]).with(
+        json!({"metadata": {"annotations": {"gpu.cozystack.io/claim-set": Site::WHOLE_SET}}}),
+    );
+    assert!(faults([bound("m0", 1, "n1"), bound("m1", 1, "n1")], &[user]).contains("m0 is idle"));
+}

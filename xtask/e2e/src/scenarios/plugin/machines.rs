@@ -19,7 +19,7 @@ pub fn scenarios() -> Vec<Scenario> {
 }
 
 /// For the scenarios that share the cluster, whose commands would report these.
-async fn remove_all(w: &World) -> Result<()> {
+pub async fn remove_all(w: &World) -> Result<()> {
     for kind in [POOL, VM, VMI, POD, CLAIM, INSTANCETYPE] {
         for object in w.list(kind).await? {
             w.delete(&object.key(kind)).await?;

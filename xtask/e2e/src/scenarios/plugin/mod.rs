@@ -1,6 +1,7 @@
 //! `kubectl gpu`, typed into a shell. Each scenario's transcript is kept in `xtask/e2e/snapshots`.
 
 mod admin;
+mod claim_sets;
 mod cozystack;
 mod idle_claims;
 mod machines;
@@ -14,6 +15,7 @@ use crate::harness::Scenario;
 pub fn scenarios() -> Vec<Scenario> {
     [
         tenant::scenarios(),
+        claim_sets::scenarios(),
         notices::scenarios(),
         admin::scenarios(),
         idle_claims::scenarios(),
