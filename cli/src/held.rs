@@ -50,10 +50,13 @@ fn progress(kind: Kind, object: &Value) -> Result<Progress> {
             _ => Progress::Waiting(claim.status.conditions.get(WAITING).cloned()),
         });
     }
-    let ClaimSet { meta, status, .. } = ClaimSet::deserialize(object)?;
+    let ClaimSet { meta, status, replicas, .. } = ClaimSet::deserialize(object)?;
     let (ready, wait) = (status.conditions.get(READY), status.conditions.get(WAITING));
     Ok(match ready.filter(|it| it.observed_generation == Some(meta.generation)) {
-        Some(ready) if ready.holds() => Progress::Held,
+        // Idle members beyond the replicas are about to go.
+        Some(ready) if ready.holds() && status.held <= replicas.max(status.in_use) => {
+            Progress::Held
+        }
         Some(ready) if [EXPIRED, IDLE].contains(&&*ready.reason) && wait.is_none() => {
             Progress::Released
         }

@@ -272,7 +272,7 @@ impl From<Blocked> for Wait {
     }
 }
 
-fn topology_note(within: Option<Domain>) -> String {
+pub(crate) fn topology_note(within: Option<Domain>) -> String {
     match within {
         Some((key, Some(value))) => format!(
             ". Only nodes with {key}={value} count, where the claim set's other members are"

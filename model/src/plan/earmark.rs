@@ -10,7 +10,7 @@ use super::{Planner, Wait};
 use crate::ledger::{Starving, Subject, Turn};
 use crate::objects::{Claim, ClaimStatus, ConsumerRef};
 use crate::schedule::{self, Misfit, Request};
-use crate::wait::units_of_classes;
+use crate::wait::{topology_note, units_of_classes};
 
 impl<'a> Planner<'a> {
     /// Adds an earmark to the wait, if it is due one. The write that tells of the wait puts it in force.
@@ -64,7 +64,7 @@ impl<'a> Planner<'a> {
                 };
                 wait.message = format!(
                     "{cause}, so node {node} is earmarked for it: units that come free there go to no newer order. This ends when that node, or another, has enough"
-                );
+                ) + &topology_note(request.domain());
                 (wait.reason, wait.earmark) = (WaitReason::Capacity, Some(node.clone()));
             }
         }
