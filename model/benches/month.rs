@@ -3,6 +3,7 @@
 //! A seed fixes when each order comes, how long it is kept once bound, and when it is in use, so every
 //! variant serves the same demand.
 
+#[expect(dead_code, reason = "the other benchmarks use the rest")]
 mod common;
 
 use std::collections::{BTreeMap, BTreeSet};

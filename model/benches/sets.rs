@@ -2,7 +2,6 @@
 
 #![expect(clippy::disallowed_methods, reason = "a benchmark reads the clock")]
 
-#[expect(dead_code, reason = "the other benchmarks use the rest")]
 mod common;
 
 use std::time::Instant;

@@ -34,7 +34,10 @@ impl<'a> Planner<'a> {
     ) -> Result<(), Wait> {
         let order = obstacle.map_or_else(|| self.order_of(set, pending.len() + missing.len()), Err);
         let (mut wait, mut earmarks) = match order.as_ref().map(|order| self.nodes_for(order)) {
-            Ok(Ok(nodes)) => return Ok(self.begin_order(set, pending, missing, &nodes)),
+            Ok(Ok(nodes)) => {
+                self.begin_order(set, pending, missing, &nodes);
+                return Ok(());
+            }
             Ok(Err(wait)) => (wait, Vec::new()),
             Err(wait) => (wait.clone(), Vec::new()),
         };
