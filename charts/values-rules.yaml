@@ -10,6 +10,9 @@ global.resourceNames: &resourceNames
   type: array
   items: {type: string, pattern: '^[a-z0-9]([-a-z0-9.]*[a-z0-9])?/[-_.A-Za-z0-9]+$'}
 global.ignoredResourceNames: *resourceNames
+global.draDrivers:
+  type: array
+  items: {type: string, pattern: '^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$'}
 global.kubevirt.namespace:
   type: string
   pattern: '^([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)?$'

@@ -65,7 +65,7 @@ pub fn take(facts: &Facts<'_>, memory: &mut Memory) -> GPUNodeStatus {
     let names = devices.iter().filter_map(|device| device.resource_name.as_deref());
     let names: BTreeSet<_> = names.chain(traces.names.iter().copied()).collect();
     let resource_names = names.into_iter().map(String::from).collect();
-    GPUNodeStatus { resource_names, devices, conditions: Vec::new() }
+    GPUNodeStatus { resource_names, devices, ..GPUNodeStatus::default() }
 }
 
 #[derive(Default)]

@@ -150,6 +150,16 @@ pub struct GPUClaimStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node_name: Option<String>,
 
+    /// For a DRA class: the device of each unit, in order. A Lost claim shows those that it had.
+    #[schemars(length(max = 32))]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub devices: Vec<crate::HeldDevice>,
+
+    /// For a DRA class: the ResourceClaim to which those devices are allocated.
+    #[schemars(length(max = 253))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resource_claim_name: Option<String>,
+
     /// Since when the units are on that node.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bound_at: Option<Time>,

@@ -39,6 +39,8 @@ use crate::formats;
         .message("set profile when mode is vgpu, and leave it out otherwise"),
     validation = Rule::new("!has(self.virtualGPUOptions) || self.mode == 'vgpu'")
         .message("set virtualGPUOptions only when mode is vgpu"),
+    validation = Rule::new("!has(self.source.dra) || !has(self.maxCount) || self.maxCount <= 32")
+        .message("a ResourceClaim holds 32 devices at most: lower maxCount, or leave it out"),
     validation = Rule::new("self.mode == oldSelf.mode").message("mode cannot be changed: create another class")
 )]
 #[serde(rename_all = "camelCase")]
@@ -75,7 +77,7 @@ pub struct GPUClassSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub memory: Option<Quantity>,
 
-    /// The most units of this class for one VM or pod. Unset: 1 for vgpu, else 1024.
+    /// The most units of this class for one VM or pod. Unset: 1 for vgpu, 32 for DRA, else 1024.
     #[schemars(range(min = 1, max = 1024))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_count: Option<i32>,
@@ -163,7 +165,8 @@ pub enum OnCordon {
 #[derive(KubeSchema, Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[x_kube(
     crates(kube_core = "::kube_core"),
-    validation = Rule::new("has(self.devicePlugin)").message("set source.devicePlugin.resourceName")
+    validation = Rule::new("has(self.devicePlugin) != has(self.dra)")
+        .message("set source.devicePlugin.resourceName or source.dra, and not both")
 )]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
@@ -171,12 +174,24 @@ pub struct ClassSource {
     /// The units are an extended resource that a device plugin offers.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub device_plugin: Option<DevicePluginSource>,
+
+    /// The units are devices that a DRA driver publishes. A claim keeps the very same ones.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dra: Option<crate::DraSource>,
 }
 
 impl ClassSource {
     /// Units that a device plugin offers under this resource name.
     pub fn device_plugin(resource_name: impl Into<String>) -> Self {
-        Self { device_plugin: Some(DevicePluginSource { resource_name: resource_name.into() }) }
+        Self {
+            device_plugin: Some(DevicePluginSource { resource_name: resource_name.into() }),
+            dra: None,
+        }
+    }
+
+    /// Units that a DRA driver publishes.
+    pub fn dra(source: crate::DraSource) -> Self {
+        Self { device_plugin: None, dra: Some(source) }
     }
 }
 

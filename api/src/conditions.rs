@@ -85,6 +85,8 @@ wait_reasons! {
     SchedulerDown,
     /// The pod differs from the others of its gang in size or in GPUs.
     GangMismatch,
+    /// DRA devices cannot be allocated or used: something that they need is missing, or one has failed.
+    DevicesUnavailable,
 }
 
 impl fmt::Display for WaitReason {

@@ -75,3 +75,10 @@ pub(crate) fn priority_class_name() -> Rule {
     Rule::new("!self.startsWith('system-')")
         .message("the system- classes are for the cluster's own pods: name another PriorityClass")
 }
+
+pub(crate) fn dra_name() -> Rule {
+    matching(
+        r"[a-z0-9]([-a-z0-9.]*[a-z0-9])?",
+        "write the name alone, in lower-case letters, digits, dashes and dots, such as gpu.nvidia.com",
+    )
+}

@@ -22,6 +22,7 @@ mod claim;
 mod claim_set;
 mod class;
 pub mod conditions;
+mod dra;
 mod duration;
 mod formats;
 mod last_use;
@@ -44,6 +45,7 @@ pub use class::{
     ClassSource, DevicePluginSource, FeatureState, GPUClass, GPUClassSpec, GPUClassStatus, Mode,
     OnCordon, TaintEffect, Toleration, TolerationOperator, VirtualGPUDisplay, VirtualGPUOptions,
 };
+pub use dra::{DraSource, HeldDevice, ReservedDevice};
 pub use duration::{DurationError, parse_duration};
 pub use last_use::LastUse;
 pub use node::{Device, DeviceFunction, DeviceUser, GPUNode, GPUNodeSpec, GPUNodeStatus};

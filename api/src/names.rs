@@ -40,7 +40,16 @@ pub const SCHEDULING_GATE: &str = "gpu.cozystack.io/claims";
 pub const SCHEDULER_NAME: &str = "gpuclaim";
 /// The Lease of that scheduler, in gpuclaim's namespace.
 pub const SCHEDULER_LEASE: &str = "gpuclaim-scheduler";
-/// On a claim while it is attached.
+/// What the name of each ResourceClaim that the controller makes starts with.
+pub const RESOURCE_CLAIM_PREFIX: &str = "gpuclaim-";
+
+/// On such a ResourceClaim: the GPUClaim whose devices it has, as `namespace/name/uid`.
+pub const HELD_FOR_ANNOTATION: &str = "gpu.cozystack.io/held-for";
+
+/// On such a ResourceClaim: which reservations in the GPUNode it was last written after.
+pub const FENCE_ANNOTATION: &str = "gpu.cozystack.io/fence";
+
+/// On a claim while it is attached, and then on its ResourceClaim too.
 pub const CLAIM_FINALIZER: &str = "gpu.cozystack.io/claim-protection";
 /// On a class while one of its claims is held or Lost.
 pub const CLASS_FINALIZER: &str = "gpu.cozystack.io/class-protection";
@@ -49,6 +58,9 @@ pub const CLASS_FINALIZER: &str = "gpu.cozystack.io/class-protection";
 pub const TOTAL: &str = "total";
 /// The most units in one claim, and in all claims of one consumer.
 pub const MAX_UNITS: u32 = 1024;
+/// The most units in one claim of a DRA class, which is the most devices in a ResourceClaim.
+pub const MAX_DRA_UNITS: u32 = 32;
+
 /// The most members of a GPUClaimSet, and so the most pods in a gang.
 pub const MAX_MEMBERS: u32 = 1024;
 

@@ -28,7 +28,7 @@ use serde::{Deserialize, Serialize};
 )]
 pub struct GPUNodeSpec {}
 
-/// What the node has. The agent writes the inventory, and the controller the conditions.
+/// What the node has. The agent writes the inventory, and the controller the rest.
 #[derive(KubeSchema, Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[x_kube(crates(kube_core = "::kube_core"))]
 #[serde(rename_all = "camelCase")]
@@ -41,6 +41,11 @@ pub struct GPUNodeStatus {
     #[x_kube(merge_strategy = ListMerge::Map(vec!["pciAddress".into()]))]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub devices: Vec<Device>,
+
+    /// The DRA devices that claims hold or are about to, and those that conflict with them. The webhook refuses to
+    /// let anyone else allocate these.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub reserved: Vec<crate::ReservedDevice>,
 
     /// LostCapacity and ResourceNameConflict. True means trouble.
     #[x_kube(merge_strategy = ListMerge::Map(vec!["type".into()]))]

@@ -5,6 +5,7 @@ global:
   resourceNamePrefixes: [nvidia.com/, amd.com/, gpu.intel.com/]
   resourceNames: []
   ignoredResourceNames: []
+  draDrivers: [gpu.nvidia.com, gpu.amd.com, gpu.intel.com]
   exemptNamespaces: [kube-system, gpu-operator, nvidia-gpu-operator]
   whenNotReady: gate
   routeTo: gpuclaim

@@ -10,6 +10,8 @@ global:
   resourceNames: []
   # Names under the prefixes that are no GPUs, such as NICs.
   ignoredResourceNames: []
+  # The DRA drivers of GPUs. Allocations of their devices pass the webhook, and wait while it is down.
+  draDrivers: [gpu.nvidia.com, gpu.amd.com, gpu.intel.com]
   # Namespaces that the webhook never sees. The release's own is always added.
   exemptNamespaces: [kube-system, gpu-operator, nvidia-gpu-operator]
   # A VM's pod whose claims are not ready waits (gate) or is refused (deny).

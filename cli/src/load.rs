@@ -18,7 +18,7 @@ async fn listed(cluster: &Cluster, kind: Kind, namespace: &str) -> Result<Change
         Ok(objects) => Ok(Change::Listed { kind, objects, kept: Vec::new() }),
         Err(failure) if failure.is_missing() && kind.is_optional() => Ok(Change::Unserved(kind)),
         // A role that was written for the other kinds must go on working.
-        Err(failure) if failure.is_forbidden() && kind == Kind::ClaimSet => {
+        Err(failure) if failure.is_forbidden() && (kind == Kind::ClaimSet || kind.is_dra()) => {
             Ok(Change::Unserved(kind))
         }
         Err(failure)

@@ -51,6 +51,12 @@ pub fn not_found<'a>(kind: &str, name: &str, known: impl Iterator<Item = &'a str
     format!("there is no {kind} {name}{advice}")
 }
 
+/// The resource name of a class, or its DRA driver.
+pub fn source_name(source: &gpuclaim_api::ClassSource) -> Option<String> {
+    let of_plugin = source.device_plugin.as_ref().map(|it| it.resource_name.clone());
+    of_plugin.or(source.dra.as_ref().map(|it| format!("DRA: {}", it.driver)))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

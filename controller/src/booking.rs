@@ -30,6 +30,8 @@ use self::writer::{WRITE_DEADLINE, Writer};
 use crate::extender::Asked;
 use crate::leader::Term;
 
+/// For the scenario that shows why DRA bookings need the drain. Release builds ignore it.
+const SKIP_DRAIN_VARIABLE: &str = "TEST_SKIP_DRAIN";
 const CENSUS_PERIOD: Duration = Duration::from_secs(2);
 const SHORTEST_REPLAN_PERIOD: Duration = Duration::from_secs(1);
 const DRAIN_DEADLINE: Duration = Duration::from_secs(1);
@@ -46,7 +48,8 @@ pub async fn run(
     mut calls: mpsc::Receiver<Asked>,
     mut is_scheduler_up: watch::Receiver<bool>,
 ) -> bool {
-    let rules = service.settings.rules();
+    let mut rules = service.settings.rules();
+    rules.skips_drain = cfg!(debug_assertions) && std::env::var_os(SKIP_DRAIN_VARIABLE).is_some();
     let replan_every = rules.replan_every.max(SHORTEST_REPLAN_PERIOD);
     let mut engine = Engine::new(rules);
     engine.observe(Change::SchedulerUp(*is_scheduler_up.borrow_and_update()), Timestamp::now());

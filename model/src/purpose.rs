@@ -33,6 +33,21 @@ pub enum Purpose {
     Place,
     CreateGang,
     DeleteGang,
+    /// DRA devices are reserved in a GPUNode, or that is created.
+    Fence,
+    /// Reservations leave a GPUNode, perhaps for others to take their place.
+    Unfence,
+    /// A ResourceClaim of ours is created or annotated.
+    Mark,
+    /// Another's ResourceClaim loses Kubernetes' finalizer, so that an allocation on its way conflicts.
+    Drain,
+    Allocate,
+    /// A ResourceClaim of ours is emptied or deleted.
+    Deallocate,
+    /// Its `reservedFor` changes.
+    Reserve,
+    /// A claim gets other devices, or their new names, on the same node.
+    ReplaceDevices,
     Ungate,
     BindPod,
     WakePod,
@@ -77,6 +92,14 @@ impl Purpose {
             Self::Place => "place",
             Self::CreateGang => "create-gang",
             Self::DeleteGang => "delete-gang",
+            Self::Fence => "fence",
+            Self::Unfence => "unfence",
+            Self::Mark => "mark",
+            Self::Drain => "drain",
+            Self::Allocate => "allocate",
+            Self::Deallocate => "deallocate",
+            Self::Reserve => "reserve",
+            Self::ReplaceDevices => "replace-devices",
             Self::Ungate => "ungate",
             Self::BindPod => "bind-pod",
             Self::WakePod => "wake-pod",

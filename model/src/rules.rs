@@ -17,6 +17,8 @@ pub struct Rules {
     pub resource_name_prefixes: Vec<String>,
     pub resource_names: BTreeSet<String>,
     pub ignored_resource_names: BTreeSet<String>,
+    /// The webhook is asked about allocations of these drivers' devices.
+    pub dra_drivers: BTreeSet<String>,
     pub exempt_namespaces: BTreeSet<String>,
     pub when_not_ready: WhenNotReady,
     pub route_to: RouteTo,
@@ -27,6 +29,10 @@ pub struct Rules {
     pub replan_every: Duration,
     /// Empty: that of KubeVirt's own object.
     pub kubevirt_namespace: String,
+    /// Where gpuclaim runs.
+    pub own_namespace: String,
+    /// Lets a test show that a device can be allocated twice without the drain. No setting reaches it.
+    pub skips_drain: bool,
 }
 
 /// What happens to a pod or VM that asks for a GPU by resource name, with no claim.
@@ -69,6 +75,9 @@ impl Default for Rules {
                 .into(),
             resource_names: BTreeSet::new(),
             ignored_resource_names: BTreeSet::new(),
+            dra_drivers: ["gpu.nvidia.com", "gpu.amd.com", "gpu.intel.com"]
+                .map(String::from)
+                .into(),
             exempt_namespaces: ["kube-system", "gpu-operator", "nvidia-gpu-operator"]
                 .map(String::from)
                 .into(),
@@ -79,6 +88,8 @@ impl Default for Rules {
             repacks: true,
             replan_every: Duration::from_mins(10),
             kubevirt_namespace: String::new(),
+            own_namespace: "gpuclaim-system".into(),
+            skips_drain: false,
         }
     }
 }

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use gpuclaim_api::conditions::{WAITING, WaitReason};
 use gpuclaim_api::names::VGPU_ENTITLEMENT_LABEL;
 
-use crate::ledger::{Consumer, Shortfall};
-use crate::objects::{ClaimSet, Condition, Name};
+use crate::ledger::{Consumer, Fault, Shortfall};
+use crate::objects::{Card, Claim, ClaimSet, Condition, Name};
 use crate::policy::{Immovable, Unorderable, Unusable};
 use crate::schedule::{Blocked, Domain, Lack, MOST_RULES, Misfit};
 use crate::words::{capital, listed, units};
@@ -28,7 +28,7 @@ impl Wait {
         Self { reason, message: message.into(), misfit: None, earmark: None }
     }
 
-    pub fn unusable(claim: &Name, obstacle: Unusable<'_>) -> Self {
+    pub fn unusable(claim: &Claim, obstacle: Unusable<'_>) -> Self {
         let (reason, text) = match obstacle {
             Unusable::Template => (
                 WaitReason::ClaimMissing,
@@ -41,8 +41,7 @@ impl Wait {
             Unusable::Expired => (
                 WaitReason::ClaimMissing,
                 format!(
-                    "has expired. Extend its expiresAt, as with `kubectl gpu extend {claim} --by 1d`"
-                ),
+                    "has expired. Extend its expiresAt, as with `kubectl gpu extend {} --by 1d`", claim.operand() ),
             ),
             Unusable::ForAnotherVm(vm) => {
                 (WaitReason::InUse, format!("is for VirtualMachine {vm} alone. Name another claim"))
@@ -52,7 +51,7 @@ impl Wait {
                 format!("is in use by {other}. This ends when that has stopped"),
             ),
         };
-        Self::new(reason, format!("GPUClaim {claim} {text}"))
+        Self::new(reason, format!("GPUClaim {} {text}", claim.name()))
     }
 
     /// For an idle claim on a cordoned node. The obstacle is that of `claim`, which may be another of its group.
@@ -129,6 +128,15 @@ impl Wait {
         Self::new(WaitReason::NodeAffinity, message)
     }
 
+    /// For a start on a claim within the grace for one of its DRA devices.
+    pub fn faulty_device(claim: &Claim, card: &Card, fault: Fault) -> Self {
+        let message = format!(
+            "{}. This ends when that has passed, or when lostCapacityGrace is over and the claim has got another device",
+            device_fault(claim, card, fault)
+        );
+        Self::new(WaitReason::DevicesUnavailable, message)
+    }
+
     pub fn turned_down() -> Self {
         let message = "The scheduler finds no node for the pod, for a reason other than GPUs. The pod's condition PodScheduled says why";
         Self::new(WaitReason::NodeRejected, message)
@@ -181,14 +189,16 @@ impl From<Blocked> for Wait {
                 ),
             ),
             Blocked::Order(obstacle) => return obstacle.into(),
+            Blocked::Unallocatable(why) => (WaitReason::DevicesUnavailable, why),
             Blocked::Budget(Shortfall::Unreadable(why)) => {
                 (WaitReason::BudgetsUnavailable, capital(why))
             }
             Blocked::Budget(Shortfall::Exceeded { budget, limit, most, asked, .. }) => (
                 WaitReason::Budget,
                 format!(
-                    "{} allows {most} of {limit}, and has no room for {asked} more. Delete a claim under it, or ask for a higher limit",
-                    capital(budget)
+                    "{} allows {most} of {limit}, and has no room for {asked} more. {}",
+                    capital(budget),
+                    budget_advice(asked, most)
                 ),
             ),
             Blocked::StaysOnCordon { class, node } => (
@@ -272,6 +282,24 @@ impl From<Blocked> for Wait {
     }
 }
 
+pub(crate) fn budget_advice(asked: u64, limit: u64) -> &'static str {
+    if asked > limit {
+        "Order fewer, or ask for a higher limit"
+    } else {
+        "Delete a claim under it, or ask for a higher limit"
+    }
+}
+
+pub(crate) fn device_fault(claim: &Claim, card: &Card, fault: Fault) -> String {
+    let what = match fault {
+        Fault::Missing => "is no longer published by its driver",
+        Fault::Tainted => "is tainted",
+        Fault::Overlap => "is allocated to somebody else's ResourceClaim too",
+        Fault::Renamed => "has been renamed by its driver",
+    };
+    format!("Device {} of GPUClaim {} {what}", card.device, claim.name())
+}
+
 pub(crate) fn topology_note(within: Option<Domain>) -> String {
     match within {
         Some((key, Some(value))) => format!(
@@ -299,13 +327,20 @@ fn no_node(asked: &str, misfit: &Misfit) -> Wait {
         Misfit::TooSmall(0) => (
             WaitReason::Capacity,
             format!(
-                "It needs {asked}, but the nodes that it can use have no healthy units. This ends when their device plugin reports healthy units, or a node joins"
+                "It needs {asked}, but the nodes that it can use have no healthy units. This ends when their device plugin or DRA driver reports healthy units, or a node joins"
             ),
         ),
         Misfit::TooSmall(served) => (
             WaitReason::Capacity,
             format!(
                 "It needs {asked} on one node, and the largest node that it can use serves {served}. Waiting for others does not help: ask for fewer, or add a node that serves enough"
+            ),
+        ),
+        Misfit::NoPartition(sizes) => (
+            WaitReason::Capacity,
+            format!(
+                "It needs {asked}, but the Fabric Manager's partitions have {} cards, and a claim's cards must be exactly one partition. Waiting does not help: ask for such a count",
+                listed(sizes)
             ),
         ),
         Misfit::Unselected => (

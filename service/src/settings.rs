@@ -112,6 +112,7 @@ impl Settings {
 
     pub(crate) fn exempt(&mut self, namespace: &str) {
         self.rules.exempt_namespaces.insert(namespace.into());
+        self.rules.own_namespace = namespace.into();
     }
 
     fn set_table(

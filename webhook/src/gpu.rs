@@ -23,7 +23,7 @@ use crate::server::Hooks;
 /// For all reads of one review together. Well inside the hook's timeout, so that a pod is gated and not refused.
 const READ_DEADLINE: Duration = Duration::from_secs(3);
 
-const ROUTES: [(&str, Hook); 8] = [
+const ROUTES: [(&str, Hook); 9] = [
     ("/mutate/vmi", Hook::MutateVmi),
     ("/mutate/pod", Hook::MutatePod),
     ("/validate/pod", Hook::ValidatePod),
@@ -31,6 +31,7 @@ const ROUTES: [(&str, Hook); 8] = [
     ("/validate/claim", Hook::ValidateClaim),
     ("/validate/claim-set", Hook::ValidateClaimSet),
     ("/validate/class", Hook::ValidateClass),
+    ("/validate/allocation", Hook::ValidateAllocation),
     ("/validate/vm", Hook::ValidateVm),
 ];
 
@@ -91,11 +92,17 @@ impl Admission {
     async fn answer(self: Arc<Self>, hook: Hook, review: Review) -> Result<Answer, BadRequest> {
         let judges_updates = matches!(
             hook,
-            Hook::MutatePod | Hook::ValidateClaim | Hook::ValidateClass | Hook::ValidateVm
+            Hook::MutatePod
+                | Hook::ValidateAllocation
+                | Hook::ValidateClaimSet
+                | Hook::ValidateClaim
+                | Hook::ValidateClass
+                | Hook::ValidateVm
         );
         let is_judged = review.operation == Operation::Create
             || (review.operation == Operation::Update && judges_updates);
-        if !is_judged || (review.sub_resource.is_some() && hook != Hook::ValidateBinding) {
+        let judges_subresources = matches!(hook, Hook::ValidateBinding | Hook::ValidateAllocation);
+        if !is_judged || (review.sub_resource.is_some() && !judges_subresources) {
             return Ok(Answer::allow());
         }
         let (mut live, deadline) = (Live::default(), Instant::now() + READ_DEADLINE);

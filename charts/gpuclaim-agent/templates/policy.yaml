@@ -22,3 +22,6 @@ spec:
       messageExpression: >-
         'the agent on node ' + variables.nodes[0] + ' may write only the GPUNode of that name, not ' +
         object.metadata.name + ': set --node-name to the node it runs on'
+    - expression: oldObject == null || object.?status.?reserved == oldObject.?status.?reserved
+      reason: Forbidden
+      message: status.reserved keeps DRA devices for their claims, and only gpuclaim's controller changes it

@@ -23,6 +23,21 @@ rules:
   - apiGroups: [gpu.cozystack.io]
     resources: [gpuclasses, gpuclasses/status, gpuclaims/status, gpuclaimsets/status, gpunodes/status, gpubudgets/status]
     verbs: [patch]
+  # The fence of a DRA node whose agent has made no GPUNode.
+  - apiGroups: [gpu.cozystack.io]
+    resources: [gpunodes]
+    verbs: [create]
+  # DRA claims. A policy holds `delete` to ours, and `patch` of any other to the drain.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [create, patch, delete]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/status]
+    verbs: [patch]
+  # From Kubernetes 1.36 on, a change to an allocation or to reservedFor takes this too.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/binding]
+    verbs: [update, patch]
   # Pins and gates, the reason for a wait, and pods stuck on their pin.
   - apiGroups: [""]
     resources: [pods]

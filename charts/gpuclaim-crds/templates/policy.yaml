@@ -29,6 +29,7 @@ spec:
     # A device is a resource with a domain in its name.
     - expression: >-
         size(variables.spec.?domain.?devices.?gpus.orValue([])) > 0 ||
+        variables.spec.?resourceClaims.orValue([]).exists(it, it.?resourceClaimName.orValue('').startsWith('gpuclaim-')) ||
         (variables.spec.?containers.orValue([]) + variables.spec.?initContainers.orValue([]))
         .exists(container, container.?resources.?limits.orValue({}).exists(name, name.contains('/')))
       reason: Forbidden

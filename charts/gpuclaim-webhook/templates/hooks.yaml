@@ -15,6 +15,22 @@
   {{- include "gpuclaim-webhook.gpuPods" . | nindent 2 }}
 {{- end }}
 
+{{- /* An allocation shows its driver, so pods with a DRA network card never wait for us. No namespace is exempt. */}}
+{{- define "gpuclaim-webhook.validateAllocation" -}}
+{{ list (omit (include "gpuclaim-webhook.hook" (list . "allocation" "/validate/allocation") | fromYamlArray | first) "namespaceSelector") | toYaml }}
+  failurePolicy: Fail
+  rules:
+    - {operations: [UPDATE], apiGroups: [resource.k8s.io], apiVersions: [v1], resources: [resourceclaims/status]}
+  matchConditions:
+    - name: not-our-controller
+      expression: request.userInfo.username != {{ printf "system:serviceaccount:%s:gpuclaim-controller" .Release.Namespace | toJson }}
+    - name: allocates-gpus
+      expression: >-
+        !oldObject.?status.?allocation.hasValue() &&
+        object.?status.?allocation.?devices.?results.orValue([]).exists(result,
+        result.driver in {{ toJson .Values.global.draDrivers }} && !result.?adminAccess.orValue(false))
+{{- end }}
+
 {{- define "gpuclaim-webhook.validatePod" -}}
 {{ include "gpuclaim-webhook.hook" (list . "pod" "/validate/pod") }}
   {{- include "gpuclaim-webhook.gpuPods" . | nindent 2 }}
@@ -43,6 +59,7 @@ kind: ValidatingWebhookConfiguration
 metadata: {{- include "gpuclaim-webhook.configurationMetadata" . | nindent 2 }}
 webhooks:
   {{- include "gpuclaim-webhook.openAtFirstInstall" (list . "gpuclaim-webhook.validatePod") | nindent 2 }}
+  {{- include "gpuclaim-webhook.openAtFirstInstall" (list . "gpuclaim-webhook.validateAllocation") | nindent 2 }}
   {{- include "gpuclaim-webhook.hook" (list . "binding" "/validate/binding") | nindent 2 }}
     # A binding does not show whether its pod has GPUs, and the other pods must not depend on us.
     failurePolicy: Ignore

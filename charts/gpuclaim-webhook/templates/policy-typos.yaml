@@ -31,6 +31,18 @@ spec:
       expression: variables.template.orValue(dyn(object))
     - name: claims
       expression: string(variables.pod.?metadata.?annotations[?'gpu.cozystack.io/claims'].orValue(''))
+    - name: claimSet
+      expression: variables.template.orValue({}).?metadata.?annotations[?'gpu.cozystack.io/claim-set']
+    - name: gangSize
+      expression: variables.template.orValue({}).?metadata.?annotations[?'gpu.cozystack.io/gang-size']
+    - name: isGangSize
+      expression: >-
+        string(variables.gangSize.orValue('')).matches('^ *[0-9]{1,4} *$') &&
+        int(string(variables.gangSize.value()).trim()) >= 1 && int(string(variables.gangSize.value()).trim()) <= 1024
+    - name: job
+      expression: variables.between.orValue(dyn(object)).?spec.orValue({})
+    - name: isJob
+      expression: request.kind.group == 'batch'
     - name: namesAny
       expression: variables.claims != '' || variables.pod.?metadata.?annotations[?'gpu.cozystack.io/claim-set'].hasValue()
     {{- range list "containers" "initContainers" }}
@@ -82,3 +94,27 @@ spec:
       message: >-
         a claim serves one pod at a time, so a second replica or the new pod of a rolling update waits for ever.
         Use a GPUClaimSet, or one replica and the strategy Recreate, or a claimTemplate
+    # The webhook refuses the pods of these, which their owner's author does not see.
+    - expression: "!variables.gangSize.hasValue() || variables.isGangSize"
+      message: gpu.cozystack.io/gang-size must be a number from 1 to 1024, such as "4", or no pod is created
+    - expression: >-
+        request.kind.kind == 'VirtualMachine' ||
+        string(variables.claimSet.orValue('set')).matches('^ *[a-z0-9]([-a-z0-9.]*[a-z0-9])? *$')
+      message: gpu.cozystack.io/claim-set must be the name of one GPUClaimSet, or no pod is created
+    - expression: "!variables.gangSize.hasValue() || !variables.claimSet.hasValue()"
+      message: >-
+        gpu.cozystack.io/gang-size makes a claim set and gpu.cozystack.io/claim-set names one, so no pod is created.
+        Remove one
+    - expression: >-
+        !variables.isJob || !variables.claims.contains('{index}') || variables.job.?completionMode.orValue('') == 'Indexed'
+      message: "only the pods of an Indexed Job have an {index}, so no pod is created. Set completionMode: Indexed"
+    - expression: >-
+        !variables.isJob || !variables.isGangSize ||
+        int(string(variables.gangSize.value()).trim()) <= variables.job.?parallelism.orValue(1)
+      message: >-
+        gpu.cozystack.io/gang-size is above the Job's parallelism, so GPUs are booked that no pod uses. Make them equal
+    - expression: >-
+        request.kind.kind != 'Deployment' || !variables.gangSize.hasValue() || dyn(object).spec.strategy.type == 'Recreate'
+      message: >-
+        the new pods of a rolling update are a gang of their own, and wait until all their GPUs are free beside the old
+        ones. Use a GPUClaimSet, or the strategy Recreate

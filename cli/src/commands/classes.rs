@@ -11,7 +11,7 @@ use crate::cells;
 use crate::cluster::Cluster;
 use crate::flags::Output;
 use crate::output::{self, Table};
-use crate::text::{not_found, or_dash};
+use crate::text::{not_found, or_dash, source_name};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -58,7 +58,7 @@ pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
             or_dash(status.free),
             or_dash(status.max_free_per_node),
             deleting.into_iter().chain(alarms).collect::<Vec<_>>().join(","),
-            or_dash(spec.source.device_plugin.map(|source| source.resource_name)),
+            or_dash(source_name(&spec.source)),
             or_dash(spec.max_count),
             or_dash(spec.display_name),
         ]);

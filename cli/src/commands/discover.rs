@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::cluster::Cluster;
 use crate::flags::Output;
 use crate::output::{self, Table, wrapped};
-use crate::text::{or_dash, some_of};
+use crate::text::{or_dash, some_of, source_name};
 use crate::{cells, load};
 
 #[derive(clap::Args)]
@@ -18,7 +18,8 @@ pub struct Args {
 }
 
 pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
-    let kinds = [Kind::Class, Kind::Node, Kind::Inventory, Kind::KubeVirt];
+    let kinds =
+        [Kind::Class, Kind::Node, Kind::Inventory, Kind::KubeVirt, Kind::Slice, Kind::DeviceClass];
     let engine = load::cluster(cluster, &kinds).await?;
     let reports = cluster.list(Kind::Inventory, "", |json| serde_json::from_str(json)).await?;
     let proposals = engine.ledger().discover(&reports);
@@ -38,7 +39,7 @@ pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
         table.row(cells![
             proposal.class.name_any(),
             or_dash(json!(spec.mode).as_str()),
-            or_dash(spec.source.device_plugin.as_ref().map(|source| &source.resource_name)),
+            or_dash(source_name(&spec.source)),
             proposal.units,
             some_of(&proposal.nodes, if args.output.is_wide() { usize::MAX } else { 0 }),
             or_dash(spec.node_selector.iter().next().map(|(key, value)| format!("{key}={value}"))),

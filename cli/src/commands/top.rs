@@ -18,8 +18,16 @@ use crate::output::{self, Table, Text};
 use crate::text::{counted, some_of};
 use crate::{cells, load};
 
-const KINDS: &[Kind] =
-    &[Kind::Class, Kind::Node, Kind::Inventory, Kind::Claim, Kind::ClaimSet, Kind::Pod];
+const KINDS: &[Kind] = &[
+    Kind::Class,
+    Kind::Node,
+    Kind::Inventory,
+    Kind::Claim,
+    Kind::ClaimSet,
+    Kind::Pod,
+    Kind::Slice,
+    Kind::ResourceClaim,
+];
 /// With more nodes in a class, those that look alike share a row.
 const MOST_ROWS: usize = 16;
 const MOST_SETS: usize = 5;
@@ -72,10 +80,12 @@ impl Args {
         let mut usage = ledger.usage();
         usage.retain(|it| self.classes.is_empty() || self.classes.iter().any(|c| *c == it.class));
         let mut lines = render(&usage, self.output.is_wide());
-        if KINDS
-            .iter()
-            .any(|kind| *kind != Kind::ClaimSet && ledger.source(*kind) != Source::Listed)
-        {
+        let has_dra = ledger.all::<Class>().any(Class::is_dra);
+        if KINDS.iter().any(|kind| {
+            *kind != Kind::ClaimSet
+                && (!kind.is_dra() || has_dra)
+                && ledger.source(*kind) != Source::Listed
+        }) {
             let stale = Text::from("The watch is broken, so this may be out of date.");
             lines.insert(0, stale.styled(Style::new().red().bold()));
         }

@@ -150,7 +150,7 @@ fn accepted(write: &Write, reply: &Reply) -> Outcome {
     let version = reply.metadata.as_ref().map(|metadata| metadata.resource_version.as_str());
     let is_patch = matches!(write.action, Action::Patch(_) | Action::PatchStatus(_));
     // The patch that takes the last finalizer off a deleted object is answered with its old version.
-    let may_have_deleted = write.purpose == Purpose::RemoveFinalizer;
+    let may_have_deleted = matches!(write.purpose, Purpose::RemoveFinalizer | Purpose::Drain);
     if is_patch && !may_have_deleted && version == write.base.as_deref() {
         Outcome::Unchanged
     } else {

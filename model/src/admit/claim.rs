@@ -11,7 +11,7 @@ use super::{Halt, Submission, Verdict, parse};
 use crate::ledger::{ClassNodes, Link, Purchase, Shortfall, Supply};
 use crate::objects::{Claim, Class, Key, Kind, PriorityClass, Vmi};
 use crate::schedule::takeover;
-use crate::wait::Wait;
+use crate::wait::{Wait, budget_advice};
 use crate::words::{capital, duration, units};
 use crate::{Read, policy};
 
@@ -25,6 +25,18 @@ pub(super) fn validate(view: &View<'_>, submission: &Submission<'_>) -> Result<V
     let expiries =
         [submission.object, submission.old_object].map(|it| it["spec"]["expiresAt"].clone());
     let mut faults = edit_faults(view, &claim, old.as_ref(), expiries)?;
+    if old.is_none()
+        && claim.for_vm.is_some()
+        && view.class(&claim.class)?.is_some_and(Class::is_dra)
+    {
+        faults.extend(policy::obstacle_to_tie(
+            &claim,
+            view.class(&claim.class)?,
+            None,
+            None,
+            std::iter::empty(),
+        ));
+    }
     let verdict = if old.as_ref().is_none_or(|old| claim.count > old.count.max(held)) {
         order(view, &claim, held, &mut faults)?
     } else {
@@ -147,13 +159,18 @@ fn order(
     let mut verdict = Verdict::default();
     match afforded {
         Err(Shortfall::Exceeded { budget, limit, most, used, asked, .. }) => faults.push(format!(
-            "{} allows {most} of {limit} and has {used} in use, which leaves no room for {asked} more. Delete a claim under it, or ask for a higher limit",
-            capital(budget)
+            "{} allows {most} of {limit} and has {used} in use, which leaves no room for {asked} more. {}", capital(budget), budget_advice(asked, most)
         )),
         Err(Shortfall::Unreadable(why)) => verdict = verdict.warning(format!("The claim will wait: {why}")),
         Ok(()) => {}
     }
-    Ok(verdict.warning(no_room(view, class, claim.count).filter(|_| held == 0 && in_use == 0)))
+    let obstacle = view
+        .ledger
+        .obstacle_to_allocate(class.name())
+        .map(|why| format!("The claim will wait. {why}"));
+    Ok(verdict.warning(
+        obstacle.or_else(|| no_room(view, class, claim.count).filter(|_| held == 0 && in_use == 0)),
+    ))
 }
 
 /// What the claim adds to budgets, and how many of its units its VM is running on already.

@@ -111,7 +111,7 @@ pub(super) fn pod(
     let verdict = match found.map(|set| (set, as_template(&set.template.class, set.template.count)))
     {
         Ok((set, Some(claims))) if vmi.is_none() => {
-            let verdict = pod::plain(view, pod, &claims, object, given)?;
+            let verdict = pod::plain(view, submission, pod, &claims, object, given)?;
             let tolerated = parse::<Pod>(object)?.pending.unwrap_or_default();
             edit::tolerate(object, &tolerated.needs, set.template.tolerations());
             verdict

@@ -64,7 +64,11 @@ pub(super) fn admit(
         )));
     }
     set.mark_and_tolerate(pod, object);
-    let may_be_pinned = is_known && !pod.is_gated() && !needs_scheduler(view, pod, &set, vmi);
+    let may_be_pinned = is_known
+        && pod.device_uses.is_empty()
+        && !set.has_dra()
+        && !pod.is_gated()
+        && !needs_scheduler(view, pod, &set, vmi);
     let Some(node) = node.filter(|node| may_be_pinned && may_pin(view, pod, &set, vmi, node))
     else {
         return Ok(route::send(view, pod, Some(vmi), set.is_ready(view, Some(vmi)), object));

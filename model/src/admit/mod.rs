@@ -3,9 +3,11 @@
 //! A rule that needs a live read stops with [`Halt::Read`]. The caller makes the reads, adds them to
 //! [`Live`], and asks again.
 
+mod allocation;
 mod claim;
 mod claim_set;
 mod class;
+mod devices;
 mod edit;
 mod gang;
 mod launcher;
@@ -45,6 +47,8 @@ pub enum Hook {
     ValidateClaim,
     ValidateClaimSet,
     ValidateClass,
+    /// Asked about the status of a ResourceClaim, in every namespace.
+    ValidateAllocation,
     /// Only warns.
     ValidateVm,
 }
@@ -126,6 +130,7 @@ pub fn admit(
         Hook::ValidateClaim => claim::validate(&view, submission),
         Hook::ValidateClaimSet => claim_set::validate(&view, submission),
         Hook::ValidateClass => class::validate(&view, submission),
+        Hook::ValidateAllocation => allocation::validate(&view, submission),
         _ if ledger.rules.exempts(submission.namespace) => Ok(Verdict::default()),
         Hook::MutateVmi => vmi::mutate(&view, submission),
         Hook::MutatePod if !submission.old_object.is_null() => {

@@ -7,10 +7,11 @@ use serde_json::Value;
 use super::set::Set;
 use super::view::View;
 use super::{
-    Decision, Halt, Submission, Verdict, claim_set, edit, gang, launcher, parse, quota, raw, route,
+    Decision, Halt, Submission, Verdict, claim_set, devices, edit, gang, launcher, parse, quota,
+    raw, route,
 };
 use crate::Read;
-use crate::objects::{Kind, Pod, Resources};
+use crate::objects::{DEFAULT_SCHEDULER, Kind, Pod, Resources, is_dra_resource};
 use crate::policy::Unorderable;
 use crate::schedule::MOST_RULES;
 use crate::wait::Wait;
@@ -36,6 +37,19 @@ pub(super) fn mutate(view: &View<'_>, submission: &Submission<'_>) -> Result<Ver
         Ok(vmi) => vmi,
         Err(forgery) => return Ok(Verdict::refuse(forgery)),
     };
+    if vmi.is_some() && pod.is_migration_target && !pod.device_uses.is_empty() {
+        return Ok(Verdict::refuse(
+            "A VM whose GPUs come through DRA cannot be migrated. Stop it and start it again",
+        ));
+    }
+    if let Some(fault) = devices::fault(&pod.device_uses, !pod.is_raw()) {
+        return Ok(Verdict::refuse(fault));
+    }
+    // A launcher has those of its VMI, under which KubeVirt looks for the devices.
+    if vmi.is_none() && !pod.is_raw() {
+        devices::remove_references(&mut object);
+        pod.device_uses = Default::default();
+    }
     let mut given = Resources::default();
     if let Some(fault) = gang::fault(view, &pod, &object)? {
         return Ok(Verdict::refuse(fault));
@@ -49,7 +63,7 @@ pub(super) fn mutate(view: &View<'_>, submission: &Submission<'_>) -> Result<Ver
         (Some(Err(error)), _) => Verdict::refuse(capital(error)),
         (Some(Ok(_)), _) if pod.node.is_some() => Verdict::refuse(NODE_NAME),
         (Some(Ok(claims)), Some(vmi)) => launcher::admit(view, &pod, claims, vmi, &mut object)?,
-        (Some(Ok(claims)), None) => plain(view, &pod, claims, &mut object, &mut given)?,
+        (Some(Ok(claims)), None) => plain(view, submission, &pod, claims, &mut object, &mut given)?,
     };
     if verdict.decision != Decision::Allow {
         return Ok(verdict);
@@ -84,6 +98,7 @@ fn is_mirror(submission: &Submission<'_>) -> bool {
 /// `given` gets the units that are added to the pod's requests.
 pub(super) fn plain(
     view: &View<'_>,
+    submission: &Submission<'_>,
     pod: &Pod,
     claims: &Claims,
     object: &mut Value,
@@ -104,12 +119,24 @@ pub(super) fn plain(
     if !faults.is_empty() {
         return Ok(Verdict::refuse_all(faults));
     }
-    *given = set.units(|item| item.units).only(|resource| pod.requests.get(resource) == 0);
+    *given = set
+        .units(|item| item.units)
+        .only(|resource| pod.requests.get(resource) == 0 && !is_dra_resource(resource));
     let (receiver, doubt) = receiver(object);
     given.iter().for_each(|(resource, units)| edit::give(object, receiver, resource, units));
+    let references = devices::add_references(submission, &set, object);
+    let given_devices = references.iter().filter(|it| devices::give(object, receiver, it)).count();
     set.mark_and_tolerate(pod, object);
-    let verdict = route::send(view, pod, None, set.is_ready(view, None), object);
-    Ok(verdict.warning(doubt.filter(|_| !given.is_empty())))
+    let verdict = if references.is_empty() {
+        route::send(view, pod, None, set.is_ready(view, None), object)
+    } else {
+        // Our scheduler would only hand it back, and may be down.
+        if object["spec"]["schedulerName"] == SCHEDULER_NAME {
+            object["spec"]["schedulerName"] = DEFAULT_SCHEDULER.into();
+        }
+        route::gate(pod, object)
+    };
+    Ok(verdict.warning(doubt.filter(|_| !given.is_empty() || given_devices > 0)))
 }
 
 /// The index of the container that gets the units for which none asks, and a warning if that is a guess.
@@ -136,9 +163,10 @@ pub(super) fn validate(view: &View<'_>, submission: &Submission<'_>) -> Result<V
         Decision::Refuse(message) => return Ok(Verdict::refuse(message)),
         Decision::Change(object) => parse(&object)?,
     };
-    if view.ledger.waits_for_us(&pod)
-        || (!view.ledger.waits_for_us(&expected) && expected.our_pin() == pod.our_pin())
-    {
+    let is_as_expected = !view.ledger.waits_for_us(&expected)
+        && expected.our_pin() == pod.our_pin()
+        && pod.device_uses.is_empty();
+    if view.ledger.waits_for_us(&pod) || is_as_expected {
         return Ok(Verdict::default());
     }
     if view.live.has_failure() {

@@ -19,6 +19,8 @@ pub(super) fn scheduler(
 ) -> Option<&'static str> {
     let is_denied = vmi.is_some() && view.ledger.rules.when_not_ready == WhenNotReady::Deny;
     match pod.pending.as_ref()?.scheduler.as_str() {
+        // Its devices must be allocated before a scheduler sees it.
+        _ if !pod.device_uses.is_empty() => None,
         SCHEDULER_NAME => Some(SCHEDULER_NAME),
         DEFAULT_SCHEDULER if !is_denied => view.ledger.route(),
         _ => None,
@@ -33,16 +35,19 @@ pub(super) fn send(
     is_ready: bool,
     object: &mut Value,
 ) -> Verdict {
-    let Some(scheduler) = scheduler(view, pod, vmi) else {
-        edit::gate(object);
-        return Verdict::default().warning(cancelled_rules(pod));
-    };
+    let Some(scheduler) = scheduler(view, pod, vmi) else { return gate(pod, object) };
     *edit::at(object, &["spec", "schedulerName"]) = scheduler.into();
     // Behind another party's gate, what is ready now may not be by the time that is lifted.
     if !is_ready || pod.has_foreign_gate() || view.live.has_failure() {
         edit::gate(object);
     }
     Verdict::default()
+}
+
+/// Leaves the choice of its node to the controller.
+pub(super) fn gate(pod: &Pod, object: &mut Value) -> Verdict {
+    edit::gate(object);
+    Verdict::default().warning(cancelled_rules(pod))
 }
 
 /// Whether the namespace may order and can afford these units now.

@@ -1,11 +1,12 @@
 //! The claims annotation, looked up.
 
 use gpuclaim_api::annotation::{Claims, Entry};
+use gpuclaim_api::names::CLAIM_SET_ANNOTATION;
 use serde_json::Value;
 
 use super::view::View;
 use super::{Halt, edit, route};
-use crate::objects::{Claim, Class, ConsumerRef, Key, Name, Pod, Resources, Toleration};
+use crate::objects::{Claim, ClaimSet, Class, ConsumerRef, Key, Name, Pod, Resources, Toleration};
 use crate::policy::{self, Unorderable, Unusable, User};
 use crate::wait::Wait;
 use crate::words::listed;
@@ -68,6 +69,10 @@ impl<'a> Set<'a> {
         self.0.iter().filter_map(|item| item.class)
     }
 
+    pub fn has_dra(&self) -> bool {
+        self.classes().any(Class::is_dra)
+    }
+
     /// Those of its classes and claims.
     pub fn tolerations(&self) -> impl Iterator<Item = &'a Toleration> + Clone {
         let own = self.0.iter().filter_map(|item| item.claim).flat_map(Claim::tolerations);
@@ -104,6 +109,11 @@ impl<'a> Set<'a> {
     pub fn gaps(&self, view: &View<'_>) -> Vec<String> {
         let gap = |item: &Item<'_>| match (&item.class_name, item.entry) {
             (Some(class), _) => unknown_class(view, class),
+            (None, Entry::Claim(name)) if view.get::<ClaimSet>(&view.key(name)).is_some() => {
+                format!(
+                    "There is no GPUClaim {name}, but a GPUClaimSet of that name. Name it in the annotation {CLAIM_SET_ANNOTATION} instead"
+                )
+            }
             (None, Entry::Claim(name)) => format!(
                 "There is no GPUClaim {name} in namespace {}. Create it first",
                 view.namespace
@@ -127,7 +137,7 @@ impl<'a> Set<'a> {
         let misuse = |claim: &Claim| {
             let obstacle =
                 policy::obstacles_to_use(claim, User { vm, ..User::default() }).find(is_lasting)?;
-            Some(Wait::unusable(claim.name(), obstacle).message)
+            Some(Wait::unusable(claim, obstacle).message)
         };
         self.named().filter_map(misuse).collect()
     }
@@ -151,7 +161,12 @@ impl<'a> Set<'a> {
     pub fn excess(&self, view: &View<'_>, requests: &Resources) -> Result<Vec<String>, Halt> {
         let (units, mut faults) = (self.units(|item| item.most), Vec::new());
         for (name, asked) in requests.iter().filter(|(name, asked)| *asked > units.get(name)) {
-            if view.is_gpu(name)? {
+            if self.has_dra()
+                && units.get(name) == 0
+                && (view.ledger.looks_like_gpu(name) || view.is_gpu(name)?)
+            {
+                faults.push(format!("The pod asks for {name}, but its claims give it GPUs through DRA. Remove that from its resources"));
+            } else if view.is_gpu(name)? {
                 let held = units.get(name);
                 faults.push(format!("The pod asks for {asked} of {name}, but its claims have {held}. Ask for no more than that, or name more claims"));
             }

@@ -10,9 +10,11 @@ use serde_json::Value;
 
 use super::set::Set;
 use super::view::View;
-use super::{Halt, Submission, Verdict, claim_set, edit, gang, parse, raw};
+use super::{Halt, Submission, Verdict, claim_set, devices, edit, gang, parse, raw};
 use crate::Read;
-use crate::objects::{Claim, Class, ConsumerRef, Kind, Name, Pod, Vm, Vmi};
+use crate::objects::{
+    Claim, Class, ConsumerRef, Kind, Name, Pod, Vm, Vmi, reference_name, request_name,
+};
 use crate::policy::{self, Unusable, User};
 use crate::wait::Wait;
 use crate::words::{capital, listed};
@@ -25,7 +27,9 @@ pub(super) fn mutate(view: &View<'_>, submission: &Submission<'_>) -> Result<Ver
         .claim_set
         .as_ref()
         .and_then(|name| claim_set::annotation_fault(name, vmi.annotation.is_some()));
-    if let Some(fault) = gang::fault_of_vm(submission.object).or(misused) {
+    if let Some(fault) = gang::fault_of_vm(submission.object).or(misused).or_else(|| {
+        devices::fault(&vmi.device_uses, vmi.annotation.is_some() || vmi.claim_set.is_some())
+    }) {
         return Ok(Verdict::refuse(fault));
     }
     let of_set = match vmi
@@ -46,6 +50,7 @@ pub(super) fn mutate(view: &View<'_>, submission: &Submission<'_>) -> Result<Ver
     if let Some(Value::Array(entries)) = object.pointer_mut("/spec/domain/devices/gpus") {
         entries.retain(|entry| !entry["name"].as_str().is_some_and(is_gpu_entry_name));
     }
+    devices::remove_references(&mut object);
     let (set, mut faults) = match annotation {
         Ok(claims) => (Set::look_up(view, claims, None)?, Vec::new()),
         Err(error) => (Set(Vec::new()), vec![capital(error)]),
@@ -64,12 +69,17 @@ pub(super) fn mutate(view: &View<'_>, submission: &Submission<'_>) -> Result<Ver
     for (index, item) in set.0.iter().enumerate() {
         let Some(class) = item.class else { continue };
         let units = (0..MAX_UNITS).take_while(|unit| u64::from(*unit) < item.units);
-        edit::append(
-            &mut object,
-            &GPUS,
-            units.map(|unit| class.gpu_entry(&gpu_entry_name(index, unit))),
-        );
+        let entry = |unit| {
+            let mut entry = class.gpu_entry(&gpu_entry_name(index, unit));
+            if class.is_dra() {
+                (entry["claimName"], entry["requestName"]) =
+                    (reference_name(index).into(), request_name(unit as usize).into());
+            }
+            entry
+        };
+        edit::append(&mut object, &GPUS, units.map(entry));
     }
+    devices::add_references(submission, &set, &mut object);
     // Its launcher gets the annotation, and has no index of its own.
     let written =
         object.pointer_mut("/metadata/annotations").and_then(|it| it.get_mut(CLAIMS_ANNOTATION));
@@ -84,7 +94,7 @@ pub(super) fn mutate(view: &View<'_>, submission: &Submission<'_>) -> Result<Ver
 fn unavailable(view: &View<'_>, claim: &Claim, vmi: &Name) -> Result<Option<String>, Halt> {
     for obstacle in policy::obstacles_to_use(claim, User::default()) {
         match obstacle {
-            Unusable::Deleting => return Ok(Some(Wait::unusable(claim.name(), obstacle).message)),
+            Unusable::Deleting => return Ok(Some(Wait::unusable(claim, obstacle).message)),
             // A VMI of the same name is this one's predecessor, or this one could not be created.
             Unusable::InUse(other) if other.kind == Kind::Vmi && other.key.name == *vmi => {}
             Unusable::InUse(other) if is_live(view, other)? => {
@@ -115,9 +125,12 @@ fn class_faults(view: &View<'_>, set: &Set<'_>) -> Vec<String> {
     let mut faults: Vec<_> = obstacles.map(|it| Wait::from(it).message).collect();
     for class in set.classes() {
         let (name, resource) = (class.name(), &class.spec.resource);
-        if view.ledger.permitted().is_some_and(|table| !table.names.contains(resource)) {
+        if !view.ledger.permits(class) {
             faults.push(format!("KubeVirt does not permit {resource}, the resource name of class {name}. Ask an administrator to add it to permittedHostDevices"));
         }
+    }
+    if set.has_dra() && !set.classes().all(Class::is_dra) {
+        faults.push("KubeVirt cannot give one VM GPUs both from DRA and from a device plugin. Name claims of one kind".into());
     }
     let vgpus: BTreeSet<_> =
         set.classes().filter(|class| class.spec.is_vgpu).map(Class::name).collect();

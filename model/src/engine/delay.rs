@@ -6,10 +6,10 @@ use jiff::Timestamp;
 
 use super::pending_writes::Target;
 use super::{Engine, booked};
-use crate::Write;
 use crate::ledger::{Fact, Signal, Subject};
 use crate::objects::{Key, Kind, Name};
 use crate::plan::{Plan, Wakes};
+use crate::{Purpose, Write};
 
 /// So that a namespace whose writes time out does not take all the room for writes.
 const MOST_DOUBTED_IN_A_NAMESPACE: usize = 8;
@@ -45,16 +45,33 @@ impl Engine {
                 why: last.message.clone(),
             });
         }
-        let namespaces =
-            || targets.iter().map(|(_, key)| &key.namespace).filter(|it| !it.is_empty());
+        // A drain writes in a rival's namespace, whose trouble must not hold up the booking.
+        let is_drained = |target: &Target| {
+            plan.writes.iter().any(|it| it.purpose == Purpose::Drain && it.target() == *target)
+        };
+        let namespaces = || {
+            targets
+                .iter()
+                .filter(|it| !is_drained(it))
+                .map(|(_, key)| &key.namespace)
+                .filter(|it| !it.is_empty())
+        };
         if plan.intent.books()
             && let Some(delay) =
                 namespaces().find_map(|namespace| self.booking_delay(namespace, now))
         {
             return Some(delay);
         }
-        let pending: Vec<_> =
-            targets.iter().filter(|it| self.pending_writes.is_pending(it)).cloned().collect();
+        let undone = plan
+            .relies_on
+            .iter()
+            .filter(|it| self.pending_writes.may_undo(it) && !targets.contains(it));
+        let pending: Vec<_> = targets
+            .iter()
+            .filter(|it| self.pending_writes.is_pending(it))
+            .chain(BTreeSet::from_iter(undone))
+            .cloned()
+            .collect();
         if !pending.is_empty() || self.work.contains_key(subject) {
             return Some(Delay::Writes(pending));
         }

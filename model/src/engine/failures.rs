@@ -59,7 +59,7 @@ pub(super) struct Failures {
     by_expiry: BTreeSet<(Timestamp, Attempt)>,
     /// Namespaces whose last write had no answer, and until when they make no booking.
     unanswered: BTreeMap<Name, Timestamp>,
-    /// The claims and claim sets whose failures have changed since this was last emptied.
+    /// The claims, claim sets and ResourceClaims whose failures have changed since this was last emptied.
     pub changed_claims: BTreeSet<(Kind, Key)>,
     /// The namespaces for which [`Self::can_write_pods`] may have changed since this was last emptied.
     pub changed_namespaces: BTreeSet<Name>,
@@ -184,8 +184,10 @@ impl Failures {
     }
 
     fn note_change(&mut self, (kind, key, ..): &Attempt) {
-        self.changed_claims
-            .extend(matches!(kind, Kind::Claim | Kind::ClaimSet).then(|| (*kind, key.clone())));
+        self.changed_claims.extend(
+            matches!(kind, Kind::Claim | Kind::ClaimSet | Kind::ResourceClaim)
+                .then(|| (*kind, key.clone())),
+        );
         self.changed_namespaces.insert(key.namespace.clone());
     }
 }

@@ -98,6 +98,10 @@ impl Engine {
         &self.ledger
     }
 
+    pub(crate) fn begin_forecast(&mut self) {
+        self.ledger.is_forecast = true;
+    }
+
     /// Whether every kind has been listed. Until then nothing is decided.
     pub fn is_ready(&self) -> bool {
         self.ledger.knows(Kind::ALL)
@@ -269,6 +273,8 @@ impl Engine {
     fn collect_ended(&mut self, now: Timestamp) {
         for Ended { write, cause } in std::mem::take(&mut self.pending_writes.ended) {
             match cause {
+                // The booking keeps its fence and tries again, since a drain also ends with time.
+                _ if write.purpose == Purpose::Drain => {}
                 Some(cause) => self.events.extend(self.failures.add(&write, cause, now)),
                 None => self.failures.clear(&write),
             }
@@ -285,7 +291,7 @@ impl Engine {
             .for_each(|it| self.queue.restore(it));
         for target in std::mem::take(&mut self.failures.changed_claims) {
             let why = self.failures.message(target.0, &target.1).cloned();
-            let touched = self.ledger.note_unwritable(&target, why);
+            let touched = self.ledger.note_unwritable(&target, why, now);
             self.absorb(touched);
         }
         for namespace in std::mem::take(&mut self.failures.changed_namespaces) {
@@ -364,7 +370,7 @@ impl Engine {
         }
 
         let targets = plan.writes.iter().map(Write::target).collect();
-        plan.writes.into_iter().for_each(|write| self.pending_writes.add(write));
+        plan.writes.into_iter().for_each(|write| self.pending_writes.add(write, now));
         self.await_writes(subject, targets, plan.intent, plan.wakes, now);
     }
 

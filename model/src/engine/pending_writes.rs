@@ -12,7 +12,7 @@ use super::failures::{Cause, pause};
 use super::later;
 use crate::ledger::Ledger;
 use crate::objects::{Key, Kind, Name};
-use crate::{Outcome, Write};
+use crate::{Outcome, Purpose, Write};
 
 pub(super) type Target = (Kind, Key);
 
@@ -22,6 +22,8 @@ const RESEND_SPAN: Duration = Duration::from_secs(5);
 /// waiting never will be. A change of leader relies on the same.
 const LATEST_STORAGE: Duration = Duration::from_secs(15);
 const REREAD_PAUSE: Duration = Duration::from_secs(3);
+/// The scheduler's second write follows its first at once. Only one that has not come by then is cut off.
+const DRAIN_PATIENCE: Duration = Duration::from_secs(1);
 /// A created object can be deleted again before any watch shows it.
 const CREATION_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -76,6 +78,13 @@ impl PendingWrites {
         self.by_target.contains_key(target)
     }
 
+    /// Whether a write under way may take something out of the object. Those that add to a fence do not.
+    pub fn may_undo(&self, target: &Target) -> bool {
+        self.by_target
+            .get(target)
+            .is_some_and(|it| !matches!(it.write.purpose, Purpose::Fence | Purpose::NodeStatus))
+    }
+
     pub fn doubted_in(&self, namespace: &Name) -> usize {
         self.doubted.range((namespace.clone(), 0)..=(namespace.clone(), u64::MAX)).count()
     }
@@ -84,15 +93,20 @@ impl PendingWrites {
         self.alarms.first().map(|(time, _)| *time)
     }
 
-    pub fn add(&mut self, mut write: Write) {
+    pub fn add(&mut self, mut write: Write, now: Timestamp) {
         self.last_id += 1;
         write.id = self.last_id;
         self.targets.insert(write.id, write.target());
-        self.ready.push_back(write.id);
+        let (id, is_drain) = (write.id, write.purpose == Purpose::Drain);
         self.by_target.insert(
             write.target(),
             PendingWrite { write, stage: Stage::Sending, alarm: None, doubt: None },
         );
+        if is_drain {
+            self.set_alarm(id, Stage::Sending, later(now, DRAIN_PATIENCE));
+        } else {
+            self.ready.push_back(id);
+        }
     }
 
     /// Those that [`Self::next`] is yet to give.

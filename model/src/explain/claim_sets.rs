@@ -87,7 +87,10 @@ impl Ledger {
             (!beyond.is_empty()).then(|| {
                 format!("Running beyond the set, on units that are not kept for it: {beyond}")
             }),
-            set.is_for_gang().then(|| {
+            (!beyond.is_empty() && set.is_all_or_nothing && self.spares(set).any(Claim::is_pending)).then(|| {
+  "The set is booked whole or not at all, and those workloads have units that it may need. With booking: Each, its members take them over one by one".into() }),
+ (self.members(set).any(Claim::is_resizing)).then(|| "Some members do not have their new count yet".into()),
+ set.is_for_gang().then(|| {
                 "It was made for a gang, and is deleted when the gang's pods have ended".into()
             }),
         ];

@@ -62,14 +62,18 @@ impl Card {
             (None, Some((_, slice))) => format!("{}-{slice}", self.model),
             (None, None) => self.model.clone(),
         };
-        let words = title.split(|c: char| !c.is_ascii_alphanumeric()).filter(|it| !it.is_empty());
-        let slug = words.collect::<Vec<_>>().join("-").to_ascii_lowercase();
-        let slug = slug[..slug.len().min(LONGEST_NAME)].trim_end_matches('-');
-        let slug = if slug.is_empty() { "gpu" } else { slug };
-        let mut names =
-            std::iter::once(slug.to_owned()).chain((2..).map(|n| format!("{slug}-{n}")));
-        names.find(|name| name != TOTAL && !taken.contains(name)).unwrap_or_default()
+        class_name(&title, taken)
     }
+}
+
+/// A name that a class may have, and that is not taken.
+pub(super) fn class_name(title: &str, taken: &BTreeSet<String>) -> String {
+    let words = title.split(|c: char| !c.is_ascii_alphanumeric()).filter(|it| !it.is_empty());
+    let slug = words.collect::<Vec<_>>().join("-").to_ascii_lowercase();
+    let slug = slug[..slug.len().min(LONGEST_NAME)].trim_end_matches('-');
+    let slug = if slug.is_empty() { "gpu" } else { slug };
+    let mut names = std::iter::once(slug.to_owned()).chain((2..).map(|n| format!("{slug}-{n}")));
+    names.find(|name| name != TOTAL && !taken.contains(name)).unwrap_or_default()
 }
 
 impl Ledger {
@@ -101,7 +105,9 @@ impl Ledger {
             taken.insert(name.clone());
             self.propose(&name, card, &nodes, is_reported)
         };
-        groups.into_iter().map(propose).collect()
+        let mut proposals: Vec<_> = groups.into_iter().map(propose).collect();
+        proposals.extend(self.discover_dra(&mut taken));
+        proposals
     }
 
     fn propose(&self, name: &str, card: Card, nodes: &[&Node], is_reported: bool) -> Proposal {
@@ -124,15 +130,7 @@ impl Ledger {
             });
             node_selector.insert(key, value);
         }
-        let all_taints = || nodes.iter().flat_map(|node| &node.taints);
-        let tolerated: BTreeSet<_> =
-            all_taints().filter(|it| is_for_gpus(it)).map(|it| (&it.key, &it.value)).collect();
-        let taints = all_taints().filter(|it| !is_for_gpus(it)).map(|taint| &taint.key);
-        let taints: BTreeSet<_> =
-            taints.filter(|key| !key.starts_with("node.kubernetes.io/")).collect();
-        if !taints.is_empty() {
-            notes.push(format!("Some of its nodes have the taint {}. They take no booking unless you add tolerations.", listed(taints)));
-        }
+        let tolerations = gpu_tolerations(nodes, &mut notes);
         let units = nodes.iter().map(|node| self.served(node, resource));
         let units = units.fold(0, u64::saturating_add);
         let spec = GPUClassSpec {
@@ -142,7 +140,7 @@ impl Ledger {
             model: card.model,
             profile: card.profile,
             node_selector,
-            tolerations: tolerated.into_iter().map(toleration).collect(),
+            tolerations,
             ..GPUClassSpec::default()
         };
         let nodes = own.into_iter().cloned().collect();
@@ -151,6 +149,23 @@ impl Ledger {
         class.metadata.annotations = None;
         Proposal { class, nodes, units, notes }
     }
+}
+
+/// For the taints that are about GPUs. Any others get a note.
+pub(super) fn gpu_tolerations(nodes: &[&Node], notes: &mut Vec<String>) -> Vec<Toleration> {
+    let all_taints = || nodes.iter().flat_map(|node| &node.taints);
+    let tolerated: BTreeSet<_> =
+        all_taints().filter(|it| is_for_gpus(it)).map(|it| (&it.key, &it.value)).collect();
+    let taints = all_taints().filter(|it| !is_for_gpus(it)).map(|taint| &taint.key);
+    let taints: BTreeSet<_> =
+        taints.filter(|key| !key.starts_with("node.kubernetes.io/")).collect();
+    if !taints.is_empty() {
+        notes.push(format!(
+            "Some of its nodes have the taint {}. They take no booking unless you add tolerations.",
+            listed(taints)
+        ));
+    }
+    tolerated.into_iter().map(toleration).collect()
 }
 
 /// Whether the taint only keeps pods without GPUs away, as `nvidia.com/gpu` and `sku=gpu` do. Others, such as

@@ -110,7 +110,10 @@ impl Engine {
 }
 
 fn occupant(ledger: &Ledger, pod: &Pod) -> Option<Occupant> {
-    let (id, gpus) = (pod.consumer()?, pod.requests.only(|name| ledger.is_gpu(name)));
+    let (id, mut gpus) = (pod.consumer()?, pod.requests.only(|name| ledger.is_gpu(name)));
+    for claim in ledger.attached_claims(&id).filter(|claim| !claim.status.devices.is_empty()) {
+        gpus.add(&claim.class, claim.status.held);
+    }
     let own = || ConsumerRef::new(Kind::Pod, &pod.meta);
     (!gpus.is_empty()).then(|| Occupant {
         namespace: id.namespace.clone(),

@@ -42,7 +42,7 @@ impl Ledger {
         let consumer = self.get::<Vmi>(vm).and_then(|vmi| self.consumer(&vmi.id()));
         let consumer = consumer.ok_or(NotKeepable::Stopped)?;
         let requests = self.gpus(&consumer.requests());
-        if requests.is_empty() {
+        if requests.is_empty() && consumer.device_uses().is_empty() {
             return Err(NotKeepable::NoGpus);
         }
         if let Some(set) = consumer.claim_set {

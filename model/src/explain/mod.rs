@@ -4,6 +4,7 @@
 mod budgets;
 mod claim_sets;
 mod discover;
+mod discover_dra;
 mod drain;
 mod keep;
 mod notes;

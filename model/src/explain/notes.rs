@@ -4,8 +4,10 @@ use jiff::Timestamp;
 
 use super::reference;
 use crate::ledger::{Ledger, Link, Source};
-use crate::objects::{Claim, Key, Kind, Vm, Vmi};
+use crate::objects::{Claim, Key, Kind, Pod, Vm, Vmi};
 use crate::policy;
+use crate::wait::device_fault;
+use crate::words::listed;
 
 impl Ledger {
     pub(super) fn notes(&self, kind: Kind, key: &Key, now: Timestamp) -> Vec<String> {
@@ -14,9 +16,19 @@ impl Ledger {
                 self.get(key).map(|claim| self.claim_notes(claim, now)).unwrap_or_default()
             }
             Kind::ClaimSet => self.get(key).map(|set| self.set_notes(set)).unwrap_or_default(),
-            Kind::Pod => Vec::new(),
+            Kind::Pod => self.get(key).map(|pod| self.pod_notes(pod, now)).unwrap_or_default(),
             _ => self.vm_notes(key, now),
         }
+    }
+
+    fn pod_notes(&self, pod: &Pod, now: Timestamp) -> Vec<String> {
+        let claims = Vec::from_iter(pod.consumer().into_iter().flat_map(|id| self.claims_of(&id)));
+        let is_beyond = pod.node.is_some() && claims.iter().any(|it| it.is_template);
+        let beyond = pod.claim_set.as_ref().filter(|_| is_beyond).map(|set| {
+       format!("It found no member of claim set {set} that it could use. So its GPUs are not kept when it ends, and the set's topology keys do not apply to it")
+   });
+        let named = claims.into_iter().filter(|it| !it.is_template);
+        beyond.into_iter().chain(named.flat_map(|claim| self.claim_notes(claim, now))).collect()
     }
 
     fn claim_notes(&self, claim: &Claim, now: Timestamp) -> Vec<String> {
@@ -26,6 +38,15 @@ impl Ledger {
             None => "now".into(),
         };
         let mut notes = Vec::new();
+        if claim.home().is_some() && !claim.status.devices.is_empty() {
+            notes.push(format!(
+                "Claim {name} has {}",
+                listed(claim.status.devices.iter().map(|card| &card.device))
+            ));
+            let fault =
+                self.device_fault(claim).filter(|_| self.source(Kind::Slice) == Source::Listed);
+            notes.extend(fault.map(|(card, fault)| device_fault(claim, card, fault)));
+        }
         if claim.meta.is_deleting {
             notes.push(format!(
                 "Claim {name} is being deleted, and gives up its GPUs {end}. That cannot be undone: order another for the next start"
@@ -37,8 +58,7 @@ impl Ledger {
                 "gets no GPUs".into()
             };
             notes.push(format!(
-                "Claim {name} expired at {time:.0}, and {effect}. To go on using it, run `kubectl gpu extend {name} --by 7d`"
-            ));
+                "Claim {name} expired at {time:.0}, and {effect}. To go on using it, run `kubectl gpu extend {} --by 7d`", claim.operand() ));
         }
         if let Some(vm) = claim.for_vm.as_ref().filter(|_| self.source(Kind::Vm) == Source::Listed)
         {

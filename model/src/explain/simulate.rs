@@ -20,6 +20,7 @@ impl Engine {
         now: Timestamp,
     ) -> Vec<Write> {
         let mut stored = Vec::new();
+        self.begin_forecast();
         changes.into_iter().for_each(|change| self.observe(change, now));
         for _ in 0..MOST_ROUNDS {
             let writes = self.step_to_rest(now);

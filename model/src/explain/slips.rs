@@ -3,15 +3,22 @@
 use std::collections::BTreeSet;
 
 use crate::ledger::{Ledger, Limit};
-use crate::objects::{Budget, Class, Namespace, Node};
+use crate::objects::{Budget, Class, DeviceClass, Namespace, Node};
 use crate::words::{capital, listed};
 
 impl Ledger {
     /// Why no node takes a booking of the class, if none does.
     pub fn why_unbookable(&self, class: &Class) -> Option<String> {
         let (name, resource) = (class.name(), &class.spec.resource);
+        if let Some(why) = self.obstacle_to_allocate(name) {
+            return Some(why);
+        }
+        let what = class.spec.dra.as_ref().map_or_else(
+            || resource.to_string(),
+            |it| format!("devices of {} that match its attributes", it.driver),
+        );
         let mut obstacles = BTreeSet::new();
-        for node in self.all::<Node>().filter(|node| node.allocatable.listed(resource).is_some()) {
+        for node in self.all::<Node>().filter(|node| self.offers(node, resource)) {
             obstacles.insert(match self.availability(name, node.meta.name()) {
                 None => "outside its nodeSelector".into(),
                 Some(it) if it.served == 0 => "without a healthy unit".into(),
@@ -20,14 +27,29 @@ impl Ledger {
         }
         Some(if obstacles.is_empty() {
             format!(
-                "No node offers {resource}, so {name} cannot be booked. Check the name against `kubectl gpu discover`"
+                "No node offers {what}, so {name} cannot be booked. Check the name against `kubectl gpu discover`"
             )
         } else {
             format!(
-                "{name} cannot be booked. The nodes with {resource} are {}. Correct its nodeSelector or tolerations, or those nodes",
+                "{name} cannot be booked. The nodes with {what} are {}. Correct its nodeSelector or tolerations, or those nodes",
                 listed(obstacles)
             )
         })
+    }
+
+    /// A sentence for each DeviceClass through which a pod that asks for the class's resource name gets DRA devices.
+    pub fn mapped_to_dra(&self, class: &Class) -> Vec<String> {
+        let resource = &class.spec.resource;
+        let mapping =
+            self.all::<DeviceClass>().filter(|it| it.extended_resource.as_ref() == Some(resource));
+        let slip = |it: &DeviceClass| {
+            format!(
+                "DeviceClass {} maps {resource}, the resource name of {}, to DRA. gpuclaim sends pods that ask for it only to nodes whose device plugin offers it, so on DRA nodes they wait for ever. Remove that extendedResourceName, or give the class source.dra",
+                it.meta.name(),
+                class.name()
+            )
+        };
+        mapping.map(slip).collect()
     }
 
     /// A sentence for each key or selector of a budget that matches nothing.

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::ledger::Ledger;
-use crate::objects::{Name, Node, Resources, Toleration};
+use crate::objects::{Name, Node, Resources, Toleration, is_dra_resource};
 use crate::schedule::{self, Misfit, Request};
 use crate::words::listed;
 
@@ -59,6 +59,9 @@ impl Ledger {
             .max_by_key(|(_, needed, free)| needed.saturating_sub(*free));
         match scarcest {
             None => (0, "serves fewer units than are held there".into()),
+            Some((resource, needed, free)) if is_dra_resource(resource) && free >= needed => {
+                (free, format!("{free} free, but no {needed} that go together"))
+            }
             Some((_, needed, free)) if missing.iter().count() == 1 => {
                 (free, format!("{free} free, needs {needed}"))
             }
@@ -105,6 +108,7 @@ impl Ledger {
                 classes().find_map(closure).unwrap_or_else(|| "closed".into())
             }
             Misfit::TooManyRules => "not tried".into(),
+            Misfit::NoPartition(sizes) => format!("has partitions of {} only", listed(sizes)),
             Misfit::Units | Misfit::TooSmall(_) => self.shortage(request, node).1,
             Misfit::Earmarked if classes().all(|class| !self.is_earmarked(class.name(), name)) => {
                 "kept for a Lost claim".into()

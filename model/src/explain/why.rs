@@ -178,6 +178,10 @@ impl Ledger {
             }
             Some(consumer) => self.why_consumer(&consumer, now),
             None if pod.consumer().is_some() => (Why::settled("has outlived its VM"), None),
+            None if pod.has_own_resource_claims => {
+                let state = "gets devices through ResourceClaims of its own, outside gpuclaim's queue. If it waits, `kubectl describe pod` says why";
+                (Why::settled(state), None)
+            }
             None => (Why::settled("asks for no GPU"), None),
         }
     }

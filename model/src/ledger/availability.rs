@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 
 use super::{Account, Fact, Ledger, Link};
-use crate::objects::{Claim, Class, ConsumerId, Inventory, Name, Node};
+use crate::objects::{Claim, Class, ConsumerId, Inventory, Name, Node, is_dra_resource};
 
 /// A node that a class selects and that offers its resource name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +19,8 @@ pub struct NodeAvailability {
     pub is_conflicted: bool,
     /// Whether only taints keep the class off it, which a claim or a pod may tolerate.
     pub is_tainted: bool,
+    /// Whether somebody else has allocated a DRA device that a claim holds here.
+    pub has_overlap: bool,
     /// Since when it has been down, or has served fewer units than are held.
     pub troubled_since: Option<Timestamp>,
 }
@@ -33,6 +35,7 @@ pub struct ClassNodes {
     with_idle: BTreeSet<(u64, u64, Name)>,
     troubled: BTreeSet<(Timestamp, Name)>,
     conflicts: usize,
+    overlaps: usize,
     free: u128,
 }
 
@@ -92,6 +95,10 @@ impl ClassNodes {
         self.conflicts > 0
     }
 
+    pub fn has_overlap(&self) -> bool {
+        self.overlaps > 0
+    }
+
     /// When the oldest trouble among them began.
     pub fn troubled_since(&self) -> Option<Timestamp> {
         self.troubled.first().map(|(since, _)| *since)
@@ -107,6 +114,7 @@ impl ClassNodes {
             self.with_idle.remove(&(old.unused, old.free, node.clone()));
             old.troubled_since.map(|since| self.troubled.remove(&(since, node.clone())));
             self.conflicts -= usize::from(old.is_conflicted);
+            self.overlaps -= usize::from(old.has_overlap);
         }
         if let Some(new) = new {
             if new.is_eligible {
@@ -119,6 +127,7 @@ impl ClassNodes {
             self.tainted.extend(new.is_tainted.then(|| (new.free, node.clone())));
             self.troubled.extend(new.troubled_since.map(|since| (since, node.clone())));
             self.conflicts += usize::from(new.is_conflicted);
+            self.overlaps += usize::from(new.has_overlap);
             self.nodes.insert(node.clone(), new);
         }
         old
@@ -136,6 +145,8 @@ pub(crate) struct NodeHistory {
     pub short_since: BTreeMap<Name, Timestamp>,
     /// By class, for those that hold units here.
     pub unselected_since: BTreeMap<Name, Timestamp>,
+    /// By UID, for the claims that hold a DRA device with a fault here.
+    pub faulty_since: BTreeMap<Name, Timestamp>,
 }
 
 /// `old` with exactly the keys `current`: those that are new begin now.
@@ -164,6 +175,9 @@ impl Ledger {
     }
 
     pub fn served(&self, node: &Node, resource: &Name) -> u64 {
+        if is_dra_resource(resource) {
+            return self.device_count(node.meta.name(), resource).map_or(0, |it| it.served);
+        }
         let allocatable = node.allocatable.get(resource);
         let inventory = self.store.named::<Inventory>(node.meta.name());
         inventory
@@ -177,7 +191,18 @@ impl Ledger {
 
     /// What pods use there that no claim covers.
     pub fn unclaimed(&self, node: &Name, resource: &Name) -> u64 {
+        if is_dra_resource(resource) {
+            return self.device_count(node, resource).map_or(0, |it| it.blocked);
+        }
         self.total(&Account::Unclaimed(node.clone(), resource.clone()))
+    }
+
+    /// Whether the node has the resource name at all, even with no healthy unit.
+    pub(crate) fn offers(&self, node: &Node, resource: &Name) -> bool {
+        match is_dra_resource(resource) {
+            true => self.device_count(node.meta.name(), resource).is_some(),
+            false => node.allocatable.listed(resource).is_some(),
+        }
     }
 
     /// The part of [`Self::unclaimed`] that is one consumer's.
@@ -239,6 +264,7 @@ impl Ledger {
     }
 
     pub(super) fn refresh_node(&mut self, name: &Name, now: Timestamp) {
+        self.refresh_device_counts(name);
         self.refresh_history(name, now);
         let node = self.store.named::<Node>(name);
         let class_nodes: Vec<_> = (self.store.all::<Class>())
@@ -284,7 +310,11 @@ impl Ledger {
             .filter(|class| !class.spec.selector.selects(&node.labels))
             .filter(is_held_here)
             .map(|class| class.name().clone());
+        let has_dra = self.classes_by_resource.keys().any(|it| is_dra_resource(it));
+        let held = has_dra.then(|| self.store.linked::<Claim>(Link::HeldOn(name.clone())));
+        let faulty = held.into_iter().flatten().filter(|claim| self.device_fault(claim).is_some());
         let new = NodeHistory {
+            faulty_since: continued(&old.faulty_since, faulty.map(|it| it.meta.uid.clone()), now),
             short_since: continued(&old.short_since, short, now),
             unselected_since: continued(&old.unselected_since, unselected, now),
             ..*old
@@ -297,7 +327,7 @@ impl Ledger {
 
     fn availability_of(&self, class: &Class, node: &Node) -> Option<NodeAvailability> {
         let (name, resource) = (node.meta.name(), &class.spec.resource);
-        let offers = node.allocatable.listed(resource).is_some() || self.held(name, resource) > 0;
+        let offers = self.offers(node, resource) || self.held(name, resource) > 0;
         if !offers || !class.spec.selector.selects(&node.labels) {
             return None;
         }
@@ -311,6 +341,8 @@ impl Ledger {
             is_eligible,
             is_tainted: !is_eligible && !is_conflicted && node.is_in_service(),
             is_conflicted,
+            has_overlap: class.is_dra()
+                && self.device_count(name, resource).is_some_and(|it| it.has_overlap),
             troubled_since: node.down_since.iter().chain(short_since).min().copied(),
         })
     }

@@ -224,7 +224,11 @@ impl Ledger {
         for pod in &placed {
             let gpus = self.gpus(&pod.requests);
             // Others' pins are not believed for pods that we would not have to keep a place for.
-            let place = if gpus.is_empty() { pod.node.as_ref() } else { pod.place() };
+            let place = if gpus.is_empty() && pod.device_uses.is_empty() {
+                pod.node.as_ref()
+            } else {
+                pod.place()
+            };
             // A pod that asks for more CPU or memory than there is must not keep others from what there is.
             let counted = if pod.is_turned_down() { &gpus } else { &pod.requests };
             for (account, amount) in place.iter().flat_map(|node| unclaimed(node, counted)) {

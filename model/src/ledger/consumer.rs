@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use super::{Ledger, Link, Source};
 use crate::WhenNotReady;
 use crate::objects::{
-    Annotation, Claim, ConsumerId, ConsumerRef, Gang, Key, Kind, Name, Needs, Pod, Resources, Vmi,
-    named_claims,
+    Annotation, Claim, ConsumerId, ConsumerRef, DeviceUse, Gang, Key, Kind, Name, Needs, Pod,
+    Resources, Vmi, named_claims,
 };
 
 /// A VMI or plain pod that has not ended.
@@ -79,6 +79,19 @@ impl<'a> Consumer<'a> {
     pub fn asks_for(&self, resource: &Name) -> u64 {
         let requests = self.pod().map(|pod| &pod.requests).or(self.vmi.map(|vmi| &vmi.devices));
         requests.map_or(0, |it| it.get(resource))
+    }
+
+    /// The ResourceClaims of ours that it was admitted with.
+    pub fn device_uses(&self) -> &'a [DeviceUse] {
+        self.pod()
+            .map(|pod| &*pod.device_uses)
+            .or(self.vmi.map(|vmi| &*vmi.device_uses))
+            .unwrap_or_default()
+    }
+
+    /// The one for an entry of its annotation.
+    pub fn device_use(&self, entry: usize) -> Option<&'a DeviceUse> {
+        self.device_uses().iter().find(|it| it.entry == Some(entry))
     }
 
     pub fn needs(&self) -> Option<&'a Needs> {

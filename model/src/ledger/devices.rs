@@ -1,7 +1,7 @@
 //! Which resource names are GPUs, and which ones KubeVirt permits.
 
 use super::{Fact, Ledger};
-use crate::objects::{KubeVirt, Permitted};
+use crate::objects::{Class, KubeVirt, Permitted};
 
 /// Device plugins name a PCI function after its entry in the PCI ID database. These are beside the GPU, on
 /// its card or its board.
@@ -16,6 +16,12 @@ impl Ledger {
     /// KubeVirt's table of devices. With none, it permits all.
     pub(crate) fn permitted(&self) -> Option<&Permitted> {
         self.rules.kubevirt(self.store.all::<KubeVirt>())?.permitted.as_ref()
+    }
+
+    /// Whether KubeVirt lets a VM have units of the class. Its table does not apply to DRA.
+    pub(crate) fn permits(&self, class: &Class) -> bool {
+        class.is_dra()
+            || self.permitted().is_none_or(|table| table.names.contains(&class.spec.resource))
     }
 
     /// Whether anything says that this resource name is a GPU's.

@@ -8,17 +8,20 @@
 //! a budget rebuilds them. Every accessor notes what it reads ([`reads`]), and every change what it has
 //! altered ([`touched`]). A new accessor of a new field needs both.
 
+mod allocations;
 mod availability;
 mod budgets;
 mod census;
 mod charges;
 mod claim_sets;
 mod consumer;
+mod device_counts;
 mod devices;
 mod earmarks;
 mod first_calls;
 mod gangs;
 mod idle;
+mod node_devices;
 mod observe;
 mod reads;
 mod rejections;
@@ -41,11 +44,14 @@ pub use self::census::{Census, ClassCensus};
 pub(crate) use self::charges::{Account, Booking, Intent};
 use self::charges::{Charge, Intents};
 pub(crate) use self::consumer::Consumer;
+use self::device_counts::DeviceCount;
+pub(crate) use self::device_counts::Fault;
 use self::earmarks::StarvingQueues;
 pub(crate) use self::earmarks::{Starving, Turn};
 pub(crate) use self::first_calls::FirstCall;
 use self::first_calls::FirstCalls;
 pub(crate) use self::gangs::Shape;
+pub(crate) use self::node_devices::NodeDevices;
 pub use self::observe::Change;
 pub(crate) use self::reads::{Fact, Reads, Signal};
 pub(crate) use self::rejections::{REJECTION_SPAN, Rejection};
@@ -86,6 +92,8 @@ pub struct Ledger {
     budgets: BTreeMap<BudgetId, Terms>,
     class_nodes: BTreeMap<Name, ClassNodes>,
     histories: BTreeMap<Name, NodeHistory>,
+    /// By node, each with the resource name of its class.
+    device_counts: BTreeMap<Name, Vec<(Name, DeviceCount)>>,
     /// By the pod's key.
     unschedulable_since: BTreeMap<Key, Timestamp>,
     rejections: Vec<Rejection>,
@@ -93,12 +101,14 @@ pub struct Ledger {
     is_scheduler_up: bool,
     attempts: BTreeMap<ConsumerId, Attempt>,
     first_calls: FirstCalls,
-    /// Claims and claim sets to which writes fail, each with the message about that.
+    /// Claims, claim sets and ResourceClaims to which writes fail, each with the message about that.
     unwritable: BTreeMap<(Kind, Key), Name>,
     /// The namespaces in which writes to pods fail.
     unwakeable: BTreeSet<Name>,
     stale_nodes: BTreeSet<Name>,
     needs_rebuild: bool,
+    /// Set where only writes to claims are played through, so that no ResourceClaim would ever come.
+    pub(crate) is_forecast: bool,
     touched: Touched,
 }
 

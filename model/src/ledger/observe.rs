@@ -115,6 +115,8 @@ impl Ledger {
         let old = self.recharge(&holders, |ledger| ledger.store.replace(kind, key, new));
         for object in old.iter().chain(self.store.object(kind, key)) {
             self.touched.add(object);
+            let nodes = self.device_nodes(object);
+            self.stale_nodes.extend(nodes);
         }
         match kind {
             Kind::Node => {

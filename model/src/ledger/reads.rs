@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::{Account, Ledger, Link, Want};
-use crate::objects::{Key, Kind, Name, Typed};
+use crate::objects::{Key, Kind, Name};
 
 /// A part of the ledger that can be read and changed on its own.
 #[derive(Hash)]
@@ -115,9 +115,11 @@ impl Ledger {
         found
     }
 
-    /// For a decision that any change to any object of the kind may alter.
-    pub(crate) fn depend_on_all<T: Typed>(&self) {
-        self.note(Fact::All(T::KIND));
+    /// For a decision that any change to how many units any node serves may alter.
+    pub(crate) fn depend_on_capacity(&self) {
+        [Kind::Node, Kind::Inventory, Kind::Slice]
+            .into_iter()
+            .for_each(|kind| self.note(Fact::All(kind)));
     }
 
     /// Notes what would end a search's failure.

@@ -56,6 +56,7 @@ impl Ledger {
         };
         pod.pending.as_ref().is_some_and(|pending| asks_us(&pending.scheduler))
             && pod.our_pin().is_none()
+            && pod.device_uses.is_empty()
             && !self.rules.exempts(pod.meta.namespace())
     }
 

@@ -34,6 +34,16 @@ pub(crate) enum Link {
     Uses(Key),
     /// Is a pod of the gang that this claim set is, or would be, made for.
     InGang(Key),
+    /// Is a ResourceSlice of this node.
+    PublishedBy(Name),
+    /// Is a ResourceSlice of this driver's pool, or a ResourceClaim that has devices of it.
+    InPool(Key),
+    /// Is a ResourceClaim made for this claim, or a GPUNode that fences devices for it.
+    Holds(Key),
+    /// Is a live pod past the gate that names this ResourceClaim of ours.
+    RunsWith(Key),
+    /// Is another's ResourceClaim whose allocation may be on its way.
+    BeingAllocated,
 }
 
 pub(super) fn links(object: &Object) -> Vec<Link> {
@@ -55,7 +65,9 @@ pub(super) fn links(object: &Object) -> Vec<Link> {
             let set = uses(&pod.claim_set).or(pod.gang_set().map(Link::Uses));
             let set = set.filter(|_| pod.is_plain() && !pod.has_ended);
             let sets = set.into_iter().chain(pod.gang_set().map(Link::InGang));
+            let devices = pod.device_uses.iter().filter(|_| !pod.has_ended && !pod.is_gated());
             names(own)
+                .chain(devices.map(|it| Link::RunsWith(key.sibling(it.resource_claim.clone()))))
                 .chain(consumer)
                 .chain(repels)
                 .chain(node.map(Link::RunsOn))
@@ -81,6 +93,23 @@ pub(super) fn links(object: &Object) -> Vec<Link> {
                     .chain(is_spare.then(|| Link::SpareOf(it.set.clone())))
             }))
             .collect(),
+        Object::Slice(slice) => slice
+            .node
+            .iter()
+            .cloned()
+            .map(Link::PublishedBy)
+            .chain([Link::InPool(slice.pool.clone())])
+            .collect(),
+        Object::ResourceClaim(it) => {
+            let pools = it.devices.iter().map(|id| Link::InPool(id.pool_key()));
+            pools
+                .chain(it.is_being_allocated().then_some(Link::BeingAllocated))
+                .chain(it.held_for.iter().map(|claim| Link::Holds(claim.key.clone())))
+                .collect()
+        }
+        Object::Inventory(it) => {
+            it.fence.iter().map(|entry| Link::Holds(entry.claim.key.clone())).collect()
+        }
         _ => Vec::new(),
     }
 }

@@ -11,6 +11,8 @@ pub(crate) enum Subject {
     Claim(Key),
     /// A claim's new count, which has a place of its own in the queue.
     Resize(Key),
+    /// The ResourceClaims and the fence of a DRA claim, which may be gone.
+    Devices(Key),
     /// A claim set, or a gang that may need one.
     ClaimSet(Key),
     /// The numbers in a claim set's status, which may lag while its booking may not.
@@ -42,7 +44,12 @@ pub(super) fn subjects_of(object: &Object) -> impl Iterator<Item = Subject> + us
         Object::Pod(pod) => pod.consumer().and(pod.gang_set()).map(Subject::ClaimSet),
         _ => object.retry().map(|_| Subject::Retry(object.kind(), key())),
     };
-    own.into_iter().chain(further)
+    let devices = match object {
+        Object::Claim(claim) => (!claim.status.devices.is_empty()).then(key),
+        Object::ResourceClaim(it) => it.held_for.as_ref().map(|claim| claim.key.clone()),
+        _ => None,
+    };
+    own.into_iter().chain(further).chain(devices.map(Subject::Devices))
 }
 
 impl Ledger {
@@ -57,7 +64,10 @@ impl Ledger {
                 return self.store.linked::<Pod>(link()).next().is_some()
                     || self.store.linked::<Vmi>(link()).next().is_some();
             }
-            Subject::Claim(key) | Subject::Resize(key) => self.store.object(Kind::Claim, key),
+            Subject::Devices(key) if self.resource_claims_of(key).next().is_some() => return true,
+            Subject::Claim(key) | Subject::Resize(key) | Subject::Devices(key) => {
+                self.store.object(Kind::Claim, key)
+            }
             Subject::ClaimSet(key) if self.gang_pods(key).any(|pod| pod.consumer().is_some()) => {
                 return true;
             }

@@ -1,5 +1,7 @@
 //! Claims and pods to which writes fail. Nobody else's order is made to depend on a write to one of them.
 
+use jiff::Timestamp;
+
 use super::{Fact, Ledger, Touched};
 use crate::objects::{Claim, Key, Kind, Name};
 
@@ -9,7 +11,7 @@ impl Ledger {
         self.write_failure_of(Kind::Claim, claim)
     }
 
-    /// The same for a claim or a claim set.
+    /// The same for a claim, a claim set or a ResourceClaim.
     pub(crate) fn write_failure_of(&self, kind: Kind, key: &Key) -> Option<&Name> {
         self.note(Fact::Unwritable(kind, key));
         self.unwritable.get(&(kind, key.clone()))
@@ -36,16 +38,23 @@ impl Ledger {
         touched
     }
 
-    pub(crate) fn note_unwritable(&mut self, target: &(Kind, Key), why: Option<Name>) -> Touched {
-        let ((kind, key), mut touched) = (target, Touched::default());
+    pub(crate) fn note_unwritable(
+        &mut self,
+        target: &(Kind, Key),
+        why: Option<Name>,
+        now: Timestamp,
+    ) -> Touched {
+        let (kind, key) = target;
         if self.unwritable.get(target) == why.as_ref() {
-            return touched;
+            return Touched::default();
         }
         self.unwritable.remove(target);
         self.unwritable.extend(why.map(|why| (target.clone(), why)));
-        touched.announce(Fact::Unwritable(*kind, key));
-        touched.nodes.extend(self.get(key).and_then(Claim::earmark).cloned());
-        touched.may_repack = true;
-        touched
+        self.touched.announce(Fact::Unwritable(*kind, key));
+        self.touched.nodes.extend(self.get(key).and_then(Claim::earmark).cloned());
+        self.touched.may_repack = true;
+        let resource_claim = self.store.object(*kind, key).filter(|_| *kind == Kind::ResourceClaim);
+        self.stale_nodes.extend(resource_claim.map(|it| self.device_nodes(it)).unwrap_or_default());
+        self.catch_up(now)
     }
 }

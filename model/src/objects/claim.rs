@@ -11,11 +11,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::meta::Wire;
+use super::name::fitted;
 use super::{
-    Conditions, Key, Kind, Labels, LastUse, Membership, Meta, Name, Needs, Node, Toleration, digest,
+    Card, Conditions, Key, Kind, Labels, LastUse, Membership, Meta, Name, Needs, Node, Toleration,
 };
-
-const MAX_NAME_BYTES: usize = 253;
 
 /// A VMI or a plain pod. A successor of the same name is another consumer.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -44,13 +43,7 @@ impl ConsumerRef {
 
     /// The template claim for one entry of its annotation.
     pub fn template_key(&self, index: usize) -> Key {
-        let (name, suffix) = (self.key.name.as_str(), format!("-gpu-{index}"));
-        if name.len() + suffix.len() <= MAX_NAME_BYTES {
-            return self.key.sibling(format!("{name}{suffix}"));
-        }
-        let hash = digest(name);
-        let room = name.floor_char_boundary(MAX_NAME_BYTES - suffix.len() - hash.len() - 1);
-        self.key.sibling(format!("{}-{hash}{suffix}", name[..room].trim_end_matches(['.', '-'])))
+        self.key.sibling(fitted("", &self.key.name, &format!("-gpu-{index}")))
     }
 }
 
@@ -86,6 +79,9 @@ pub struct ClaimStatus {
     /// Zero unless the phase is charged.
     pub held: u64,
     pub node: Option<Name>,
+    /// Of a DRA class: one for each unit that it is charged for.
+    pub devices: Vec<Card>,
+    pub resource_claim: Option<Name>,
     pub bound_at: Option<Timestamp>,
     pub idle_since: Option<Timestamp>,
     pub requeued_at: Option<Timestamp>,
@@ -118,6 +114,13 @@ impl ClaimStatus {
 impl Claim {
     pub fn name(&self) -> &Name {
         self.meta.name()
+    }
+
+    /// What the plugin's commands take to edit it: its name, or else its claim set.
+    pub fn operand(&self) -> String {
+        self.membership
+            .as_ref()
+            .map_or_else(|| self.name().to_string(), |it| format!("set/{}", it.set.name))
     }
 
     /// What it is charged for, or would be.
@@ -240,6 +243,8 @@ struct WireSpec {
 struct WireStatus {
     phase: Option<ClaimPhase>,
     held_count: Option<u32>,
+    devices: Vec<Card>,
+    resource_claim_name: Option<Name>,
     node_name: Option<Name>,
     bound_at: Option<Timestamp>,
     idle_since: Option<Timestamp>,
@@ -310,6 +315,8 @@ impl From<Wire<WireSpec, WireStatus>> for Claim {
                 phase,
                 held: if phase.is_charged() { held.into() } else { 0 },
                 node: status.node_name,
+                devices: status.devices,
+                resource_claim: status.resource_claim_name,
                 bound_at: status.bound_at,
                 idle_since: status.idle_since,
                 requeued_at: status.requeued_at,
@@ -339,7 +346,7 @@ mod tests {
         assert_eq!(template_name(&"a".repeat(246)), format!("{}-gpu-12", "a".repeat(246)));
         let long = |last| template_name(&format!("{}{last}", "a.".repeat(125)));
         assert_ne!(long('x'), long('y'));
-        assert!(long('x').len() <= MAX_NAME_BYTES && long('x').ends_with("-gpu-12"));
+        assert!(long('x').len() <= 253 && long('x').ends_with("-gpu-12"));
         assert!(!long('x').contains(".-") && !template_name(&".a".repeat(126)).contains(".-"));
     }
 }

@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-use gpuclaim_api::names::{CLASS_FINALIZER, MAX_UNITS};
+use gpuclaim_api::names::{CLASS_FINALIZER, MAX_DRA_UNITS, MAX_UNITS};
 use gpuclaim_api::{Mode, OnCordon, Queue, VirtualGPUOptions};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::claim::duration;
 use super::meta::Wire;
-use super::{Conditions, Labels, Meta, Name, Toleration};
+use super::slice::bare_key;
+use super::{Conditions, Device, Labels, Meta, Name, Toleration};
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "Wire<WireSpec, WireStatus>")]
@@ -25,7 +26,9 @@ pub struct Class {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ClassSpec {
+    /// A DRA class has none of its own, and gets one that no pod can ask for. So both kinds are counted alike.
     pub resource: Name,
+    pub dra: Option<DraSource>,
     pub is_vgpu: bool,
     pub max_count: u64,
     pub stays_on_cordon: bool,
@@ -36,14 +39,54 @@ pub struct ClassSpec {
     pub vgpu_options: Option<VirtualGPUOptions>,
 }
 
+const DRA_RESOURCE_PREFIX: &str = "dra:";
+
+pub(crate) fn is_dra_resource(resource: &str) -> bool {
+    resource.starts_with(DRA_RESOURCE_PREFIX)
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DraSource {
+    pub driver: Name,
+    pub device_class: Name,
+    pub attributes: Vec<(Name, Name)>,
+}
+
+impl DraSource {
+    pub fn selects(&self, device: &Device) -> bool {
+        device.driver == self.driver
+            && self.attributes.iter().all(|(key, value)| device.attribute(key) == Some(value))
+    }
+}
+
+impl From<gpuclaim_api::DraSource> for DraSource {
+    fn from(source: gpuclaim_api::DraSource) -> Self {
+        let attribute = |(key, value): (&String, &String)| {
+            (bare_key(key.into(), &source.driver), Name::shared(value))
+        };
+        Self {
+            attributes: source.attributes.iter().map(attribute).collect(),
+            driver: Name::shared(&source.driver),
+            device_class: Name::shared(&source.device_class_name),
+        }
+    }
+}
+
 impl Class {
+    pub fn is_dra(&self) -> bool {
+        self.spec.dra.is_some()
+    }
+
     pub fn name(&self) -> &Name {
         self.meta.name()
     }
 
-    /// One unit, as an entry of a VMI's `gpus`.
+    /// One unit, as an entry of a VMI's `gpus`. That of a DRA class is yet to get its claim and request.
     pub fn gpu_entry(&self, name: &str) -> Value {
-        let mut entry = json!({"name": name, "deviceName": self.spec.resource});
+        let mut entry = json!({"name": name});
+        if !self.is_dra() {
+            entry["deviceName"] = json!(self.spec.resource);
+        }
         if let Some(options) = &self.spec.vgpu_options {
             entry["virtualGPUOptions"] = json!(options);
         }
@@ -84,15 +127,22 @@ impl TryFrom<Wire<WireSpec, WireStatus>> for Class {
 
     fn try_from(wire: Wire<WireSpec, WireStatus>) -> Result<Self, Self::Error> {
         let Wire { metadata, spec, status } = wire;
-        let source = spec.source.device_plugin.ok_or("spec.source.devicePlugin is missing")?;
+        let (resource, dra, most) = match (spec.source.device_plugin, spec.source.dra) {
+            (Some(plugin), _) => (plugin.resource_name, None, MAX_UNITS),
+            (None, Some(dra)) => {
+                (format!("{DRA_RESOURCE_PREFIX}{}", metadata.name), Some(dra.into()), MAX_DRA_UNITS)
+            }
+            (None, None) => return Err("spec.source has neither devicePlugin nor dra"),
+        };
         let is_vgpu = spec.mode == Mode::Vgpu;
         let count = |written: Option<i64>| u64::try_from(written?).ok();
         Ok(Self {
             meta: metadata.versioned(),
             spec: ClassSpec {
-                resource: source.resource_name.into(),
+                resource: resource.into(),
+                dra,
                 is_vgpu,
-                max_count: spec.max_count.unwrap_or(if is_vgpu { 1 } else { MAX_UNITS.into() }),
+                max_count: spec.max_count.unwrap_or(if is_vgpu { 1 } else { most.into() }),
                 stays_on_cordon: spec.on_cordon == OnCordon::Stay,
                 selector: spec.node_selector,
                 tolerations: spec.tolerations,

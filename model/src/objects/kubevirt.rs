@@ -9,11 +9,12 @@ use serde_json::{Value, json};
 
 use super::meta::{Wire, WireMeta};
 use super::needs::{WireAffinity, WireVolume};
+use super::resource_claim::WireReference;
 use super::resources::{WireResources, quantity};
 use super::retry::KubeVirtCondition;
 use super::{
-    Annotation, CPU, ConsumerId, Kind, Labels, MEMORY, Meta, Name, Needs, PODS, Pod, Resources,
-    Retry, Toleration, digest,
+    Annotation, CPU, ConsumerId, DeviceUse, Kind, Labels, MEMORY, Meta, Name, Needs, PODS, Pod,
+    Resources, Retry, Toleration, digest,
 };
 
 /// Every launcher selects this label.
@@ -32,6 +33,7 @@ pub struct Vmi {
     pub needs: Needs,
     /// The devices that its launcher will ask for.
     pub devices: Resources,
+    pub device_uses: Box<[DeviceUse]>,
     /// The least CPU and memory that its launcher will ask for.
     pub load: Resources,
     /// The generation of the VM that it was made from.
@@ -67,6 +69,7 @@ impl Vmi {
             ordinal: None,
             needs: Needs::default(),
             devices: Resources::default(),
+            device_uses: launcher.device_uses.clone(),
             load: Resources::default(),
             vm_generation: None,
             node: launcher.node.clone(),
@@ -155,6 +158,7 @@ struct VmiSpec {
     affinity: WireAffinity,
     tolerations: Vec<Toleration>,
     volumes: Vec<WireVolume>,
+    resource_claims: Vec<WireReference>,
     priority_class_name: Option<Name>,
 }
 
@@ -178,6 +182,8 @@ struct Devices {
 #[serde(default, rename_all = "camelCase")]
 struct Device {
     device_name: Option<Name>,
+    claim_name: Name,
+    request_name: Name,
 }
 
 #[derive(Default, Deserialize)]
@@ -252,6 +258,12 @@ impl Domain {
 }
 
 impl VmiSpec {
+    fn device_uses(&self) -> Box<[DeviceUse]> {
+        let requests =
+            || self.domain.devices.gpus.iter().map(|it| (&it.claim_name, &it.request_name));
+        self.resource_claims.iter().filter_map(|it| it.device_use(requests())).collect()
+    }
+
     fn into_needs(self) -> Needs {
         let mut selector = self.node_selector.unwrap_or_default();
         selector.insert(Name::shared(SCHEDULABLE), Name::shared("true"));
@@ -275,6 +287,7 @@ impl From<Wire<VmiSpec, Status>> for Vmi {
             vm_generation: metadata.vm_generation(),
             is_stalled: status.conditions.iter().any(KubeVirtCondition::is_failure),
             devices: spec.domain.devices(),
+            device_uses: spec.device_uses(),
             load: spec.domain.load(),
             priority_class: spec.priority_class_name.clone(),
             needs: spec.into_needs(),

@@ -116,6 +116,10 @@ pub(super) struct WireAnnotations {
     pub node: Option<Name>,
     #[serde(rename = "gpu.cozystack.io/migrated")]
     pub migrated: Option<Name>,
+    #[serde(rename = "gpu.cozystack.io/held-for")]
+    pub held_for: Option<String>,
+    #[serde(rename = "gpu.cozystack.io/fence")]
+    pub fence: Option<Name>,
     #[serde(rename = "gpu.cozystack.io/retry")]
     pub retry: Option<Name>,
     #[serde(rename = "volume.kubernetes.io/selected-node")]

@@ -8,6 +8,7 @@ mod claim;
 mod claim_set;
 mod class;
 mod condition;
+mod fence;
 mod gang;
 mod kubevirt;
 mod labels;
@@ -21,9 +22,11 @@ mod pod;
 mod pool;
 mod priority;
 mod quota;
+mod resource_claim;
 mod resources;
 mod retry;
 mod scheduling_class;
+mod slice;
 mod surroundings;
 
 use gpuclaim_api::names::{GROUP, VERSION};
@@ -32,8 +35,11 @@ use serde::{Deserialize, Deserializer};
 pub use self::budget::{Budget, Quotas, Selector, Tenant};
 pub use self::claim::{Claim, ClaimStatus, ConsumerId, ConsumerRef, RejectedNode};
 pub use self::claim_set::{ClaimSet, ClaimSetStatus, Membership, Placement};
-pub use self::class::{Class, ClassSpec};
+pub(crate) use self::class::is_dra_resource;
+pub use self::class::{Class, ClassSpec, DraSource};
 pub use self::condition::{Condition, Conditions};
+pub use self::fence::Fenced;
+pub(crate) use self::fence::fence_patch;
 pub use self::gang::Gang;
 pub(crate) use self::gang::gang_size;
 pub(crate) use self::kubevirt::named_claims;
@@ -50,10 +56,18 @@ pub(crate) use self::pod::REFUSAL_MARK;
 pub use self::pod::{CREATED_BY_LABEL, DEFAULT_SCHEDULER, Pending, Pod};
 pub use self::priority::PriorityClass;
 pub use self::quota::Quota;
+pub use self::resource_claim::{ClaimId, DELETE_PROTECTION, DeviceClass, DeviceUse, ResourceClaim};
+pub(crate) use self::resource_claim::{
+    entry_of_reference, fresh_resource_claim, own_resource_claim, reference_name, request_name,
+};
 pub use self::resources::{CPU, MEMORY, PODS, Resources};
 pub use self::retry::Retry;
 pub use self::scheduling_class::SchedulingClass;
+pub use self::slice::{Card, Counter, Device, DeviceId, Slice};
+pub(crate) use self::slice::{NUMA_NODE, PCIE_ROOT};
 pub use self::surroundings::{Namespace, Volume, VolumeClaim};
+
+const DRA_GROUP: &str = "resource.k8s.io";
 
 /// Where the API server keeps a kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -143,6 +157,9 @@ kinds! {
     Tenant: "helm.toolkit.fluxcd.io", "v2", "HelmRelease", "helmreleases";
     PriorityClass: "scheduling.k8s.io", "v1", "PriorityClass", "priorityclasses";
     SchedulingClass: "cozystack.io", "v1alpha1", "SchedulingClass", "schedulingclasses";
+    Slice: DRA_GROUP, "v1", "ResourceSlice", "resourceslices";
+    ResourceClaim: DRA_GROUP, "v1", "ResourceClaim", "resourceclaims";
+    DeviceClass: DRA_GROUP, "v1", "DeviceClass", "deviceclasses";
     Quota: "", "v1", "ResourceQuota", "resourcequotas";
 }
 
@@ -162,7 +179,11 @@ impl Kind {
                 | Self::Tenant
                 | Self::PriorityClass
                 | Self::SchedulingClass
-        )
+        ) || self.is_dra()
+    }
+
+    pub fn is_dra(self) -> bool {
+        self.endpoint().group == DRA_GROUP
     }
 
     /// Which objects of the kind concern us, if not all.

@@ -48,6 +48,17 @@ pub(crate) fn digest(text: &str) -> Name {
     Name::shared(&digits)
 }
 
+/// The three parts as the name of an object. If that would be too long, the middle one is cut and gets a digest.
+pub(super) fn fitted(prefix: &str, name: &str, suffix: &str) -> Name {
+    let room = MOST_SHARED_BYTES - prefix.len() - suffix.len();
+    if name.len() <= room {
+        return format!("{prefix}{name}{suffix}").into();
+    }
+    let hash = digest(name);
+    let kept = &name[..name.floor_char_boundary(room - hash.len() - 1)];
+    format!("{prefix}{}-{hash}{suffix}", kept.trim_end_matches(['.', '-'])).into()
+}
+
 impl Ord for Name {
     /// Keys have many parts in common, and those are mostly shared.
     #[inline]

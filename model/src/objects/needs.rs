@@ -140,7 +140,7 @@ impl Term {
             && self.match_fields.iter().all(|rule| rule.accepts(field(&rule.key)))
     }
 
-    fn pins(&self) -> impl Iterator<Item = &Name> {
+    pub(super) fn pins(&self) -> impl Iterator<Item = &Name> {
         (self.match_fields.iter())
             .filter(|rule| {
                 rule.key == NAME_FIELD && rule.operator == "In" && rule.values.len() == 1

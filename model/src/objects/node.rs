@@ -3,8 +3,9 @@
 use jiff::Timestamp;
 use serde::Deserialize;
 
+use super::fence::{WireFenced, read_fence};
 use super::meta::Wire;
-use super::{Condition, Conditions, Labels, Meta, Name, Resources, Toleration};
+use super::{Condition, Conditions, Fenced, Labels, Meta, Name, Resources, Toleration};
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(from = "Wire<NodeSpec, NodeStatus>")]
@@ -78,6 +79,7 @@ pub struct Inventory {
     /// Usable units, for each resource name that a device has.
     pub units: Resources,
     pub resource_names: Vec<Name>,
+    pub fence: Vec<Fenced>,
     pub conditions: Conditions,
 }
 
@@ -86,6 +88,7 @@ pub struct Inventory {
 struct InventoryStatus {
     resource_names: Vec<Name>,
     devices: Vec<Device>,
+    reserved: Vec<WireFenced>,
     conditions: Conditions,
 }
 
@@ -107,6 +110,7 @@ impl From<Wire<serde::de::IgnoredAny, InventoryStatus>> for Inventory {
             meta: metadata.versioned(),
             units: status.devices.into_iter().filter_map(units).collect(),
             resource_names: status.resource_names,
+            fence: read_fence(status.reserved),
             conditions: status.conditions,
         }
     }

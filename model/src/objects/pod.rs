@@ -5,14 +5,14 @@ use std::collections::BTreeSet;
 use gpuclaim_api::conditions::POD_CLAIMS_READY;
 use gpuclaim_api::names::{SCHEDULER_NAME, SCHEDULING_GATE};
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
 use super::meta::Wire;
 use super::needs::{WireAffinity, WireVolume};
+use super::resource_claim::WireReference;
 use super::resources::WireResources;
 use super::{
-    Annotation, Condition, Conditions, ConsumerId, Gang, Kind, Labels, Meta, Name, Needs, Owner,
-    PODS, PodNeeds, Resources, Toleration,
+    Annotation, Condition, Conditions, ConsumerId, DeviceUse, Gang, Kind, Labels, Meta, Name,
+    Needs, Owner, PODS, PodNeeds, Resources, Toleration,
 };
 
 /// On a launcher: the UID of its VMI.
@@ -41,6 +41,9 @@ pub struct Pod {
     pub gang: Option<Box<Gang>>,
     /// What the scheduler counts for it.
     pub requests: Resources,
+    pub device_uses: Box<[DeviceUse]>,
+    /// Whether it has ResourceClaims that are not ours.
+    pub has_own_resource_claims: bool,
     pub node: Option<Name>,
     pub priority: i32,
     pub has_ended: bool,
@@ -151,7 +154,7 @@ struct WireSpec {
     scheduler_name: Name,
     priority: i32,
     topology_spread_constraints: Vec<Spread>,
-    resource_claims: Vec<IgnoredAny>,
+    resource_claims: Vec<WireReference>,
 }
 
 #[derive(Default, Deserialize)]
@@ -213,6 +216,16 @@ impl WireSpec {
         own.map(|term| term.topology_key.clone()).or_else(host)
     }
 
+    fn device_uses(&self) -> Box<[DeviceUse]> {
+        let requests = || {
+            self.containers
+                .iter()
+                .flat_map(|it| &it.resources.claims)
+                .map(|it| (&it.name, &it.request))
+        };
+        self.resource_claims.iter().filter_map(|it| it.device_use(requests())).collect()
+    }
+
     fn has_host_port(&self) -> bool {
         let mut ports =
             self.containers.iter().chain(&self.init_containers).flat_map(|it| &it.ports);
@@ -229,7 +242,7 @@ impl WireSpec {
                 spreads.any(|it| it.when_unsatisfiable == "DoNotSchedule"),
             ),
             ("hostPort", self.has_host_port()),
-            ("resourceClaims", !self.resource_claims.is_empty()),
+            ("resourceClaims", self.resource_claims.len() > self.device_uses().len()),
         ])
     }
 
@@ -299,7 +312,7 @@ impl From<Wire<WireSpec, WireStatus>> for Pod {
             let has_succeeded = status.phase == "Succeeded";
             Box::new(Gang { apart_by: spec.apart_by(&metadata.labels), has_succeeded, ..gang })
         });
-        let anti_affinity = spec.anti_affinity();
+        let (anti_affinity, device_uses) = (spec.anti_affinity(), spec.device_uses());
         let (requests, other_rule) = (spec.requests(), spec.other_rule());
         let (hard_rules, soft_rules) = (spec.hard_rules(), spec.soft_rules());
         let generated = spec.volumes.iter().filter_map(|it| it.generated_claim(&metadata.name));
@@ -355,6 +368,8 @@ impl From<Wire<WireSpec, WireStatus>> for Pod {
             anti_affinity,
             needs: recorded,
             requests,
+            has_own_resource_claims: spec.resource_claims.len() > device_uses.len(),
+            device_uses,
             node,
             priority: spec.priority,
             has_ended: matches!(status.phase.as_str(), "Succeeded" | "Failed"),

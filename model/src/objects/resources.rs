@@ -107,6 +107,14 @@ impl Resources {
 pub(super) struct WireResources {
     requests: Resources,
     limits: Resources,
+    pub claims: Vec<WireClaimRequest>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct WireClaimRequest {
+    pub name: Name,
+    pub request: Name,
 }
 
 impl WireResources {

@@ -2,7 +2,7 @@
 //!
 //! 1. the members that do not exist yet;
 //! 2. the set's `status.placement`, from which a new leader can finish or undo the order;
-//! 3. the members' statuses;
+//! 3. the devices of all members, if those come through DRA, and then the members' statuses;
 //! 4. the end of `status.placement`, after which workloads may take the members.
 
 use std::cmp::Reverse;
@@ -130,7 +130,12 @@ impl<'a> Planner<'a> {
             || members.iter().filter_map(|it| Some((*it, placement.nodes.get(it.name())?)));
         let rest: Vec<_> = placed().filter(|(member, _)| member.is_pending()).collect();
         let nodes: Vec<_> = rest.iter().map(|(_, node)| *node).collect();
+        let holders = rest
+            .iter()
+            .filter_map(|(member, node)| Some((*node, self.holder(&Member::of(member), false)?)));
+        let holders = Vec::from_iter(holders);
         let can_finish = !rest.is_empty()
+            && self.have_devices(holders.clone())
             && rest.iter().all(|(member, _)| member.count == set.template.count)
             && self.order_of(set, rest.len()).is_ok_and(|order| {
                 schedule::may_be_ordered(ledger, &order).is_ok()
@@ -153,8 +158,10 @@ impl<'a> Planner<'a> {
             return self.write(write.map(|write| Write { purpose: Purpose::Place, ..write }));
         }
         self.protect_class(&set.template.class);
+        let is_ready = !self.has_writes() && self.secure(holders);
+        self.plan.writes.truncate(MOST_WRITES);
         // Once it is stuck, the others are written only after those that fail have passed.
-        let mut writes_left = if self.has_writes() { 0 } else { MOST_WRITES };
+        let mut writes_left = if is_ready { MOST_WRITES } else { 0 };
         for (member, node) in rest {
             self.charge(&Member::of(member), node, None);
             if writes_left > 0 && (!is_stuck || is_failing(member)) {

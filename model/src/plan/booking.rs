@@ -1,8 +1,9 @@
 //! Turns an assignment into writes. Every booking takes the same stages, and is planned again after each:
 //!
 //! 1. finalizers, and the template claims that do not exist yet;
-//! 2. the claims' statuses;
-//! 3. the pod's Binding, or its pin if it waits at the gate.
+//! 2. the devices of DRA claims, in the stages of `devices.rs`;
+//! 3. the claims' statuses;
+//! 4. the pod's Binding, or its pin if it waits at the gate.
 
 use gpuclaim_api::names::{
     CLAIM_FINALIZER, CLASS_FINALIZER, EXCLUDE_FROM_BACKUP_LABEL, TEMPLATE_CLAIM_LABEL,
@@ -19,18 +20,18 @@ use crate::{Guard, Purpose, Regarding, Write};
 
 /// What an assignment is for.
 #[derive(Clone, Copy)]
-pub(super) enum Goal<'a> {
+pub(super) enum Goal<'a, 'b> {
     /// Idle claims get a node. The guard confirms that their old one has failed.
     Hold(Option<&'a Guard>),
     /// A consumer starts on the claims. The note says what it will have to wait for on the node.
-    Start { consumer: &'a Consumer<'a>, note: Option<&'a Wait> },
+    Start { consumer: &'a Consumer<'b>, note: Option<&'a Wait> },
     /// A claim, with its consumer if it has one, gets more units where it is.
     Grow(Option<&'a ConsumerRef>),
     /// A claim covers what a consumer runs on. First a template claim gives up so many units for it.
     Cover { consumer: &'a ConsumerRef, template: Option<(&'a Claim, u64)> },
 }
 
-impl<'a> Goal<'a> {
+impl<'a> Goal<'a, '_> {
     fn consumer(self) -> Option<&'a ConsumerRef> {
         match self {
             Self::Hold(_) => None,
@@ -41,20 +42,26 @@ impl<'a> Goal<'a> {
     }
 }
 
-impl Planner<'_> {
+impl<'a> Planner<'a> {
     /// Charges the assignment in the ledger, and plans the writes of its next stage.
-    pub(super) fn book(&mut self, assignment: &Assignment<'_>, goal: Goal<'_>) {
+    pub(super) fn book(&mut self, assignment: &Assignment<'_>, goal: Goal<'_, 'a>) {
         let Assignment { node, members, displaced } = assignment;
         members.iter().for_each(|member| self.charge(member, node, goal.consumer()));
         if !displaced.is_empty() {
             // The charge keeps the room for the waiter, which is planned again when the moves have landed.
-            return displaced.iter().for_each(|group| self.move_aside(group));
+            return self.move_aside(displaced);
         }
         if let Goal::Start { consumer, .. } = goal {
             self.charge_load(consumer, assignment);
         }
         members.iter().for_each(|member| self.prepare(member, goal.consumer()));
-        if self.has_writes() {
+        let holders = match goal {
+            Goal::Start { consumer, .. } => self.holders_for(consumer, members),
+            _ => {
+                members.iter().filter_map(|it| self.holder(it, goal.consumer().is_some())).collect()
+            }
+        };
+        if self.has_writes() || !self.secure(holders.into_iter().map(|it| (node, it))) {
             return;
         }
         for (claim, units) in members.iter().filter_map(|it| Some((it.claim?, it.units))) {
@@ -96,10 +103,18 @@ impl Planner<'_> {
         self.plan.intent.load = Some((consumer.id(), assignment.node.clone(), load));
     }
 
-    /// Each move is one write, to units that are free already, so no claim is unheld for a moment.
-    fn move_aside(&mut self, Assignment { node, members, .. }: &Assignment<'_>) {
-        for member in members {
-            self.charge(member, node, None);
+    /// Each move is to units that are free already, so no claim is unheld for a moment.
+    fn move_aside(&mut self, groups: &[Assignment<'_>]) {
+        let moves =
+            || groups.iter().flat_map(|it| it.members.iter().map(move |member| (&it.node, member)));
+        moves().for_each(|(node, member)| self.charge(member, node, None));
+        let holders = Vec::from_iter(
+            moves().filter_map(|(node, member)| Some((node, self.holder(member, false)?))),
+        );
+        if !self.secure(holders) {
+            return;
+        }
+        for (node, member) in moves() {
             let Some(claim) = member.claim.filter(|claim| claim.home() != Some(node)) else {
                 continue;
             };
@@ -125,7 +140,7 @@ impl Planner<'_> {
         claim: &Claim,
         units: u64,
         node: &Name,
-        goal: Goal<'_>,
+        goal: Goal<'_, '_>,
     ) -> Option<Write> {
         match goal {
             Goal::Hold(_) if claim.home() == Some(node) && claim.status.held == units => None,

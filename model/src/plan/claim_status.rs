@@ -5,8 +5,8 @@ use gpuclaim_api::conditions::{EXPIRED, EXPIRING, IDLE, READY, RESIZING, WAITING
 use serde_json::json;
 
 use super::{Planner, Wait};
-use crate::objects::{Claim, ClaimStatus, Condition, ConsumerRef, Kind, Name};
-use crate::words::units;
+use crate::objects::{Card, Claim, ClaimStatus, Condition, ConsumerRef, Kind, Name};
+use crate::words::{listed, units};
 use crate::{Event, Purpose, Regarding, Waited, Write};
 
 /// What is to become of a claim's `Waiting` condition.
@@ -84,6 +84,11 @@ impl Planner<'_> {
         waiting: Waiting<'_>,
     ) -> Option<Write> {
         let old = &claim.status;
+        if let Some(grant) = self.grants.get(&claim.meta.key).filter(|_| new.phase.is_held()) {
+            (new.devices, new.resource_claim) =
+                (grant.cards.clone(), Some(grant.resource_claim.clone()));
+        }
+        new.devices.truncate(usize::try_from(new.held).unwrap_or(usize::MAX));
         new.conditions.set(self.ready(claim, &new), claim.meta.generation, self.stamp());
         if !new.phase.is_charged() {
             new.conditions.remove(EXPIRING);
@@ -112,6 +117,10 @@ impl Planner<'_> {
         });
         if let Some(last_use) = new.last_use.as_ref().filter(|_| new.last_use != old.last_use) {
             status["lastUse"] = last_use.patch(old.last_use.as_deref());
+        }
+        if !(old.devices.is_empty() && new.devices.is_empty()) {
+            status["devices"] = json!(Some(&new.devices).filter(|devices| !devices.is_empty()));
+            status["resourceClaimName"] = json!(new.resource_claim);
         }
         let purpose = purpose(old, &new);
         let waited = (!old.phase.is_charged() && new.phase.is_held()).then(|| Waited::ToBind {
@@ -198,6 +207,7 @@ fn purpose(old: &ClaimStatus, new: &ClaimStatus) -> Purpose {
         _ if new.held < old.held => Purpose::Shrink,
         _ if old.attached != new.attached && new.attached.is_some() => Purpose::Attach,
         _ if old.attached != new.attached => Purpose::Detach,
+        _ if new.devices != old.devices => Purpose::ReplaceDevices,
         _ if new.earmarked.is_some() && new.earmarked != old.earmarked => Purpose::Earmark,
         _ if new.last_use != old.last_use => Purpose::RecordUse,
         _ if is_waiting(old) && is_waiting(new) && old.earmarked == new.earmarked => {
@@ -211,7 +221,17 @@ fn event(claim: &Claim, new: &ClaimStatus, purpose: Purpose) -> Option<Event> {
     let regarding = Regarding::new(Kind::Claim, &claim.meta);
     let ready = || new.conditions.get(READY).map(|ready| ready.message.as_str());
     let moved = || Some(format!("Moved from {} to {}", claim.home()?, new.node.as_ref()?));
+    let is_gone = |old: &&Card| !new.devices.iter().any(|it| old.is_same(it));
+    let gone = Vec::from_iter(claim.status.devices.iter().filter(is_gone).map(|card| &card.device));
     match purpose {
+        _ if !gone.is_empty() && new.node == claim.status.node && new.held >= claim.status.held => {
+            let now = listed(new.devices.iter().map(|card| &card.device));
+            let message = format!(
+                "It no longer has the card that was {}. Its devices are {now}",
+                listed(gone)
+            );
+            Some(regarding.warning("DevicesReplaced", message))
+        }
         Purpose::Lose => {
             let (what, node) = (units(new.held, &claim.class), new.node.as_ref()?);
             Some(regarding.warning("Lost", format!("Node {node} can no longer hold its {what}. It keeps its budget, and is first in line for another node")))

@@ -78,10 +78,21 @@ impl Planner<'_> {
         let conflict = class_nodes.is_some_and(ClassNodes::has_conflict).then(|| {
             ("SharedNode", format!("Another class with {resource} selects some of the same nodes, which take no new booking. Make the nodeSelectors distinct"))
         });
-        let forbidden = ledger.permitted().is_some_and(|table| !table.names.contains(resource)).then(|| {
+        let forbidden = (!ledger.permits(class)).then(|| {
             ("NotInTable", format!("VMs cannot use this class. Add {resource} to permittedHostDevices in the KubeVirt resource"))
         });
-        let unguarded = if !ledger.rules.guards(resource) {
+        let unguarded = if let Some(driver) = class.spec.dra.as_ref().map(|it| &it.driver) {
+            if !ledger.rules.dra_drivers.contains(driver.as_str()) {
+                Some((
+                    "DriverNotGuarded",
+                    format!(
+                        "Allocations of {driver} do not pass the webhook, so a device can be given twice. Add it to the setting draDrivers"
+                    ),
+                ))
+            } else {
+                class_nodes.is_some_and(ClassNodes::has_overlap).then(|| ("AllocatedTwice", "Somebody else's ResourceClaim has a device that a claim holds. `kubectl gpu why` on the claims says which. Stop the other's pod, and check that the webhook is installed".into()))
+            }
+        } else if !ledger.rules.guards(resource) {
             Some((
                 "NameNotGuarded",
                 format!(
@@ -114,6 +125,10 @@ impl Planner<'_> {
 
     pub(super) fn inventory(&mut self, name: &Name) {
         let ledger = self.ledger;
+        self.unfence(name);
+        if self.has_writes() {
+            return;
+        }
         let (Some(inventory), Some(node)) =
             (ledger.store.named::<Inventory>(name), ledger.store.named::<Node>(name))
         else {

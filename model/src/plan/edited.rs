@@ -4,7 +4,7 @@
 use super::booking::regarding;
 use super::{Planner, Wait};
 use crate::ledger::Consumer;
-use crate::objects::{Inventory, Kind, Node, Pod, Vm, Vmi};
+use crate::objects::{Kind, Pod, Vm, Vmi};
 use crate::schedule::{self, Blocked, Misfit, Request};
 use crate::{Purpose, Write};
 
@@ -53,8 +53,7 @@ impl<'a> Planner<'a> {
             Ok(_) => true,
             Err(Blocked::NoNode { nearest, .. }) => {
                 // A node that leaves or shrinks can make the start's own miss worse, and no want tells of that.
-                self.ledger.depend_on_all::<Node>();
-                self.ledger.depend_on_all::<Inventory>();
+                self.ledger.depend_on_capacity();
                 (*misfit < Misfit::Units && nearest.is_nearer_than(misfit))
                     || self.opens_a_node(request, &corrected)
             }

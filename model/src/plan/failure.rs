@@ -1,4 +1,4 @@
-//! Tells a waiter that it could be served, and that a write for it fails.
+//! Tells a waiter that it could be served, and that a write for it fails or its devices cannot be had.
 
 use gpuclaim_api::conditions::WaitReason;
 use jiff::Timestamp;
@@ -25,6 +25,15 @@ pub(crate) fn report_failure(
 }
 
 impl Planner<'_> {
+    pub(super) fn give_up_if_hindered(&mut self, subject: &Subject) {
+        if let Some(wait) = self.obstacle.take() {
+            (self.plan.writes, self.plan.intent, self.plan.relies_on) = Default::default();
+            self.grants.clear();
+            let write = self.report(subject, &wait);
+            self.write(write);
+        }
+    }
+
     fn report(&mut self, subject: &Subject, wait: &Wait) -> Option<Write> {
         let ledger = self.ledger;
         match subject {

@@ -47,8 +47,18 @@ impl<'a> Planner<'a> {
         let ledger = self.ledger;
         let live = || members.iter().filter(|member| !member.meta.is_deleting);
         let surplus = live().count().saturating_sub(set.replicas);
-        let mut idle =
-            Vec::from_iter(live().rev().filter(|it| surplus > 0 && it.status.attached.is_none()));
+        if surplus == 0 {
+            return;
+        }
+        // Workloads that name members by their index would miss one that leaves a gap.
+        let is_named = |it: &&&Claim| {
+            ledger.owning_vm(it).is_some() || ledger.users(it).any(|user| !user.takes_as_any(it))
+        };
+        let kept = if live().any(|it| is_named(&it)) { set.replicas } else { 0 };
+        let kept: BTreeSet<_> = (0..kept).map(|index| set.member_key(index)).collect();
+        let mut idle = Vec::from_iter(
+            live().rev().filter(|it| it.status.attached.is_none() && !kept.contains(&it.meta.key)),
+        );
         idle.sort_by_key(|it| {
             (it.home().is_some(), it.is_charged(), ledger.owning_vm(it).is_some())
         });
@@ -130,7 +140,7 @@ impl<'a> Planner<'a> {
         let pending: Vec<_> = members.iter().copied().filter(|it| it.is_pending()).collect();
         let (taken, creatable): (Vec<_>, Vec<_>) =
             missing.iter().partition(|key| self.ledger.get::<Claim>(key).is_some());
-        let obstacle = taken.first().map(|key| name_taken(key));
+        let obstacle = taken.first().and_then(|key| self.ledger.get(key)).map(name_taken);
         let is_live = !set.template.is_past_expiry(self.now);
         let wait = if set.is_all_or_nothing && is_live && pending.len() + missing.len() > 0 {
             // Each that has been extended queues again by itself, and belongs to the order.
@@ -186,10 +196,18 @@ pub(super) fn came_after_release(user: &Consumer<'_>, member: &Claim) -> bool {
     released.is_none_or(|time| time <= user.created)
 }
 
-fn name_taken(key: &Key) -> Wait {
-    let message = format!(
-        "A member must be called {}, but another GPUClaim has that name. This ends when that claim is gone; or give the claim set another name",
-        key.name
-    );
+fn name_taken(other: &Claim) -> Wait {
+    let name = other.name();
+    let message = match other
+        .consumer()
+        .filter(|_| other.membership.is_some() && other.meta.is_deleting)
+    {
+        Some(user) => format!(
+            "A member must be called {name}, but {user} still uses the member of that name of a claim set that was deleted. This ends when that has stopped: restart the workload"
+        ),
+        None => format!(
+            "A member must be called {name}, but another GPUClaim has that name. This ends when that claim is gone; or give the claim set another name"
+        ),
+    };
     Wait::new(WaitReason::NameTaken, message)
 }

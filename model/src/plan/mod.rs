@@ -7,15 +7,18 @@
 //! A planner places no wake-up: the ledger records what it reads, and [`Planner::has_come`] the times.
 
 mod all_or_nothing;
+mod allocation;
 mod booking;
 mod claim;
 mod claim_set_status;
 mod claim_status;
 mod conditions;
+mod devices;
 mod earmark;
 mod edited;
 mod expiry;
 mod failure;
+mod fence;
 mod gang;
 mod inquiry;
 mod last_use;
@@ -30,6 +33,7 @@ mod refused;
 mod repack;
 mod repair;
 mod resize;
+mod resource_claim;
 mod retry;
 mod routed;
 mod running;
@@ -37,14 +41,15 @@ mod set;
 mod start;
 mod verdicts;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
+use self::devices::Grant;
 pub(crate) use self::failure::report_failure;
 pub(crate) use self::verdicts::{filter, preempt};
 use crate::ledger::{Attempt, FirstCall, Intent, Ledger, Reads, Rejection, Starving, Subject};
-use crate::objects::Name;
+use crate::objects::{Key, Kind, Name};
 use crate::wait::Wait;
 use crate::{Event, Write};
 
@@ -80,6 +85,8 @@ pub(crate) struct Warning {
 pub(crate) struct Plan {
     pub writes: Vec<Write>,
     pub intent: Intent,
+    /// Objects that it takes to stay as they are. It waits for a write under way that would undo one.
+    pub relies_on: Vec<(Kind, Key)>,
     pub wakes: Wakes,
     /// `None` leaves the standing warnings as they are.
     pub warnings: Option<Vec<Warning>>,
@@ -103,12 +110,24 @@ struct Planner<'a> {
     begun_on: Option<Name>,
     /// The nodes that the scheduler has put forward for the consumer's pod, while it asks about them.
     offered: Option<BTreeSet<Name>>,
+    /// The DRA devices that are secured for each claim.
+    grants: BTreeMap<Key, Grant>,
+    /// Why a booking that has a node cannot get its devices.
+    obstacle: Option<Wait>,
     plan: Plan,
 }
 
 impl<'a> Planner<'a> {
     fn new(ledger: &'a Ledger, now: Timestamp) -> Self {
-        Self { ledger, now, begun_on: None, offered: None, plan: Plan::default() }
+        Self {
+            ledger,
+            now,
+            begun_on: None,
+            offered: None,
+            grants: BTreeMap::new(),
+            obstacle: None,
+            plan: Plan::default(),
+        }
     }
 
     /// Runs `decide`, and returns its plan with what it has read.
@@ -153,15 +172,19 @@ impl<'a> Planner<'a> {
 pub(crate) fn plan(ledger: &Ledger, subject: &Subject, previous: &Intent, now: Timestamp) -> Plan {
     let attaching = previous.claims.iter().find(|(_, booking)| booking.is_attached);
     let begun_on = attaching.and_then(|(_, booking)| booking.node.clone());
-    Planner { begun_on, ..Planner::new(ledger, now) }.run(|planner| match subject {
-        Subject::Consumer(id) => planner.consumer(id),
-        Subject::Claim(key) => planner.claim(key),
-        Subject::Resize(key) => planner.resize(key),
-        Subject::ClaimSet(key) => planner.claim_set(key),
-        Subject::MemberCount(key) => planner.count_members(key),
-        Subject::Class(name) => planner.class(name),
-        Subject::Node(name) => planner.inventory(name),
-        Subject::Budget(kind, key) => planner.budget(*kind, key),
-        Subject::Retry(kind, key) => planner.retry(*kind, key),
+    Planner { begun_on, ..Planner::new(ledger, now) }.run(|planner| {
+        match subject {
+            Subject::Consumer(id) => planner.consumer(id),
+            Subject::Claim(key) => planner.claim(key),
+            Subject::Resize(key) => planner.resize(key),
+            Subject::Devices(key) => planner.keep_devices(key),
+            Subject::ClaimSet(key) => planner.claim_set(key),
+            Subject::MemberCount(key) => planner.count_members(key),
+            Subject::Class(name) => planner.class(name),
+            Subject::Node(name) => planner.inventory(name),
+            Subject::Budget(kind, key) => planner.budget(*kind, key),
+            Subject::Retry(kind, key) => planner.retry(*kind, key),
+        }
+        planner.give_up_if_hindered(subject);
     })
 }

@@ -1,5 +1,6 @@
 //! Which member of a claim set a pod or VM takes, and what it gets if there is none.
 
+use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
@@ -66,6 +67,12 @@ impl<'a> Planner<'a> {
         set: &'a ClaimSet,
     ) -> Result<Vec<Member<'a>>, Obstacle> {
         let (ledger, request) = (self.ledger, self.request_in_place(consumer));
+        // Only a pod that must give way depends on the others, or each start would wake all that wait.
+        if ledger.unrecorded(|| self.is_behind_another_job(consumer, set))
+            && self.is_behind_another_job(consumer, set)
+        {
+            return self.beyond(consumer, set).map(|own| vec![own]);
+        }
         let found = ledger.unrecorded(|| {
             let idle = self.idle_members(consumer, set).into_iter();
             idle.map(|(_, member)| member).find(|member| self.fits_in_place(&request, member))
@@ -86,6 +93,44 @@ impl<'a> Planner<'a> {
             (None, Err(obstacle)) => Err(obstacle),
             (member, beyond) => Ok(member.into_iter().chain(beyond.ok()).collect()),
         }
+    }
+
+    /// Jobs take turns on an all-or-nothing set: one that has members first, and then the oldest. Two that had half
+    /// of the members each could wait for each other for ever.
+    fn is_behind_another_job(&self, consumer: &Consumer<'a>, set: &'a ClaimSet) -> bool {
+        let ledger = self.ledger;
+        let job_of = |user: &Consumer<'a>| {
+            user.pod()?.controller.as_deref().filter(|owner| owner.kind == "Job")
+        };
+        let Some(own) = job_of(consumer).filter(|_| set.is_all_or_nothing && !set.is_for_gang())
+        else {
+            return false;
+        };
+        let could_start = |user: &Consumer<'a>| {
+            let suits = |member: &Claim| {
+                let node = member.home().and_then(|home| ledger.store.named::<Node>(home));
+                node.zip(user.needs()).is_some_and(|(node, needs)| {
+                    schedule::suits(ledger, needs, set.meta.namespace(), node)
+                })
+            };
+            self.lacks_only_a_member(user)
+                && self.units_asked(user, set) <= set.template.count
+                && ledger.spares(set).any(suits)
+        };
+        let waiting = Vec::from_iter(
+            ledger.users_without_member(&set.meta.key).filter(|it| it.placed.is_empty()),
+        );
+        if waiting.iter().filter_map(job_of).all(|job| job == own) {
+            return false;
+        }
+        let users =
+            ledger.members(set).filter_map(|member| ledger.consumer(&member.consumer()?.id()));
+        let begun: BTreeSet<_> = users.filter_map(|user| Some(&job_of(&user)?.uid)).collect();
+        let able = waiting.iter().filter(|user| job_of(user) == Some(own) || could_start(user));
+        let turns = able.filter_map(|user| {
+            job_of(user).map(|job| (!begun.contains(&job.uid), user.created, &job.name))
+        });
+        turns.min().is_some_and(|(.., first)| *first != own.name)
     }
 
     /// The offered nodes on which an idle member serves the pod. The scheduler chooses among those of equal merit.

@@ -36,7 +36,14 @@ impl<'a> Planner<'a> {
                     && is_ours
                     && backing.map(|claim| claim.status.held).sum::<u64>() < asked
             };
-            if !ledger.rules.exempts(&id.namespace) && pod.requests.iter().any(is_unbacked) {
+            let lacks_devices = pod.device_uses.iter().any(|used| {
+                claims
+                    .iter()
+                    .all(|it| it.status.resource_claim.as_ref() != Some(&used.resource_claim))
+            });
+            if !ledger.rules.exempts(&id.namespace)
+                && (lacks_devices || pod.requests.iter().any(is_unbacked))
+            {
                 let message = format!(
                     "The pod is pinned to {name}, where no claim holds its GPUs any more, so it is deleted"
                 );

@@ -70,7 +70,7 @@ impl<'a> Planner<'a> {
         (has_failed, has_failed.then(|| Guard::NodeFailed(home.clone())))
     }
 
-    fn is_displaced(&mut self, claim: &Claim, node: &Node) -> bool {
+    fn is_displaced(&mut self, claim: &'a Claim, node: &Node) -> bool {
         let ledger = self.ledger;
         let (Some(history), Some(resource)) =
             (ledger.history(node.meta.name()), ledger.resource_of(&claim.class))
@@ -78,14 +78,28 @@ impl<'a> Planner<'a> {
             return false;
         };
         self.is_past_grace(claim, node, history.unselected_since.get(&claim.class).copied())
-            || (self.is_past_grace(claim, node, history.short_since.get(resource).copied())
-                && self.excess(node, resource).iter().any(|it| it.meta.key == claim.meta.key))
+            || match ledger.dra_source(&claim.class) {
+                Some(_) => self.lacks_devices(claim, node),
+                None => {
+                    self.is_past_grace(claim, node, history.short_since.get(resource).copied())
+                        && self
+                            .excess(node, resource)
+                            .iter()
+                            .any(|it| it.meta.key == claim.meta.key)
+                }
+            }
     }
 
-    fn is_past_grace(&mut self, claim: &Claim, node: &Node, since: Option<Timestamp>) -> bool {
+    pub(super) fn is_past_grace(
+        &mut self,
+        claim: &Claim,
+        node: &Node,
+        since: Option<Timestamp>,
+    ) -> bool {
         // The node may have recovered unseen.
+        let reports = if claim.status.devices.is_empty() { Kind::Inventory } else { Kind::Slice };
         let is_stale =
-            [Kind::Node, Kind::Inventory].iter().any(|it| self.ledger.source(*it) == Source::Stale);
+            [Kind::Node, reports].iter().any(|it| self.ledger.source(*it) == Source::Stale);
         let Some(mut since) = since.filter(|_| !is_stale) else { return false };
         if self.ledger.class(&claim.class).is_some_and(|class| class.spec.stays_on_cordon) {
             if node.is_cordoned {

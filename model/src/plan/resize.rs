@@ -58,7 +58,13 @@ impl<'a> Planner<'a> {
         };
         let shares = claims.entries().iter().filter_map(share);
         let left = shares.filter(|(class, _)| ledger.resource_of(class) == Some(resource));
-        consumer.requests().get(resource) > left.map(|(_, units)| units).sum()
+        let entry = claims
+            .entries()
+            .iter()
+            .position(|it| matches!(it, Entry::Claim(name) if name == claim.name()));
+        let devices = entry.and_then(|entry| consumer.device_use(entry));
+        devices.is_some_and(|it| it.units > claim.count)
+            || consumer.requests().get(resource) > left.map(|(_, units)| units).sum()
     }
 
     fn grow(&mut self, claim: &'a Claim) -> Result<(), Wait> {

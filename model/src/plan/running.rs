@@ -96,6 +96,9 @@ impl<'a> Planner<'a> {
     }
 
     fn take_over(&mut self, consumer: &Consumer<'a>, claim: &'a Claim) -> bool {
+        if !claim.status.devices.is_empty() {
+            return self.return_to_node(consumer, claim);
+        }
         let Some(takeover) = schedule::takeover(self.ledger, consumer, claim) else { return false };
         let (node, template) = (takeover.node, takeover.template);
         let running = Running {
@@ -105,6 +108,35 @@ impl<'a> Planner<'a> {
         };
         let Ok(assignment) = self.assign_in_place(Member::of(claim), running) else { return false };
         self.book(&assignment, Goal::Cover { consumer: &consumer.reference, template });
+        true
+    }
+
+    /// A Lost DRA claim has kept its devices for its pod, and holds them again once their node is back.
+    fn return_to_node(&mut self, consumer: &Consumer<'a>, claim: &'a Claim) -> bool {
+        let ledger = self.ledger;
+        let own = claim
+            .status
+            .node
+            .as_ref()
+            .filter(|_| claim.is_lost() && claim.is_attached_to(&consumer.id()));
+        let is_back = |node: &&Node| {
+            let (name, resource) = (node.meta.name(), ledger.resource_of(&claim.class));
+            node.down_since.is_none()
+                && ledger.has_devices_in_use(claim)
+                && resource.is_some_and(|it| {
+                    ledger.held(name, it) + claim.status.held <= ledger.served(node, it)
+                })
+        };
+        let Some(node) = own.and_then(|name| ledger.store.named::<Node>(name)).filter(is_back)
+        else {
+            return false;
+        };
+        let assignment = Assignment {
+            node: node.meta.name().clone(),
+            members: vec![Member::of(claim)],
+            displaced: Vec::new(),
+        };
+        self.book(&assignment, Goal::Cover { consumer: &consumer.reference, template: None });
         true
     }
 

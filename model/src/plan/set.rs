@@ -173,7 +173,7 @@ impl<'a> Planner<'a> {
             Some(Unusable::InUse(other)) => {
                 Err(self.held_up_by(claim, other, || in_use(self.ledger, consumer, claim, other)))
             }
-            Some(obstacle) => Err(Obstacle::Lasting(Wait::unusable(name, obstacle))),
+            Some(obstacle) => Err(Obstacle::Lasting(Wait::unusable(claim, obstacle))),
             None if claim.is_attached_to(&id) => Ok(Member::of(claim)),
             None if self.ledger.is_booked_by_its_set(claim) => Err(self.with_its_set(claim)),
             None if self.ledger.is_being_attached(key) => Err(self.passing(claim)),
@@ -304,7 +304,7 @@ fn in_use(ledger: &Ledger, consumer: &Consumer<'_>, claim: &Claim, other: &Consu
         );
         return Wait::new(WaitReason::InUse, message);
     } else {
-        Wait::unusable(name, Unusable::InUse(other))
+        Wait::unusable(claim, Unusable::InUse(other))
     };
     let owner = consumer.waiting.and_then(|pod| pod.controller.as_ref());
     if owner.is_some_and(|owner| owner.kind == "ReplicaSet") {

@@ -197,6 +197,7 @@ impl<'a> Planner<'a> {
         members: &[Member<'a>],
     ) -> Result<Request<'a>, Wait> {
         let request = self.request(consumer, members)?;
+        self.check_devices(consumer, members)?;
         let requests = consumer.waiting.map(|pod| &pod.requests);
         let held = request.units(|_| true);
         let is_excess =

@@ -51,6 +51,7 @@ pub(crate) fn rank(ledger: &Ledger, subject: Subject) -> Rank {
             let created = claim.ordered_at().unwrap_or(Timestamp::MAX);
             (tier, claim_priority(ledger, claim), created, key.clone())
         }),
+        Subject::Devices(key) => Some((Tier::Held, 0, Timestamp::MIN, key.clone())),
         Subject::ClaimSet(key) => match ledger.claim_set(key) {
             Some(set) => {
                 let (tier, created) = turn_of_set(ledger, set);

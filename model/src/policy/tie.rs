@@ -13,6 +13,13 @@ pub(crate) fn obstacle_to_tie<'a>(
     tied: impl Iterator<Item = &'a Claim>,
 ) -> Option<String> {
     let name = claim.for_vm.as_ref()?;
+    if let Some(class) = class.filter(|class| class.is_dra()) {
+        return Some(format!(
+            "Class {} has DRA devices, which spec.for cannot give to a VM. Order the claim without it, and name the claim in the VM's annotation, as `kubectl gpu attach {} vm/{name}` does",
+            class.name(),
+            claim.name()
+        ));
+    }
     let Some(vm) = vm else {
         return Some(format!(
             "There is no VirtualMachine {name}, so the claim holds its GPUs for nobody. Create that VM, or order anew with the right name"

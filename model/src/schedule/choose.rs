@@ -18,7 +18,12 @@ pub(crate) fn choose_node(ledger: &Ledger, request: &Request<'_>) -> Result<Name
     }
     let mut nearest = Misfit::Unselected;
     let called = request.consumer.as_ref().and_then(|id| ledger.first_call(id)).map(|it| &it.node);
-    for node in own_nodes(ledger, request).into_iter().chain(called) {
+    // A booking of DRA devices has several stages, and goes on where it has begun.
+    let of_dra =
+        request.parts.iter().filter(|part| part.class.is_dra()).filter_map(|part| part.claim);
+    let begun =
+        of_dra.flat_map(|claim| ledger.fenced_nodes(claim).filter(|it| claim.home() != Some(it)));
+    for node in own_nodes(ledger, request).into_iter().chain(called).chain(begun) {
         match fit(ledger, request, node) {
             Ok(()) => return Ok(node.clone()),
             Err(misfit) => nearest = nearest.max(misfit),

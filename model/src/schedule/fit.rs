@@ -2,7 +2,7 @@
 
 use std::mem::discriminant;
 
-use super::{Part, Request};
+use super::{Ask, Part, Request, choose_devices};
 use crate::ledger::{Account, Ledger, NodeAvailability};
 use crate::objects::{
     Claim, ConsumerId, Key, LastUse, Name, Needs, Node, Resources, Term, Toleration, Volume,
@@ -22,6 +22,8 @@ pub(crate) enum Misfit {
     Affinity,
     /// The node serves only so many units, which would be too few even if all were free.
     TooSmall(u64),
+    /// The Fabric Manager's partitions there have only these sizes.
+    NoPartition(Vec<u64>),
     /// It is down, cordoned, tainted or claimed by two classes.
     Closed,
     Units,
@@ -47,18 +49,25 @@ impl Misfit {
 pub(super) struct Overlay {
     pub units: Resources,
     pub load: Resources,
+    /// The class and the units of each DRA claim.
+    pub devices: Vec<(Name, u64)>,
 }
 
 impl Overlay {
     pub fn add(&mut self, request: &Request<'_>) {
         self.units.merge(&request.units(|_| true), u64::saturating_add);
         self.load.merge(&request.load, u64::saturating_add);
+        let of_dra = request.parts.iter().filter(|part| part.class.is_dra());
+        self.devices.extend(of_dra.map(|part| (part.class.name().clone(), part.units)));
     }
 }
 
 pub(crate) fn fit(ledger: &Ledger, request: &Request<'_>, name: &Name) -> Result<(), Misfit> {
     let node = filter_node(ledger, request, name)?;
-    if !missing_units(ledger, request, node).is_empty() {
+    let asks = Vec::from_iter(request.parts.iter().filter_map(Part::ask));
+    if !missing_units(ledger, request, node).is_empty()
+        || choose_devices(ledger, name, &asks).is_none()
+    {
         return Err(Misfit::Units);
     }
     fit_beside_units(ledger, request, node)
@@ -73,9 +82,14 @@ pub(super) fn fits_beside(
 ) -> bool {
     let Some(node) = ledger.store.named::<Node>(name) else { return false };
     overlay.add(request);
+    let ask = |(class, units): &(Name, u64)| {
+        Some(Ask { claim: None, source: ledger.dra_source(class)?, units: *units })
+    };
     overlay.units.iter().all(|(resource, units)| units <= ledger.open_units(node, resource))
         && lacking_for(ledger, request, node, &overlay.load).is_none()
         && fit(ledger, request, name).is_ok()
+        && choose_devices(ledger, name, &Vec::from_iter(overlay.devices.iter().filter_map(ask)))
+            .is_some()
 }
 
 /// Whether the request would fit once all other claims and pods had left the node.
@@ -139,6 +153,13 @@ pub(super) fn filter_node<'a>(
             parts.find(|(part, it)| it.served < units.get(&part.class.spec.resource))
         {
             return Err(Misfit::TooSmall(small.served));
+        }
+    }
+    for part in request.parts.iter().filter(|part| part.units > 1 && part.class.is_dra()) {
+        let sizes =
+            ledger.device_count(name, &part.class.spec.resource).map(|it| &it.partition_sizes);
+        if let Some(sizes) = sizes.filter(|it| !it.is_empty() && !it.contains(&part.units)) {
+            return Err(Misfit::NoPartition(sizes.iter().copied().collect()));
         }
     }
     let is_open = if is_in_place {

@@ -8,6 +8,7 @@
 //! members of an all-or-nothing order, [`assign_order`] makes the same checks.
 
 mod choose;
+mod devices;
 mod fit;
 mod offered;
 mod order;
@@ -23,6 +24,7 @@ mod wants;
 use std::collections::BTreeMap;
 
 pub(crate) use self::choose::{any_node_suits, choose_node, node_to_earmark, nodes_to_clear};
+pub(crate) use self::devices::{Ask, choose_devices};
 pub(crate) use self::fit::{MOST_RULES, Misfit, fit, lacking, may_start_on, missing_units, suits};
 pub(crate) use self::offered::{Offer, best_fits, first_call, passed_over};
 pub(crate) use self::order::{
@@ -69,6 +71,8 @@ pub(crate) enum Blocked {
     ClassNotFound(Name),
     Order(Unorderable),
     Budget(Shortfall),
+    /// No device of a DRA class can be allocated, for this reason.
+    Unallocatable(String),
     StaysOnCordon {
         class: Name,
         node: Name,
@@ -218,6 +222,9 @@ fn check_order(ledger: &Ledger, request: &Request<'_>) -> Result<(), Blocked> {
         };
         if let Some(obstacle) = policy::obstacles_to_order(&ledger.rules, &order).next() {
             return Err(Blocked::Order(obstacle));
+        }
+        if let Some(why) = ledger.obstacle_to_allocate(part.class.name()) {
+            return Err(Blocked::Unallocatable(why));
         }
     }
     Ok(())

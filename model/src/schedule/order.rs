@@ -7,7 +7,7 @@ use super::fit::{Overlay, filter_node, fit, fits_beside};
 use super::spread::{Batch, Candidate, Spread, Takes, room};
 use super::{Blocked, Misfit, Request, Topology, afford, check_order, place, wants};
 use crate::ledger::{ClassNodes, Ledger, Level, Purchase};
-use crate::objects::{Claim, Inventory, Name, Node};
+use crate::objects::{Claim, Name, Node};
 
 /// Members that are booked together.
 #[derive(Clone)]
@@ -112,8 +112,7 @@ pub(crate) fn never_fits<'a>(ledger: &'a Ledger, order: &Order<'a>) -> Option<Bl
         return None;
     }
     // Pods and claims come and go all the time, and none of that can help it.
-    ledger.depend_on_all::<Node>();
-    ledger.depend_on_all::<Inventory>();
+    ledger.depend_on_capacity();
     ledger.tenant_needs(&order.first().namespace);
     Some(ledger.unrecorded(|| {
         let is_unsuitable = |it: &Blocked| matches!(it, Blocked::NoNode { nearest, .. } if *nearest < Misfit::Closed);

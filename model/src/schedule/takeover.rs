@@ -38,7 +38,8 @@ pub(crate) fn takeover<'a>(
 ) -> Option<Takeover<'a>> {
     let (id, units) = (consumer.id(), claim.units());
     let node = consumer.placed.iter().find_map(|pod| pod.node.as_ref())?;
-    let resource = ledger.resource_of(&claim.class)?;
+    // A running pod cannot change its ResourceClaim, so DRA has no takeover.
+    let resource = &ledger.class(&claim.class).filter(|class| !class.is_dra())?.spec.resource;
     let uncovered =
         units.min(ledger.share(&id, &Account::Unclaimed(node.clone(), resource.clone())));
     let stands_in = |other: &&Claim| {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::ledger::Ledger;
-use crate::objects::{Claim, ClaimSet, Inventory, Name, Needs, Node, Requirement, Term};
+use crate::objects::{Claim, ClaimSet, Name, Needs, Node, Requirement, Term};
 
 #[derive(Clone)]
 pub(crate) struct Topology<'a> {
@@ -78,8 +78,7 @@ fn taken_value<'a>(
 
 /// The values whose nodes could hold all replicas, since the first member decides for the rest. `None` if none could.
 fn large_enough<'a>(ledger: &'a Ledger, set: &ClaimSet, key: &Name) -> Option<Vec<&'a Name>> {
-    ledger.depend_on_all::<Node>();
-    ledger.depend_on_all::<Inventory>();
+    ledger.depend_on_capacity();
     let mut room = BTreeMap::<_, u64>::new();
     ledger.unrecorded(|| {
         for (name, it) in

@@ -19,7 +19,7 @@ pub(super) fn past(ledger: &Ledger, request: &Request<'_>, nearest: &Misfit) -> 
             );
         }
         Misfit::Affinity => Level::Suitable,
-        Misfit::TooSmall(_) => Level::LargeEnough,
+        Misfit::TooSmall(_) | Misfit::NoPartition(_) => Level::LargeEnough,
         Misfit::Closed => Level::Eligible,
         _ if request.is_repair => Level::Free,
         _ => Level::Open,

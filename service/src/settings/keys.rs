@@ -80,6 +80,13 @@ pub const KEYS: &[Key] = &[
         "Resource names under the prefixes that are not GPUs, such as network cards."
     ),
     key!(
+        "draDrivers",
+        rules.dra_drivers,
+        values::drivers,
+        "The DRA drivers of GPUs. The webhook is asked about each allocation of their devices, which waits while \
+         it is down. A class of any other driver is `Unguarded`."
+    ),
+    key!(
         "exemptNamespaces",
         rules.exempt_namespaces,
         values::namespaces,

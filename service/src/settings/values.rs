@@ -81,6 +81,14 @@ pub(super) fn prefixes(value: ValueKind) -> Parsed<Vec<String>> {
     list(value)?.into_iter().map(check).collect()
 }
 
+pub(super) fn drivers(value: ValueKind) -> Parsed<BTreeSet<String>> {
+    let check = |name: String| match is_domain(&name) {
+        true => Ok(name),
+        false => Err(format!("{name:?} is not a driver's name such as gpu.nvidia.com")),
+    };
+    list(value)?.into_iter().map(check).collect()
+}
+
 pub(super) fn resource_names(value: ValueKind) -> Parsed<BTreeSet<String>> {
     let check = |name: String| match name.split_once('/') {
         Some((domain, rest))

@@ -39,6 +39,7 @@ pub(super) async fn check(cluster: &Cluster, report: &mut Report) {
     let (mut classes, mut table) = (Vec::new(), misplaced_kubevirt(ledger, &rules));
     for class in ledger.all::<Class>() {
         classes.extend(ledger.why_unbookable(class).map(|message| (Warning, message)));
+        classes.extend(ledger.mapped_to_dra(class).into_iter().map(|message| (Fault, message)));
         for alarm in ledger.alarms(class, cluster.now()) {
             let level = if alarm.kind == LOST_CAPACITY { Warning } else { Fault };
             let list =
@@ -73,6 +74,14 @@ pub(super) async fn check(cluster: &Cluster, report: &mut Report) {
             some_of(&sets, NAMES_WIDTH)
         );
         report.add("sets", "", Ok(vec![(Level::Ok, message)]));
+    }
+    let of_dra = Vec::from_iter(ledger.all::<Class>().filter(|it| it.is_dra()).map(Class::name));
+    if !of_dra.is_empty() {
+        let message = format!(
+            "These classes must be gone before a rollback to a release without DRA: {}",
+            some_of(&of_dra, NAMES_WIDTH)
+        );
+        report.add("dra", "", Ok(vec![(Level::Ok, message)]));
     }
     report.add("quotas", "No ResourceQuota counts a class's GPUs", quotas(cluster, ledger).await);
 }
@@ -116,7 +125,11 @@ fn misplaced_kubevirt(ledger: &Ledger, rules: &Rules) -> Vec<(Level, String)> {
 }
 
 fn agents(ledger: &Ledger, reports: &[GPUNode]) -> Vec<(Level, String)> {
-    let class_nodes = ledger.all::<Class>().filter_map(|class| ledger.class_nodes(class.name()));
+    // A DRA driver reports on its devices itself.
+    let class_nodes = ledger
+        .all::<Class>()
+        .filter(|it| !it.is_dra())
+        .filter_map(|class| ledger.class_nodes(class.name()));
     let mut silent: Vec<_> = class_nodes.flat_map(|it| it.iter()).map(|(node, _)| node).collect();
     silent.retain(|node| ledger.get::<Inventory>(&Key::cluster((*node).clone())).is_none());
     silent.sort();

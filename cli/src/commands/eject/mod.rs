@@ -1,5 +1,6 @@
 //! `eject`. It needs none of our services. Standard output is a shell script, and all else goes beside it.
 
+mod devices;
 mod script;
 mod workloads;
 
@@ -8,7 +9,7 @@ use gpuclaim_api::names::{
     CLAIM_FINALIZER, CLAIM_SET_ANNOTATION, CLAIMS_ANNOTATION, CLASS_FINALIZER, SCHEDULING_GATE,
 };
 use gpuclaim_model::ledger::Ledger;
-use gpuclaim_model::objects::{Claim, Class, Key, Kind, Name, Pod};
+use gpuclaim_model::objects::{Claim, Class, Key, Kind, Name, Pod, ResourceClaim};
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, Write, object_path};
@@ -47,8 +48,11 @@ pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
             "the controller {leader} is running, and would undo this. Uninstall the chart first, or run `kubectl scale -n {home} deployment/gpuclaim-controller --replicas=0`"
         );
     }
-    let changes =
-        load::everywhere(cluster, &[Kind::Class, Kind::Claim, Kind::ClaimSet, Kind::Pod]).await?;
+    let changes = load::everywhere(
+        cluster,
+        &[Kind::Class, Kind::Claim, Kind::ClaimSet, Kind::Pod, Kind::ResourceClaim],
+    )
+    .await?;
     let engine = load::engine(cluster, Default::default(), changes);
     let (ledger, script) = (engine.ledger(), script::lines(cluster, engine.ledger()).await?);
     let steps = plan(cluster, ledger).await?;
@@ -95,12 +99,14 @@ pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
             some_of(&pods, 400)
         ));
     }
-    let is_stranded = |pod: &&Pod| pod.awaits_our_scheduler() && pod.controller.is_none();
+    let is_stranded = |pod: &&Pod| {
+        (pod.awaits_our_scheduler() || awaits_devices(pod)) && pod.controller.is_none()
+    };
     let pods: Vec<_> =
         ledger.all::<Pod>().filter(is_stranded).map(|it| it.meta.key.to_string()).collect();
     if !pods.is_empty() {
         output::aside(format!(
-            "These Pending pods wait for gpuclaim's scheduler, and have no owner to replace them. Create them anew, without their schedulerName: {}",
+            "These Pending pods wait for gpuclaim, and have no owner to replace them. Create them anew, without the schedulerName or resourceClaims that it gave them: {}",
             some_of(&pods, 400)
         ));
     }
@@ -122,13 +128,15 @@ async fn plan(cluster: &Cluster, ledger: &Ledger) -> Result<Vec<Step>> {
         }
     }
     for pod in ledger.all::<Pod>() {
-        if pod.awaits_our_scheduler() && !pod.meta.is_deleting {
+        // Nobody would allocate the ResourceClaim of a DRA pod that is still at the gate.
+        if (pod.awaits_our_scheduler() || awaits_devices(pod)) && !pod.meta.is_deleting {
             steps.extend(deletion(pod));
             continue;
         }
         let gates = pod.pending.as_ref().map_or(&[][..], |pending| &pending.gates);
         steps.extend(removal(Kind::Pod, &pod.meta.key, gates, SCHEDULING_GATE));
     }
+    steps.extend(ledger.all::<ResourceClaim>().flat_map(|it| devices::steps(ledger, it)));
     for claim in ledger.all::<Claim>() {
         steps.extend(removal(Kind::Claim, &claim.meta.key, &claim.finalizers, CLAIM_FINALIZER));
     }
@@ -138,12 +146,16 @@ async fn plan(cluster: &Cluster, ledger: &Ledger) -> Result<Vec<Step>> {
     Ok(steps)
 }
 
-/// A pod's scheduler cannot be changed. One that nothing would replace is left to its owner.
+fn awaits_devices(pod: &Pod) -> bool {
+    pod.is_gated() && !pod.device_uses.is_empty()
+}
+
+/// A pod's scheduler and ResourceClaims cannot be changed. One that nothing would replace is left to its owner.
 fn deletion(pod: &Pod) -> Option<Step> {
     let (key, owner) = (&pod.meta.key, pod.controller.as_ref()?);
     Some(Step {
         title: format!(
-            "delete Pod {key}, which waits for gpuclaim's scheduler, for its {} to replace",
+            "delete Pod {key}, which waits for gpuclaim, for its {} to replace",
             owner.kind
         ),
         path: object_path(Kind::Pod, &key.namespace, &key.name),

@@ -28,7 +28,7 @@ pub async fn lines(cluster: &Cluster, ledger: &Ledger) -> Result<Vec<String>> {
             Ok(Some(patch)) => {
                 let patch = json!({"spec": {"virtualMachineTemplate": patch}});
                 lines.push(format!(
-                    "# KubeVirt restarts the VMs of the pool {key} after this, unless its updateStrategy says otherwise"
+                    "# KubeVirt makes the VMs of the pool {key} like its template after this, which restarts or stops them, unless its updateStrategy says otherwise"
                 ));
                 lines.push(command("virtualmachinepool", &key, &patch));
             }
@@ -106,6 +106,13 @@ async fn patch_for(
     };
     let units = units_of(ledger, key, &entries)?;
 
+    if let Some(source) = units.iter().find_map(|class| class.spec.dra.as_ref()) {
+        return Err(format!(
+            "it needs a ResourceClaimTemplate with one request of the DeviceClass {} for each of its {} GPUs, named in resourceClaims and gpus in place of {annotation}",
+            source.device_class,
+            units.len()
+        ));
+    }
     let template = &vm["spec"]["template"];
     let mut gpus =
         template["spec"]["domain"]["devices"]["gpus"].as_array().cloned().unwrap_or_default();

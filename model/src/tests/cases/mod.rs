@@ -4,6 +4,10 @@ mod admission;
 mod budgets;
 mod claim_sets;
 mod cozystack;
+mod device_choice;
+mod device_faults;
+mod device_race;
+mod devices;
 mod earmarks;
 mod engine;
 mod expiry;
@@ -30,6 +34,7 @@ mod waking;
 
 use serde_json::{Value, json};
 
+use super::world::devices::*;
 use super::world::objects::*;
 use super::world::{GRACE, World};
 use crate::admit::{Decision, Hook};
@@ -46,6 +51,16 @@ fn assert_names(message: &str, words: &[&str]) {
 
 fn without_repacking() -> Rules {
     Rules { repacks: false, ..Rules::default() }
+}
+
+/// With nodes that publish so many whole cards through DRA.
+fn dra(nodes: &[(&str, u64)]) -> World {
+    World::with_dra(Rules::default(), nodes.iter().flat_map(|(name, cards)| dra_node(name, *cards)))
+}
+
+/// With one node `n1` that publishes these.
+fn publishing(devices: impl IntoIterator<Item = Value>) -> World {
+    World::with_dra(Rules::default(), [node("n1", 0), slice("n1", devices)])
 }
 
 /// With our scheduler running.

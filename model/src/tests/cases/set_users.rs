@@ -191,3 +191,50 @@ fn the_index_has_a_value_in_an_indexed_job_and_in_a_pool() {
         &["VirtualMachinePool"],
     );
 }
+
+#[test]
+fn jobs_take_turns_on_an_all_or_nothing_set() {
+    for mut world in both([node("n1", 2), claim_set("s", 2, 1)]) {
+        let worker =
+            |name: &str| on_set(bare_pod(name), "s").with(owned_by("Job", &name[..1], &name[..1]));
+        ["a0", "a1", "b0", "c0", "b1", "c1"]
+            .into_iter()
+            .for_each(|name| world.create(worker(name)));
+        for ended in ["a0", "a1"] {
+            world.delete(Kind::Pod, ended);
+        }
+        assert_eq!(world.pods("b0 b1"), "runs@n1 runs@n1");
+        ["b0", "b1"].into_iter().for_each(|name| world.delete(Kind::Pod, name));
+        assert_eq!(world.pods("c0 c1"), "runs@n1 runs@n1");
+    }
+}
+
+#[test]
+fn fewer_replicas_leave_no_gap_among_members_that_are_named() {
+    let mut world = World::new([node("n1", 3), claim_set("s", 3, 1)]);
+    world.create(pod("last", "s-2"));
+    world.scale("s", 2);
+    assert_eq!(world.claims("s-0 s-1 s-2"), "Bound@n1 Bound@n1 Attached@n1");
+    world.delete(Kind::Pod, "last");
+    assert_eq!(world.claims("s-0 s-1 s-2"), "Bound@n1 Bound@n1 gone");
+}
+
+#[test]
+fn slips_about_a_set_get_advice_that_works() {
+    let mut world = World::new([node("n1", 2), claim_set("s", 1, 1)]);
+    assert_names(
+        &world.admit(pod("p", "s")).unwrap_err(),
+        &["GPUClaimSet", "gpu.cozystack.io/claim-set"],
+    );
+    world.create(replica("a"));
+    world.delete(Kind::ClaimSet, "s");
+    world.create(claim_set("s", 1, 1));
+    assert_names(world.why_set("s"), &["pod a", "restart the workload"]);
+    world.delete(Kind::Pod, "a");
+    world.patch(
+        Kind::ClaimSet,
+        "s",
+        json!({"spec": {"template": {"expiresAt": world.api.stamp()}}}),
+    );
+    assert_names(&world.admit(pod("p", "s-0")).unwrap_err(), &["kubectl gpu extend set/s"]);
+}

@@ -3,6 +3,7 @@
 //! `GPUCLAIM_SEEDS=0..100000` chooses the seeds.
 
 mod changes;
+mod devices;
 mod fits;
 mod history;
 mod idle;
@@ -84,6 +85,26 @@ fn the_promises_hold_in_every_history() {
             lines.join("\n")
         );
     }
+}
+
+#[test]
+fn no_history_gives_a_dra_device_twice() {
+    let Range { start, end } = seeds();
+    // These histories are longer, so there is one for every four seeds.
+    for seed in (start..end).step_by(4) {
+        if let Err(fault) = devices::play(seed, false) {
+            panic!("seed {seed} (GPUCLAIM_SEEDS={seed}..{}): {fault}", seed + 1);
+        }
+    }
+}
+
+#[test]
+fn without_the_drain_a_dra_device_is_given_twice() {
+    let is_caught = |seed| {
+        devices::play(seed, true)
+            .is_err_and(|it| it.starts_with("allocated twice") || it.starts_with("a rival has"))
+    };
+    assert!(DEFAULT_SEEDS.into_iter().any(is_caught));
 }
 
 /// Every write of a history, in order.

@@ -140,6 +140,7 @@ impl World {
             && !self.refusing.contains(&node.name)
             && tolerates(items(&pod.spec["tolerations"]), node)
             && self.api.stored.suits(pod, node)
+            && self.has_its_devices(pod, &node.name)
     }
 
     /// A volume that does not exist yet is made on the node of its first pod.
@@ -192,7 +193,11 @@ impl World {
             .filter(|vmi| vmi.vm.is_some() && api.get::<Vm>(&vmi.meta.key).is_none());
         let orphans = (claims.map(|it| (Kind::Claim, it.meta.key.clone())))
             .chain(pods.map(|it| (Kind::Pod, it.meta.key.clone())))
-            .chain(vmis.map(|it| (Kind::Vmi, it.meta.key.clone())));
+            .chain(vmis.map(|it| (Kind::Vmi, it.meta.key.clone())))
+            .chain(api.stored.others(Kind::ResourceClaim).filter_map(|it| {
+                let owner = it["metadata"]["ownerReferences"][0]["uid"].as_str()?;
+                is_gone(Kind::Claim, owner).then(|| (Kind::ResourceClaim, key_of(it)))
+            }));
         for (kind, key) in orphans.collect::<Vec<_>>() {
             self.api.delete(kind, &key);
         }

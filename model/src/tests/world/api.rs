@@ -91,6 +91,11 @@ impl Api {
             new["metadata"]["generation"] =
                 json!(old["metadata"]["generation"].as_i64().unwrap() + 1);
         }
+        let allocations = [old, &new].map(|it| &it["status"]["allocation"]);
+        assert!(
+            allocations[0] == allocations[1] || allocations.contains(&&Value::Null),
+            "an allocation is immutable: {key}"
+        );
         let is_changed = new != *old;
         if is_changed {
             let metadata = &new["metadata"];

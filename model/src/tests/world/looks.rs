@@ -16,6 +16,8 @@ pub(super) fn key_in(kind: Kind, name: &str) -> Key {
         | Kind::Namespace
         | Kind::PriorityClass
         | Kind::SchedulingClass
+        | Kind::Slice
+        | Kind::DeviceClass
         | Kind::Volume => Key::cluster(name),
         _ => key(name),
     }

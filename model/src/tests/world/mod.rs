@@ -2,6 +2,7 @@
 
 mod actors;
 pub mod api;
+pub mod devices;
 mod looks;
 pub mod naive;
 pub mod objects;
@@ -56,6 +57,8 @@ pub struct World {
     /// Decides for each write whether it fails, and how.
     pub fault: Option<fn(&Write) -> Option<Outcome>>,
     pub most_in_flight: usize,
+    /// Set by a story in which a device is allocated twice behind our back.
+    pub allows_overlap: bool,
     /// Lets a test show that its checks fail without the live reads.
     pub skips_guards: bool,
 }
@@ -87,6 +90,7 @@ impl World {
             most_in_flight: usize::MAX,
             refused: BTreeMap::new(),
             skips_guards: false,
+            allows_overlap: false,
             rules,
         };
         world.api.now = Timestamp::from_second(1_800_000_000).unwrap();
@@ -173,6 +177,7 @@ impl World {
             naive::compare(self.engine.ledger()).unwrap();
             self.api.stored.check_reasons(|_| true).unwrap();
             self.check_wakes().unwrap();
+            self.check_no_device_twice().unwrap();
         }
     }
 

@@ -130,7 +130,8 @@ pub fn compare(ledger: &Ledger) -> Result<(), String> {
             Err(format!("the ledger has {kept} for {what}, but the objects add up to {summed}"))
         }
     };
-    for class in ledger.all::<Class>() {
+    // DRA devices are judged one by one, in `devices.rs`.
+    for class in ledger.all::<Class>().filter(|class| !class.is_dra()) {
         let (resource, mut frees) = (&class.spec.resource, vec![0]);
         for node in ledger.all::<Node>() {
             let (name, free) = (node.meta.name(), free(ledger, node, resource));

@@ -239,7 +239,16 @@ pub fn launcher_of(vmi: &Value) -> Value {
 
     let requests =
         requests.with(json!(fields(&domain["resources"]["limits"]).collect::<BTreeMap<_, _>>()));
-    namespaced("Pod", &format!("{}/launcher-{}-{uid}", key.namespace, key.name), asking(requests))
+    let mut pod = asking(requests);
+    let of_dra = items(&domain["devices"]["gpus"]).filter(|it| it["claimName"].is_string());
+    let claims = Vec::from_iter(
+        of_dra.map(|it| json!({"name": it["claimName"], "request": it["requestName"]})),
+    );
+    if !claims.is_empty() {
+        (pod["containers"][0]["resources"]["claims"], pod["resourceClaims"]) =
+            (claims.into(), spec["resourceClaims"].clone());
+    }
+    namespaced("Pod", &format!("{}/launcher-{}-{uid}", key.namespace, key.name), pod)
         .spec(json!({"nodeSelector": spec["nodeSelector"], "affinity": spec["affinity"], "volumes": volumes}))
         .spec(json!({"nodeSelector": selector}))
         .with(json!({"metadata": {"annotations": vmi["metadata"]["annotations"]}}))

@@ -1,0 +1,187 @@
+//! Who has which DRA device.
+//!
+//! A claim's `status.devices` decides that, or the fence while the claim is being booked. Our ResourceClaims and
+//! the rest of the fence only follow, so what they have beyond that counts as free: whoever takes it clears them.
+
+use super::node_devices::NodeDevices;
+use super::{Ledger, Link, Source};
+use crate::objects::{
+    Card, Claim, ClaimId, Device, DeviceClass, DeviceId, DraSource, Fenced, Inventory, Key, Kind,
+    Name, Node, Pod, ResourceClaim,
+};
+
+impl Ledger {
+    /// `None` unless that is a DRA class.
+    pub(crate) fn dra_source(&self, class: &Name) -> Option<&DraSource> {
+        self.class(class)?.spec.dra.as_ref()
+    }
+
+    /// A kind that devices cannot be allocated without, and that has never been listed.
+    pub(crate) fn unlisted_for_dra(&self) -> Option<Kind> {
+        let kinds = [Kind::Slice, Kind::ResourceClaim, Kind::DeviceClass, Kind::Inventory];
+        kinds.into_iter().find(|kind| !matches!(self.source(*kind), Source::Listed | Source::Stale))
+    }
+
+    /// Why no device of the class can be allocated anywhere, in a whole sentence.
+    pub(crate) fn obstacle_to_allocate(&self, class: &Name) -> Option<String> {
+        let device_class = &self.dra_source(class)?.device_class;
+        if let Some(kind) = self.unlisted_for_dra() {
+            return Some(format!(
+                "GPUClass {class} has DRA devices, and gpuclaim cannot list {}s. That takes Kubernetes 1.34 or later, and the roles of gpuclaim's present charts",
+                kind.endpoint().kind
+            ));
+        }
+        self.store.named::<DeviceClass>(device_class).is_none().then(|| {
+            format!("There is no DeviceClass {device_class}, which GPUClass {class} names. Ask an administrator to create it")
+        })
+    }
+
+    pub(crate) fn claim_with(&self, id: &ClaimId) -> Option<&Claim> {
+        self.get::<Claim>(&id.key).filter(|claim| claim.meta.uid == id.uid)
+    }
+
+    pub(crate) fn fence_of(&self, node: &Name) -> &[Fenced] {
+        self.store.named::<Inventory>(node).map_or(&[], |it| &it.fence)
+    }
+
+    /// The nodes on which devices are fenced for the claim.
+    pub(crate) fn fenced_nodes(&self, claim: &Claim) -> impl Iterator<Item = &Name> + use<'_> {
+        self.store.linked::<Inventory>(Link::Holds(claim.meta.key.clone())).map(|it| it.meta.name())
+    }
+
+    /// Those that we made for a claim of this name.
+    pub(crate) fn resource_claims_of(
+        &self,
+        claim: &Key,
+    ) -> impl Iterator<Item = &ResourceClaim> + use<'_> {
+        self.store.linked(Link::Holds(claim.clone()))
+    }
+
+    /// The ResourceClaims to which the device is allocated.
+    pub(crate) fn listing<'a, 'b>(
+        &'a self,
+        id: &'b DeviceId,
+    ) -> impl Iterator<Item = &'a ResourceClaim> + use<'a, 'b> {
+        self.store
+            .linked::<ResourceClaim>(Link::InPool(id.pool_key()))
+            .filter(|it| it.devices.contains(id))
+    }
+
+    /// Whether somebody else has allocated the device.
+    pub(crate) fn is_foreign(&self, id: &DeviceId) -> bool {
+        self.listing(id).any(|it| it.held_for.is_none())
+    }
+
+    /// The live pods past the gate that name a ResourceClaim of ours.
+    pub(crate) fn pods_on(&self, resource_claim: &Key) -> impl Iterator<Item = &Pod> + use<'_> {
+        self.store.linked(Link::RunsWith(resource_claim.clone()))
+    }
+
+    /// Whether a pod may be running on its devices. One that its claim has left on a failed node does not count.
+    pub(crate) fn is_in_use(&self, resource_claim: &ResourceClaim) -> bool {
+        let claim = resource_claim.held_for.as_ref().and_then(|id| self.claim_with(id));
+        let is_abandoned = |pod: &Pod| {
+            let is_down = |node: &Name| {
+                self.store.named::<Node>(node).is_none_or(|it| it.down_since.is_some())
+            };
+            pod.meta.is_deleting
+                && pod.node.as_ref().is_some_and(is_down)
+                && !claim.zip(pod.consumer()).is_some_and(|(claim, id)| claim.is_attached_to(&id))
+        };
+        resource_claim.is_allocated
+            && self.pods_on(&resource_claim.meta.key).any(|pod| !is_abandoned(pod))
+    }
+
+    /// Whether a pod may be running on the claim's devices, so that none of them can be replaced.
+    pub(crate) fn has_devices_in_use(&self, claim: &Claim) -> bool {
+        let own = self.get::<ResourceClaim>(&claim.resource_claim_key());
+        own.is_some_and(|it| it.is_for(claim) && self.is_in_use(it))
+    }
+
+    /// The node on which the claim's `status.devices` are kept for it. A Lost claim keeps them if it may return.
+    pub(crate) fn device_home<'a>(&self, claim: &'a Claim) -> Option<&'a Name> {
+        let source = self.dra_source(&claim.class).filter(|_| !claim.status.devices.is_empty())?;
+        let may_return = |node: &&Name| {
+            let capacity = self.devices_on(node).capacity(source);
+            claim.status.attached.is_some() || capacity == 0 || capacity >= claim.status.held
+        };
+        claim.home().or_else(|| claim.lost_on().filter(may_return))
+    }
+
+    /// Whether a ResourceClaim of ours serves no claim any more.
+    pub(crate) fn is_surplus(&self, resource_claim: &ResourceClaim) -> bool {
+        let Some(id) = &resource_claim.held_for else { return false };
+        let is_needed = |claim: &Claim| {
+            let is_current =
+                resource_claim.is_spare() || resource_claim.meta.key == claim.resource_claim_key();
+            self.booked_node(&id.key).is_some() || (is_current && self.device_home(claim).is_some())
+        };
+        !self.claim_with(id).is_some_and(is_needed) && !self.is_in_use(resource_claim)
+    }
+
+    /// Whether the entry must stay. It goes last, so that a move or a rewrite that is broken off loses nothing.
+    pub(crate) fn is_fence_needed(&self, node: &Name, entry: &Fenced) -> bool {
+        let (id, key) = (entry.id(), &entry.claim.key);
+        let is_held = |claim: &Claim| {
+            self.booked_node(key) == Some(node)
+                || (self.device_home(claim) == Some(node)
+                    && claim.status.devices.iter().any(|it| it.id(&entry.driver) == id))
+        };
+        let lists_it = |it: &ResourceClaim| {
+            it.held_for.as_ref() == Some(&entry.claim) && it.devices.contains(&id)
+        };
+        self.claim_with(&entry.claim).is_some_and(is_held)
+            || self.resource_claims_of(key).any(lists_it)
+    }
+
+    /// The devices that are not to be had on a node, leaving out those of the claims that `is_own` accepts.
+    pub(crate) fn taken_devices<'a>(
+        &'a self,
+        node: &Name,
+        devices: &NodeDevices<'a>,
+        is_own: impl Fn(&Claim) -> bool,
+    ) -> Vec<&'a Device> {
+        let find = |claim: &Claim, card: &Card| devices.find(self.dra_source(&claim.class)?, card);
+        let mut taken = Vec::new();
+
+        let claims = [Link::HeldOn(node.clone()), Link::LostOn(node.clone())]
+            .map(|it| self.store.linked::<Claim>(it));
+        for claim in
+            claims.into_iter().flatten().filter(|it| !is_own(it) && self.device_home(it).is_some())
+        {
+            taken.extend(claim.status.devices.iter().filter_map(|card| find(claim, card)));
+        }
+        for entry in
+            self.fence_of(node).iter().filter(|it| self.booked_node(&it.claim.key) == Some(node))
+        {
+            taken.extend(
+                self.claim_with(&entry.claim)
+                    .filter(|it| !is_own(it))
+                    .and_then(|it| find(it, &entry.card)),
+            );
+        }
+
+        let cannot_be_cleared = |it: &&ResourceClaim| {
+            let Some(id) = &it.held_for else { return true };
+            let claim = self.claim_with(id);
+            let is_at_home = claim.is_some_and(|claim| self.device_home(claim) == Some(node));
+            let is_stuck = self.write_failure_of(Kind::ResourceClaim, &it.meta.key).is_some()
+                && !(is_at_home && it.is_spare());
+            (is_stuck && !claim.is_some_and(&is_own))
+                || (self.is_in_use(it) && !(is_at_home && claim.is_some_and(&is_own)))
+        };
+        let allocated =
+            devices.pools().flat_map(|pool| self.store.linked(Link::InPool(pool.clone())));
+        taken.extend(
+            allocated
+                .filter(cannot_be_cleared)
+                .flat_map(|it| &it.devices)
+                .filter_map(|id| devices.get(id)),
+        );
+
+        // A device that is counted twice would consume its counters twice.
+        taken.sort_by_key(|device| (&device.driver, &device.card.pool, &device.card.device));
+        taken.dedup_by(|a, b| std::ptr::eq(*a, *b));
+        taken
+    }
+}

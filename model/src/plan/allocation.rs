@@ -1,0 +1,276 @@
+//! Takes a ResourceClaim of ours to where it has exactly the devices that are fenced for it, one write at a time.
+
+use std::time::Duration;
+
+use gpuclaim_api::conditions::WaitReason;
+use gpuclaim_api::names::{CLAIM_FINALIZER, MAX_DRA_UNITS};
+
+use super::devices::Holder;
+use super::{Planner, Wait, resource_claim as writes};
+use crate::ledger::Link;
+use crate::objects::{DeviceClass, DeviceId, Fenced, Key, Kind, Name, Pod, ResourceClaim, digest};
+use crate::{Purpose, Write};
+
+/// The mark of a ResourceClaim that has shared a device with another. The scheduler keeps a set of devices and no
+/// counts, so it takes that device to be free once the other has gone, until ours is allocated anew.
+const OVERLAPPED: &str = "overlapped";
+/// The API server ends every request within a minute, so none that was admitted before a fence this old is open.
+const LONGEST_DRAIN: Duration = Duration::from_mins(2);
+const MOST_DRAINED_AT_ONCE: usize = 32;
+
+/// What one ResourceClaim is to have.
+pub(super) struct Wanted<'a, 'b> {
+    pub key: Key,
+    pub holder: &'b Holder<'a>,
+    pub node: &'b Name,
+    pub devices: Vec<DeviceId>,
+    pub is_spare: bool,
+    /// All entries of the claim.
+    fence: &'b [Fenced],
+}
+
+impl Wanted<'_, '_> {
+    /// All devices of the spare are under one request, so that its spec need never change.
+    pub fn requests(&self) -> usize {
+        if self.is_spare { 1 } else { self.devices.len() }
+    }
+
+    pub fn mark(&self) -> Name {
+        digest(&format!(
+            "{} {:?}",
+            self.node,
+            Vec::from_iter(self.fence.iter().map(|it| (&it.serial, it.since)))
+        ))
+    }
+}
+
+impl<'a> Planner<'a> {
+    /// True once the holder's ResourceClaim has its devices, and its spare what the scheduler must not propose.
+    pub(super) fn allocate_all(
+        &mut self,
+        node: &Name,
+        holder: &Holder<'a>,
+        fence: &[Fenced],
+    ) -> bool {
+        let ledger = self.ledger;
+        let mut devices = Vec::from_iter(fence.iter().map(Fenced::id));
+        let own = ledger
+            .get::<ResourceClaim>(&holder.resource_claim)
+            .filter(|it| it.is_for(holder.claim));
+        // An allocation cannot change under a pod, so units that were added since go to the spare.
+        let in_use = own.filter(|it| ledger.is_in_use(it) && devices.starts_with(&it.devices));
+        let mut kept = devices.split_off(in_use.map_or(devices.len(), |it| it.devices.len()));
+        let spare = holder.claim.spare_key(&ledger.rules.own_namespace);
+        kept.extend(self.twins(node, fence, &spare));
+        kept.truncate(MAX_DRA_UNITS as usize);
+
+        let wanted =
+            |key, devices, is_spare| Wanted { key, holder, node, devices, is_spare, fence };
+        self.allocate(&wanted(holder.resource_claim.clone(), devices, false))
+            & self.allocate(&wanted(spare, kept, true))
+    }
+
+    /// The fenced conflicts that no counter shows to the scheduler, and that nobody else lists.
+    fn twins(&self, node: &Name, fence: &[Fenced], spare: &Key) -> Vec<DeviceId> {
+        let (ledger, mut twins) = (self.ledger, Vec::new());
+        let devices = ledger.devices_on(node);
+        for (entry, id) in fence
+            .iter()
+            .flat_map(|entry| entry.conflicts.iter().map(move |it| (entry, entry.id().sibling(it))))
+        {
+            let is_anothers = |it: &ResourceClaim| it.meta.key != *spare && !ledger.is_surplus(it);
+            let is_twin = match (devices.get(&entry.id()), devices.get(&id)) {
+                (Some(device), Some(other)) => device.is_twin_of(other),
+                _ => ledger.listing(&id).any(|it| it.meta.key == *spare),
+            };
+            let is_shared = ledger
+                .listing(&id)
+                .any(|it| is_anothers(it) && it.held_for.as_ref() != Some(&entry.claim));
+            if is_twin
+                && !is_shared
+                && !twins.contains(&id)
+                && self.is_first_to_fence(node, entry, &id)
+            {
+                twins.push(id);
+            }
+        }
+        twins
+    }
+
+    /// Partitions of one card have the same twin, and two claims must not allocate that at the same time.
+    fn is_first_to_fence(&self, node: &Name, entry: &Fenced, twin: &DeviceId) -> bool {
+        let is_listed =
+            self.ledger.listing(twin).any(|it| it.held_for.as_ref() == Some(&entry.claim));
+        let is_live =
+            |it: &&Fenced| it.claim == entry.claim || self.ledger.is_fence_needed(node, it);
+        let first = self.ledger.fence_of(node).iter().filter(|it| it.covers(twin)).find(is_live);
+        is_listed || first.is_none_or(|it| it.claim == entry.claim)
+    }
+
+    fn allocate(&mut self, wanted: &Wanted<'a, '_>) -> bool {
+        let (ledger, claim) = (self.ledger, wanted.holder.claim);
+        let old = ledger.get::<ResourceClaim>(&wanted.key);
+        if wanted.devices.is_empty() {
+            old.filter(|it| it.held_for.is_some()).into_iter().for_each(|it| _ = self.release(it));
+            return true;
+        }
+        self.plan.relies_on.push((Kind::ResourceClaim, wanted.key.clone()));
+        if let Some(old) = old {
+            let (is_own, is_in_use) = (old.is_for(claim), ledger.is_in_use(old));
+            let is_outdated = old.meta.is_deleting || old.requests != wanted.requests();
+            let is_shared = old.devices.iter().any(|id| ledger.is_foreign(id));
+            let is_forgotten = old.mark.as_deref() == Some(OVERLAPPED) && !is_shared;
+            if is_own
+                && old.devices == wanted.devices
+                && (is_in_use || !(is_outdated || is_forgotten))
+            {
+                if is_shared && old.mark.as_deref() != Some(OVERLAPPED) {
+                    self.write_once(writes::mark(old, &OVERLAPPED.into()));
+                } else if !wanted.is_spare {
+                    self.follow_consumer(old, wanted.holder);
+                }
+                return true;
+            }
+            if is_in_use || !(is_own || ledger.is_surplus(old)) {
+                return self.hinder(in_the_way(old));
+            }
+            if !is_own || is_outdated {
+                return !self.release(old) && self.hinder(in_the_way(old));
+            }
+            if old.is_allocated {
+                self.write_once(writes::clear(old));
+                return false;
+            }
+        }
+
+        let device_class = ledger.store.named::<DeviceClass>(&wanted.holder.source.device_class);
+        let obstacle = ledger.obstacle_to_allocate(&claim.class);
+        let Some(device_class) = device_class.filter(|_| obstacle.is_none()) else {
+            return self
+                .hinder(Wait::new(WaitReason::DevicesUnavailable, obstacle.unwrap_or_default()));
+        };
+        let are_unlisted = self.clear_others(wanted);
+        match old {
+            None => self.write_once(writes::create(wanted)),
+            Some(old) if old.mark != Some(wanted.mark()) => {
+                self.write_once(writes::mark(old, &wanted.mark()))
+            }
+            Some(old) if self.is_drained(old, wanted) && are_unlisted => {
+                let users = if wanted.is_spare {
+                    Vec::new()
+                } else {
+                    self.pods_to_reserve_for(wanted.holder)
+                };
+                self.write_once(writes::allocate(old, wanted, device_class, &users, self.stamp()));
+            }
+            Some(_) => {}
+        }
+        false
+    }
+
+    /// True if no other ResourceClaim lists any of the devices. One that does must let go first, even one of ours.
+    fn clear_others(&mut self, wanted: &Wanted<'a, '_>) -> bool {
+        let (ledger, mut are_unlisted) = (self.ledger, true);
+        for other in wanted.devices.iter().flat_map(|id| ledger.listing(id)) {
+            let is_own = other.is_for(wanted.holder.claim);
+            let is_replaced =
+                is_own && !other.is_spare() && other.meta.key != wanted.holder.resource_claim;
+            if other.held_for.is_none() || ledger.is_in_use(other) {
+                self.hinder(in_the_way(other));
+            } else if is_replaced || (!is_own && ledger.is_surplus(other)) {
+                self.release(other);
+            } else {
+                self.write_once(writes::clear(other));
+            }
+            are_unlisted = false;
+        }
+        are_unlisted
+    }
+
+    /// An allocation that was admitted before the fence is conditional on a version that is older than our mark.
+    /// So once every ResourceClaim that was waiting for one has a newer version, it is stored or never will be.
+    fn is_drained(&mut self, marked: &ResourceClaim, wanted: &Wanted<'_, '_>) -> bool {
+        let number = |it: &ResourceClaim| it.meta.version.parse::<u128>().ok();
+        let is_newer = |it: &ResourceClaim| {
+            number(it).zip(number(marked)).is_some_and(|(its, ours)| its > ours)
+        };
+        let waiting = self
+            .ledger
+            .store
+            .linked::<ResourceClaim>(Link::BeingAllocated)
+            .filter(|it| !is_newer(it));
+        let waiting = Vec::from_iter(waiting.take(MOST_DRAINED_AT_ONCE));
+        let fenced_at = wanted.fence.iter().map(|it| it.since).max().unwrap_or(self.now);
+        if waiting.is_empty()
+            || self.ledger.rules.skips_drain
+            || self.has_passed(fenced_at, LONGEST_DRAIN)
+        {
+            return true;
+        }
+        waiting.into_iter().for_each(|it| self.write_once(writes::drain(it)));
+        false
+    }
+
+    /// Kubelet starts only a pod that is in `reservedFor`. The scheduler cannot always add it, and the controller
+    /// manager does not always remove it.
+    fn pods_to_reserve_for(&self, holder: &Holder<'a>) -> Vec<&'a Pod> {
+        self.ledger.pods_on(&holder.resource_claim).chain(holder.starting).collect()
+    }
+
+    /// Keeps our finalizer and `reservedFor` in step with who uses the claim.
+    pub(super) fn follow_consumer(&mut self, own: &ResourceClaim, holder: &Holder<'a>) {
+        let (pods, finalizers) = (self.pods_to_reserve_for(holder), &own.finalizers);
+        let needs_finalizer = holder.is_attached || self.ledger.is_in_use(own);
+        let uids = [&holder.claim.meta.uid].into_iter().chain(pods.iter().map(|pod| &pod.meta.uid));
+        let is_reserved = uids.clone().count() == own.reserved_for.len()
+            && uids.clone().all(|it| own.reserved_for.contains(it));
+        let write = match (needs_finalizer, own.has_finalizer(CLAIM_FINALIZER)) {
+            (false, true) => {
+                Write::remove_finalizer(Kind::ResourceClaim, &own.meta, finalizers, CLAIM_FINALIZER)
+            }
+            // Neither a finalizer nor a pod can be added to it now.
+            _ if own.meta.is_deleting => return,
+            (true, false) => {
+                Write::add_finalizer(Kind::ResourceClaim, &own.meta, finalizers, CLAIM_FINALIZER)
+            }
+            _ if own.is_allocated && !is_reserved => writes::reserve(own, holder.claim, &pods),
+            _ => return,
+        };
+        self.write_once(write);
+    }
+
+    /// The next write that takes a ResourceClaim of ours away. False if only another's finalizer keeps it.
+    pub(super) fn release(&mut self, own: &ResourceClaim) -> bool {
+        let write = if own.has_finalizer(CLAIM_FINALIZER) {
+            Write::remove_finalizer(
+                Kind::ResourceClaim,
+                &own.meta,
+                &own.finalizers,
+                CLAIM_FINALIZER,
+            )
+        } else if own.is_allocated && !own.finalizers.is_empty() {
+            writes::clear(own)
+        } else if own.meta.is_deleting {
+            return false;
+        } else {
+            Write::delete(Kind::ResourceClaim, &own.meta, Purpose::Deallocate)
+        };
+        self.write_once(write);
+        true
+    }
+
+    /// Several claims of one plan can need the same object written.
+    fn write_once(&mut self, write: Write) {
+        if self.plan.writes.iter().all(|planned| planned.target() != write.target()) {
+            self.write(write);
+        }
+    }
+}
+
+fn in_the_way(other: &ResourceClaim) -> Wait {
+    let message = format!(
+        "ResourceClaim {} has the name or the devices that it needs, and cannot be taken away: a pod uses it, a finalizer keeps it, or gpuclaim did not make it for this claim. This ends when that is gone",
+        other.meta.name()
+    );
+    Wait::new(WaitReason::DevicesUnavailable, message)
+}
