@@ -286,6 +286,31 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              devices:
+                description: "For a DRA class: the device of each unit, in order. A Lost claim shows those that it had."
+                items:
+                  description: One DRA device that a claim holds.
+                  properties:
+                    device:
+                      description: Its name in that pool. A driver may give it another after a reboot.
+                      type: string
+                    pciBusID:
+                      description: The PCI address of its card, if the driver publishes one.
+                      nullable: true
+                      type: string
+                    pool:
+                      description: Its pool in the driver's ResourceSlices.
+                      type: string
+                    uuid:
+                      description: Its UUID, if the driver publishes one.
+                      nullable: true
+                      type: string
+                  required:
+                  - device
+                  - pool
+                  type: object
+                maxItems: 32
+                type: array
               earmarkedNode:
                 description: >-
                   The node on which units are saved up for the claim, because it has waited
@@ -509,6 +534,11 @@ spec:
                   When a Released claim queued again. Its place in the queue goes by this, and
                   not by its age.
                 format: date-time
+                nullable: true
+                type: string
+              resourceClaimName:
+                description: "For a DRA class: the ResourceClaim to which those devices are allocated."
+                maxLength: 253
                 nullable: true
                 type: string
             type: object

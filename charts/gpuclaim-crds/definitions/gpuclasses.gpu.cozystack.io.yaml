@@ -57,7 +57,7 @@ spec:
                 nullable: true
                 type: string
               maxCount:
-                description: "The most units of this class for one VM or pod. Unset: 1 for vgpu, else 1024."
+                description: "The most units of this class for one VM or pod. Unset: 1 for vgpu, 32 for DRA, else 1024."
                 format: int32
                 maximum: 1024.0
                 minimum: 1.0
@@ -138,10 +138,50 @@ spec:
                     x-kubernetes-validations:
                     - message: "names under gpu.cozystack.io/ are budget keys: use the name that the node's allocatable shows"
                       rule: "!self.resourceName.startsWith('gpu.cozystack.io/')"
+                  dra:
+                    description: >-
+                      The units are devices that a DRA driver publishes. A claim keeps the very same
+                      ones.
+                    nullable: true
+                    properties:
+                      attributes:
+                        additionalProperties:
+                          type: string
+                        description: |-
+                          Attributes that a device must all have, such as type: vfio. A key with no domain is in the driver's. Write
+                          numbers and booleans in quotes. Empty selects all devices of the driver.
+                        maxProperties: 32
+                        type: object
+                      deviceClassName:
+                        description: |-
+                          The DeviceClass whose config the devices get, and whose quota they count against. Its selectors are not
+                          evaluated: say in attributes which devices are meant.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                        x-kubernetes-validations:
+                        - message: >-
+                            write the name alone, in lower-case letters, digits, dashes and dots, such as
+                            gpu.nvidia.com
+                          rule: self.matches(r'^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                      driver:
+                        description: The driver's name, such as gpu.nvidia.com. It must be in the setting draDrivers.
+                        maxLength: 63
+                        minLength: 1
+                        type: string
+                        x-kubernetes-validations:
+                        - message: >-
+                            write the name alone, in lower-case letters, digits, dashes and dots, such as
+                            gpu.nvidia.com
+                          rule: self.matches(r'^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                    required:
+                    - deviceClassName
+                    - driver
+                    type: object
                 type: object
                 x-kubernetes-validations:
-                - message: set source.devicePlugin.resourceName
-                  rule: has(self.devicePlugin)
+                - message: set source.devicePlugin.resourceName or source.dra, and not both
+                  rule: has(self.devicePlugin) != has(self.dra)
               tolerations:
                 description: >-
                   The taints that do not keep this class off a node. They are added to the pods
@@ -241,6 +281,8 @@ spec:
               rule: has(self.profile) == (self.mode == 'vgpu')
             - message: set virtualGPUOptions only when mode is vgpu
               rule: "!has(self.virtualGPUOptions) || self.mode == 'vgpu'"
+            - message: "a ResourceClaim holds 32 devices at most: lower maxCount, or leave it out"
+              rule: "!has(self.source.dra) || !has(self.maxCount) || self.maxCount <= 32"
             - message: "mode cannot be changed: create another class"
               rule: self.mode == oldSelf.mode
           status:

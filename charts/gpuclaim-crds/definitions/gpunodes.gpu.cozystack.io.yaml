@@ -31,9 +31,7 @@ spec:
         description: The GPUs of the Node with the same name, as the agent on that node sees them.
         properties:
           status:
-            description: >-
-              What the node has. The agent writes the inventory, and the controller the
-              conditions.
+            description: What the node has. The agent writes the inventory, and the controller the rest.
             nullable: true
             properties:
               conditions:
@@ -175,6 +173,63 @@ spec:
                 x-kubernetes-list-map-keys:
                 - pciAddress
                 x-kubernetes-list-type: map
+              reserved:
+                description: |-
+                  The DRA devices that claims hold or are about to, and those that conflict with them. The webhook refuses to
+                  let anyone else allocate these.
+                items:
+                  description: One DRA device that only gpuclaim's controller may allocate.
+                  properties:
+                    claimName:
+                      description: The claim's name.
+                      nullable: true
+                      type: string
+                    claimNamespace:
+                      description: The claim's namespace.
+                      nullable: true
+                      type: string
+                    claimUID:
+                      description: The UID of the GPUClaim that it is reserved for.
+                      type: string
+                    conflictOf:
+                      description: |-
+                        Set if the claim holds another device, of this name, that cannot be used beside this one. The fields below
+                        are then absent.
+                      nullable: true
+                      type: string
+                    device:
+                      description: Its name in that pool.
+                      type: string
+                    driver:
+                      description: Its driver.
+                      type: string
+                    pciBusID:
+                      description: The PCI address of its card.
+                      nullable: true
+                      type: string
+                    pool:
+                      description: Its pool.
+                      type: string
+                    serial:
+                      description: Tells this reservation from earlier ones of the same device.
+                      nullable: true
+                      type: string
+                    since:
+                      description: When it was reserved.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    uuid:
+                      description: The device's UUID.
+                      nullable: true
+                      type: string
+                  required:
+                  - claimUID
+                  - device
+                  - driver
+                  - pool
+                  type: object
+                type: array
               resourceNames:
                 description: The resource names under which kubelet offers this node's GPUs.
                 items:

@@ -45,6 +45,18 @@ impl Wanted<'_, '_> {
 }
 
 impl<'a> Planner<'a> {
+    /// Asked before the first write. A booking that is given up later undoes its writes, and would begin again.
+    pub(super) fn can_have_name(&mut self, holder: &Holder<'a>) -> bool {
+        let ledger = self.ledger;
+        let is_in_the_way = |old: &&ResourceClaim| {
+            let is_kept =
+                old.meta.is_deleting && !old.is_allocated && !old.has_finalizer(CLAIM_FINALIZER);
+            is_kept || !(old.is_for(holder.claim) || ledger.is_surplus(old))
+        };
+        let other = ledger.get::<ResourceClaim>(&holder.resource_claim).filter(is_in_the_way);
+        other.is_none_or(|it| self.hinder(in_the_way(it)))
+    }
+
     /// True once the holder's ResourceClaim has its devices, and its spare what the scheduler must not propose.
     pub(super) fn allocate_all(
         &mut self,
@@ -183,6 +195,17 @@ impl<'a> Planner<'a> {
                 self.write_once(writes::clear(other));
             }
             are_unlisted = false;
+        }
+        // What a claim that is gone still lists may be the same card under another name.
+        let conflicts = wanted
+            .fence
+            .iter()
+            .flat_map(|entry| entry.conflicts.iter().map(|it| entry.id().sibling(it)));
+        for id in conflicts {
+            for other in ledger.listing(&id).filter(|it| ledger.is_surplus(it)) {
+                self.release(other);
+                are_unlisted = false;
+            }
         }
         are_unlisted
     }

@@ -1,7 +1,7 @@
 //! Turns an assignment into writes. Every booking takes the same stages, and is planned again after each:
 //!
 //! 1. finalizers, and the template claims that do not exist yet;
-//! 2. the devices of DRA claims, in the stages of `devices.rs`;
+//! 2. the devices of DRA claims, in the stages of `devices.rs`, of which the first goes with stage 1;
 //! 3. the claims' statuses;
 //! 4. the pod's Binding, or its pin if it waits at the gate.
 
@@ -61,7 +61,7 @@ impl<'a> Planner<'a> {
                 members.iter().filter_map(|it| self.holder(it, goal.consumer().is_some())).collect()
             }
         };
-        if self.has_writes() || !self.secure(holders.into_iter().map(|it| (node, it))) {
+        if !self.secure(holders.into_iter().map(|it| (node, it))) || self.has_writes() {
             return;
         }
         for (claim, units) in members.iter().filter_map(|it| Some((it.claim?, it.units))) {

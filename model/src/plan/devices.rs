@@ -117,6 +117,9 @@ impl<'a> Planner<'a> {
     fn secure_cards(&mut self, node: &Name, granted: Vec<(Holder<'a>, Vec<Card>)>) -> bool {
         let mut is_secured = true;
         if !self.ledger.is_forecast {
+            if !granted.iter().all(|(holder, _)| self.can_have_name(holder)) {
+                return false;
+            }
             let Some(fences) = self.fence(node, &granted) else { return false };
             for ((holder, _), fence) in granted.iter().zip(fences) {
                 is_secured &= self.allocate_all(node, holder, &fence);

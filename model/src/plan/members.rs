@@ -52,7 +52,11 @@ impl<'a> Planner<'a> {
         }
         // Workloads that name members by their index would miss one that leaves a gap.
         let is_named = |it: &&&Claim| {
-            ledger.owning_vm(it).is_some() || ledger.users(it).any(|user| !user.takes_as_any(it))
+            // One whose user has just gone is about to be idle, and may be the one to go.
+            let is_left = it.status.attached.is_some() && ledger.users(it).next().is_none();
+            is_left
+                || ledger.owning_vm(it).is_some()
+                || ledger.users(it).any(|user| !user.takes_as_any(it))
         };
         let kept = if live().any(|it| is_named(&it)) { set.replicas } else { 0 };
         let kept: BTreeSet<_> = (0..kept).map(|index| set.member_key(index)).collect();

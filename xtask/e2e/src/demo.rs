@@ -12,7 +12,7 @@ use crate::object::Object;
 use crate::simulator::hardware::CARDS;
 use crate::simulator::ready_node;
 
-const DEFAULTS: Setup = Setup { name: "demo", values: &[], kubevirt: true };
+const DEFAULTS: Setup = Setup { name: "demo", values: &[], kubevirt: true, dra: "stock" };
 /// Those of `examples/class.yaml`.
 const GPU: &str = "nvidia.com/AD102GL_L40S";
 const NODE: &str = "gpu-1";

@@ -90,6 +90,7 @@ macro_rules! kinds {
 const GPU: &str = "gpu.cozystack.io/v1alpha1";
 const RBAC: &str = "rbac.authorization.k8s.io/v1";
 const INSTANCETYPES: &str = "instancetype.kubevirt.io/v1beta1";
+const DRA: &str = "resource.k8s.io/v1";
 const ADMISSION: &str = "admissionregistration.k8s.io/v1";
 
 kinds! {
@@ -105,6 +106,7 @@ kinds! {
     CRD = cluster("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
     CRON_JOB = namespaced("batch/v1", "CronJob", "cronjobs");
     DEPLOYMENT = namespaced("apps/v1", "Deployment", "deployments");
+    DEVICE_CLASS = cluster(DRA, "DeviceClass", "deviceclasses");
     DISRUPTION_BUDGET = namespaced("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets");
     EVENT = namespaced("v1", "Event", "events");
     GPU_NODE = cluster(GPU, "GPUNode", "gpunodes");
@@ -125,12 +127,15 @@ kinds! {
     POOL = namespaced("pool.kubevirt.io/v1beta1", "VirtualMachinePool", "virtualmachinepools");
     PRIORITY_CLASS = cluster("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses");
     REPLICA_SET = namespaced("apps/v1", "ReplicaSet", "replicasets");
+    RESOURCE_CLAIM = namespaced(DRA, "ResourceClaim", "resourceclaims");
+    RESOURCE_CLAIM_TEMPLATE = namespaced(DRA, "ResourceClaimTemplate", "resourceclaimtemplates");
     RESOURCE_QUOTA = namespaced("v1", "ResourceQuota", "resourcequotas");
     ROLE = namespaced(RBAC, "Role", "roles");
     ROLE_BINDING = namespaced(RBAC, "RoleBinding", "rolebindings");
     SCHEDULING_CLASS = cluster("cozystack.io/v1alpha1", "SchedulingClass", "schedulingclasses");
     SERVICE = namespaced("v1", "Service", "services");
     SERVICE_ACCOUNT = namespaced("v1", "ServiceAccount", "serviceaccounts");
+    SLICE = cluster(DRA, "ResourceSlice", "resourceslices");
     STATEFUL_SET = namespaced("apps/v1", "StatefulSet", "statefulsets");
     STORAGE_CLASS = cluster("storage.k8s.io/v1", "StorageClass", "storageclasses");
     VALIDATING_WEBHOOKS = cluster(ADMISSION, "ValidatingWebhookConfiguration", "validatingwebhookconfigurations");

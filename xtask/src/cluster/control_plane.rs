@@ -25,7 +25,47 @@ plugins:
               values: [system-node-critical, system-cluster-critical]
 ";
 
-pub fn start_api_server(folder: &Folder, tools: &Tools, ports: Ports) -> Result<()> {
+/// The file with the gates that all of Kubernetes' components share.
+pub const FEATURE_GATES: &str = "run/feature-gates";
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Dra {
+    /// As it comes
+    Stock,
+    /// With the alpha gates that are on by default from 1.36
+    Alpha,
+    /// None
+    Off,
+}
+
+impl Dra {
+    pub fn feature_gates(self) -> &'static str {
+        match self {
+            Self::Stock => "",
+            Self::Alpha => {
+                "DRAConsumableCapacity=true,DRADeviceBindingConditions=true,DRADeviceTaints=true,\
+                 DRAExtendedResource=true,DRAPartitionableDevices=true"
+            }
+            Self::Off => "DynamicResourceAllocation=false",
+        }
+    }
+
+    fn runtime_config(self) -> &'static str {
+        match self {
+            Self::Stock => "resource.k8s.io/v1=true",
+            Self::Alpha => "resource.k8s.io/v1alpha3=true",
+            Self::Off => "resource.k8s.io/v1=false",
+        }
+    }
+}
+
+/// For a component other than the API server.
+pub fn feature_gates(folder: &Folder) -> Option<String> {
+    let gates = folder.read(FEATURE_GATES).ok().filter(|gates| !gates.is_empty())?;
+    Some(format!("--feature-gates={gates}"))
+}
+
+pub fn start_api_server(folder: &Folder, tools: &Tools, ports: Ports, dra: Dra) -> Result<()> {
     let server = format!("https://{}", ports.api_server());
     credentials::write_certificate(folder, credentials::AUTHORITY, "pki/server", "kubernetes")?;
     credentials::write_service_account_keys(folder)?;
@@ -71,7 +111,8 @@ pub fn start_api_server(folder: &Folder, tools: &Tools, ports: Ports) -> Result<
         "--enable-admission-plugins=OwnerReferencesPermissionEnforcement".into(),
         "--service-account-issuer=https://kubernetes.default.svc".into(),
         // etcd 3.4.16 lacks the progress notifications that streaming lists need.
-        "--feature-gates=WatchList=false".into(),
+        format!("--feature-gates=WatchList=false,{}", dra.feature_gates()),
+        format!("--runtime-config={}", dra.runtime_config()),
         // Open watches would hold up a stop for a minute.
         "--shutdown-watch-termination-grace-period=1s".into(),
         folder.flag("admission-control-config-file", "admission.yaml"),
@@ -96,6 +137,7 @@ pub fn start_controllers(folder: &Folder, tools: &Tools) -> Result<()> {
             "--kube-api-burst=1000".into(),
         ];
         args.extend_from_slice(own_args);
+        args.extend(feature_gates(folder));
         member(tools, tool, args, Ready::Running)
     };
     let manager_args = [

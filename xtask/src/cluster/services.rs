@@ -76,6 +76,7 @@ impl Services<'_> {
             let mut member = Member::new(&format!("scheduler-{replica}"), program, args, ready);
             // kube-scheduler exits when it cannot renew its Lease.
             member.restarts = true;
+            member.args.extend(super::control_plane::feature_gates(folder));
             for flag in [
                 folder.flag("config", "scheduler.yaml"),
                 format!("--secure-port={port}"),

@@ -9,6 +9,7 @@ use clap::Args;
 
 use super::chart::Chart;
 use super::checkout::Checkout;
+use super::control_plane::{Dra, FEATURE_GATES};
 use super::member::{Member, Ready};
 use super::ports::Ports;
 use super::process::{self, Process};
@@ -29,6 +30,9 @@ pub struct UpOptions {
     /// Simulate KubeVirt, or have none
     #[arg(long, value_parser = ["sim", "none"], default_value = "sim")]
     kubevirt: String,
+    /// How much of Dynamic Resource Allocation Kubernetes has
+    #[arg(long, value_enum, default_value = "stock")]
+    dra: Dra,
     /// Run optimised builds
     #[arg(long)]
     release: bool,
@@ -106,7 +110,8 @@ fn populate(
     let services = other.as_ref().map_or(binaries, Checkout::binaries);
     control::set_agent_program(folder, services)?;
     eprintln!("starting etcd and the API server");
-    control_plane::start_api_server(folder, tools, ports)?;
+    folder.write(FEATURE_GATES, options.dra.feature_gates())?;
+    control_plane::start_api_server(folder, tools, ports, options.dra)?;
 
     eprintln!("applying the charts");
     if chart.managed_secret().is_some() {

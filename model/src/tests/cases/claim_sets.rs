@@ -96,7 +96,8 @@ fn more_replicas_are_one_further_order() {
 fn fewer_replicas_take_idle_members_first_and_stop_nothing() {
     let mut world = World::new(nodes(3, 1));
     world.create(claim_set("s", 3, 1));
-    world.create(pod("p", "s-2"));
+    ["a", "b", "p"].into_iter().for_each(|name| world.create(on_set(bare_pod(name), "s")));
+    ["a", "b"].into_iter().for_each(|name| world.delete(Kind::Pod, name));
     world.scale("s", 1);
     assert_eq!(world.claims("s-0 s-1 s-2"), "gone gone Attached@n3");
     world.scale("s", 0);

@@ -112,7 +112,7 @@ fn a_deployments_claim_leaves_the_pod_that_hangs_on_a_dead_node() {
 
 #[test]
 fn claims_follow_their_cards_when_the_names_are_swapped() {
-    let mut world = dra(&[("n1", 3)]);
+    let mut world = dra(&[("n1", 2)]);
     world.store([claim("a", 1), claim("b", 1)]);
     world.store([slice("n1", [renamed(1, 0), renamed(0, 1), card(2)]), claim("c", 1)]);
     assert_eq!(["a", "b", "c"].map(|name| world.devices(name)), ["gpu-1", "gpu-0", "gpu-2"]);
@@ -138,6 +138,19 @@ fn a_resource_claim_or_a_fence_that_is_gone_is_made_again() {
     world.delete(Kind::ResourceClaim, "gpuclaim-a");
     world.delete(Kind::Inventory, "n1");
     assert_eq!((world.allocated(), world.fenced("n1")), ("n1/gpu-0".into(), "gpu-0".into()));
+}
+
+#[test]
+fn an_order_whose_resource_claims_name_is_taken_waits_for_that_to_go() {
+    let mut world = dra(&[("n1", 1)]);
+    world.store([namespaced("ResourceClaim", "gpuclaim-a", json!({})), claim("a", 1)]);
+    assert_eq!(
+        (world.claims("a"), world.fenced("n1")),
+        ("Pending/DevicesUnavailable".into(), String::new())
+    );
+    assert_names(world.why("a"), &["ResourceClaim gpuclaim-a"]);
+    world.delete(Kind::ResourceClaim, "gpuclaim-a");
+    assert_eq!(world.claims("a"), "Bound@n1");
 }
 
 #[test]

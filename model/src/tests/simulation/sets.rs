@@ -76,7 +76,10 @@ pub fn judge_topology(stored: &Stored, old: &Claim, new: &Claim) -> Result<(), S
 fn check_members(stored: &Stored, set: &ClaimSet) -> Result<(), String> {
     let (key, all) = (&set.key, stored.members(set).count() as u64);
     let live = || stored.members(set).filter(|member| !member.is_deleting);
-    let idle = live().filter(|member| member.attached.is_none()).count();
+    // Workloads that name members by index need those below the number of replicas.
+    let is_beyond =
+        |key: &Key| (0..set.replicas).all(|index| key.name != format!("{}-{index}", set.key.name));
+    let idle = live().filter(|member| member.attached.is_none() && is_beyond(&member.key)).count();
     ensure(all >= set.replicas || set.reason.as_deref() == Some("NameTaken"), || {
         format!("{key} lacks members")
     })?;

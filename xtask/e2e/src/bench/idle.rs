@@ -21,7 +21,7 @@ use crate::Options;
 use crate::row::Row;
 use crate::site::{self, CLASS_NAME, GPUS_PER_NODE, OURS, RESOURCE};
 
-const SETUP: Setup = Setup { name: "bench", values: &[], kubevirt: true };
+const SETUP: Setup = Setup { name: "bench", values: &[], kubevirt: true, dra: "stock" };
 const NODES: usize = 3;
 const RUNNING: usize = 10;
 /// Longer than the pause between two writes of a total.

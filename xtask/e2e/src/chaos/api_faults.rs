@@ -7,8 +7,8 @@ use fastrand::Rng;
 /// A request is held for less than the time between the end of a leader's term and the end of its lease.
 const LONGEST_REQUEST_DELAY_MS: u64 = 2_000;
 const LONGEST_REPLY_DELAY_MS: u64 = 4_000;
-const WATCHED: [&str; 5] =
-    ["gpuclaims", "pods", "virtualmachineinstances", "virtualmachines", "nodes"];
+const WATCHED: [&str; 6] =
+    ["gpuclaims", "pods", "virtualmachineinstances", "virtualmachines", "nodes", "resourceclaims"];
 
 /// By default, no call fails.
 #[derive(Clone, Debug, Default)]

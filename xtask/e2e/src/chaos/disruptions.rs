@@ -26,6 +26,7 @@ enum Disruption {
     StopLeader,
     KillLeader,
     KillLeaderInBind,
+    KillLeaderInAllocation,
 }
 
 /// The first round is always finished, so that a short run on a slow machine has every kind of disruption too.
@@ -39,6 +40,7 @@ pub async fn disrupt_until(
     use Disruption::*;
     let mut round = [
         KillLeaderInBind,
+        KillLeaderInAllocation,
         PauseLeader,
         RestartApiServer,
         KillAll,
@@ -75,6 +77,7 @@ impl Disruption {
             Self::KillWebhook => "webhook killed",
             Self::KillScheduler => "schedulers killed",
             Self::KillLeaderInBind => "leader killed within a bind",
+            Self::KillLeaderInAllocation => "leader killed within a DRA allocation",
             Self::StopLeader => "leader stopped",
             Self::KillLeader => "leader killed",
         }
@@ -114,10 +117,10 @@ impl Disruption {
                 tokio::try_join!(restart(rig, "scheduler-0"), restart(rig, "scheduler-1")).map(drop)
             }
             Self::KillLeaderInBind => {
-                let leader = rig.leader().await?;
-                let sent = proxy.swallow_reply("/api/v1/namespaces/".into(), "Binding");
-                timeout(Duration::from_mins(3), sent).await.context("no pod was bound")??;
-                restart(rig, &leader).await
+                kill_leader_at(rig, proxy, "/api/v1/namespaces/", "Binding").await
+            }
+            Self::KillLeaderInAllocation => {
+                kill_leader_at(rig, proxy, "/apis/resource.k8s.io/", "allocationTimestamp").await
             }
             Self::StopLeader => {
                 let leader = leader_after(rig, pause).await?;
@@ -127,6 +130,16 @@ impl Disruption {
             Self::KillLeader => restart(rig, &leader_after(rig, pause).await?).await,
         }
     }
+}
+
+/// Between the storing of the next such write and its answer.
+async fn kill_leader_at(rig: &Rig, proxy: &Proxy, path: &str, text: &'static str) -> Result<()> {
+    let leader = rig.leader().await?;
+    let sent = proxy.swallow_reply(path.into(), text);
+    timeout(Duration::from_mins(3), sent)
+        .await
+        .with_context(|| format!("no write had {text}"))??;
+    restart(rig, &leader).await
 }
 
 /// Lets a leader that has only just been elected get to work.

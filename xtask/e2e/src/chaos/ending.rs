@@ -8,11 +8,11 @@ use serde_json::Value;
 
 use super::checker::{self, Site, State};
 use super::rig::Rig;
-use super::{card, residents, site};
+use super::{card, dra, residents, site};
 use crate::client::JSON;
 use crate::kinds::{
-    BUDGET, CLAIM, CLAIM_SET, CLASS, EVENT, GPU_NODE, Kind, NODE, POD, REPLICA_SET, VM, VMI,
-    WORKLOAD,
+    BUDGET, CLAIM, CLAIM_SET, CLASS, EVENT, GPU_NODE, Kind, NODE, POD, REPLICA_SET, RESOURCE_CLAIM,
+    VM, VMI, WORKLOAD,
 };
 use crate::object::Object;
 
@@ -24,6 +24,7 @@ pub async fn come_to_rest(rig: &Rig) -> Result<()> {
         .await
         .context("without the card")?;
     card::set_present(rig, true)?;
+    dra::come_to_rest(rig).await?;
     residents::start_the_owner(rig).await.context("promise 2")?;
     let state = at_rest(rig, &site::site(), Some(site::FAILING)).await?;
     let gated = state
@@ -69,7 +70,8 @@ pub async fn empty(rig: &Rig) -> Result<()> {
     at_rest(rig, &site::site(), None).await?;
     delete_all(rig, CLAIM_SET).await?;
     delete_all(rig, CLAIM).await?;
-    none_left(rig, &[CLAIM_SET, CLAIM, WORKLOAD]).await?;
+    none_left(rig, &[CLAIM_SET, CLAIM, WORKLOAD, RESOURCE_CLAIM]).await?;
+    dra::come_to_rest(rig).await?;
     delete_all(rig, CLASS).await?;
     none_left(rig, &[CLASS]).await
 }
@@ -77,7 +79,9 @@ pub async fn empty(rig: &Rig) -> Result<()> {
 /// For the report of a failure.
 pub async fn objects(rig: &Rig) -> Value {
     let mut objects = Vec::new();
-    for kind in [NODE, GPU_NODE, CLASS, BUDGET, CLAIM_SET, CLAIM, VM, VMI, POD, WORKLOAD] {
+    for kind in
+        [NODE, GPU_NODE, CLASS, BUDGET, CLAIM_SET, CLAIM, VM, VMI, POD, WORKLOAD, RESOURCE_CLAIM]
+    {
         objects.extend(rig.admin.list(kind, "").await.unwrap_or_default());
     }
     objects.into()
@@ -88,7 +92,10 @@ async fn at_rest(rig: &Rig, site: &Site, unwritable: Option<&str>) -> Result<Sta
     rig.until("the cluster to come to rest", async || {
         restart_oversized_vms(rig).await?;
         let state = State::read(&rig.admin.list(CLAIM, "").await?, &rig.admin.list(POD, "").await?);
-        let mut faults = checker::unsettled(site, &state, unwritable);
+        let mut of_plugins = state.clone();
+        of_plugins.claims.retain(|_, claim| claim.namespace != dra::NAMESPACE);
+        of_plugins.pods.retain(|_, pod| pod.namespace != dra::NAMESPACE);
+        let mut faults = checker::unsettled(site, &of_plugins, unwritable);
         faults.extend(checker::misreported(site, &rig.admin.list(GPU_NODE, "").await?));
         ensure!(faults.is_empty(), "\n  {}", faults.join("\n  "));
 
@@ -128,7 +135,11 @@ async fn restart_oversized_vms(rig: &Rig) -> Result<()> {
 }
 
 async fn delete_all(rig: &Rig, kind: Kind) -> Result<()> {
-    let namespaces: &[_] = if kind.namespaced { &site::NAMESPACES } else { &[""] };
+    let namespaces = if kind.namespaced {
+        [&site::NAMESPACES[..], &[dra::NAMESPACE]].concat()
+    } else {
+        vec![""]
+    };
     for namespace in namespaces {
         rig.admin.call(Method::DELETE, &kind.path(namespace), JSON, &Value::Null).await?;
     }

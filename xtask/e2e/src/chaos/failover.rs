@@ -12,7 +12,8 @@ use crate::harness::{Build, Place, Setup};
 use crate::kinds::CLAIM;
 use crate::object::{Object, blank};
 
-const SETUP: Setup = Setup { name: "failover", values: &["agent.enabled=false"], kubevirt: true };
+const SETUP: Setup =
+    Setup { name: "failover", values: &["agent.enabled=false"], kubevirt: true, dra: "stock" };
 /// How often a leader renews its lease.
 const RENEWAL_MS: u64 = 2_000;
 

@@ -11,6 +11,7 @@ mod api_faults;
 mod card;
 mod checker;
 mod disruptions;
+mod dra;
 mod ending;
 pub mod failover;
 pub mod proxy;
@@ -29,7 +30,8 @@ use futures::future::join_all;
 use serde_json::json;
 
 use self::api_faults::ApiFaults;
-use self::checker::{Recorder, Testimony, Verdict};
+pub use self::checker::devices::DeviceJudge;
+use self::checker::{Recorder, Testimony, Verdict, devices};
 use self::proxy::{Fault, Proxy, writes_in};
 use self::rig::Rig;
 use self::tenant::Tenant;
@@ -39,6 +41,7 @@ const SETUP: Setup = Setup {
     name: "chaos",
     values: &["global.lostCapacityGrace=3s", "global.starvationAfter=10s", "global.replanEvery=2s"],
     kubevirt: true,
+    dra: "stock",
 };
 
 /// A shorter run may miss the rarer changes by chance.
@@ -127,6 +130,7 @@ async fn run_with_faults(rig: &Rig, proxy: &Proxy, mut dice: Rng, length: Durati
     let mut tenants =
         site::NAMESPACES.map(|namespace| Tenant::new(&rig.admin, namespace, dice.fork()));
     let (mut fault_dice, node_dice, card_dice) = (dice.fork(), dice.fork(), dice.fork());
+    let dra_dice = dice.fork();
     let api_faults = async {
         loop {
             // No call fails at first, so that the first disruption finds work to disturb.
@@ -140,6 +144,7 @@ async fn run_with_faults(rig: &Rig, proxy: &Proxy, mut dice: Rng, length: Durati
         _ = join_all(tenants.iter_mut().map(Tenant::work)) => bail!("the tenants have stopped"),
         () = site::trouble_nodes(&rig.admin, node_dice) => bail!("the nodes' troubles have stopped"),
         ended = card::lose_again_and_again(rig, card_dice) => bail!("the card's troubles have stopped: {ended:?}"),
+        () = dra::work(&rig.admin, dra_dice) => bail!("the DRA tenant has stopped"),
         () = api_faults => bail!("the random faults have stopped"),
     };
     proxy.set_api_faults(ApiFaults::default());
@@ -177,6 +182,9 @@ fn conclude(rig: &Rig, verdict: Verdict, played: Result<()>, is_long: bool) -> R
     let always = [
         "GPU pods started",
         "pods bound through the extender",
+        devices::OURS_ALLOCATED,
+        devices::RIVALS_ALLOCATED,
+        devices::STARTED,
         "cards lost",
         "cards returned",
         "pods started that only some nodes suit",

@@ -66,6 +66,7 @@ pub async fn build(rig: &Rig) -> Result<()> {
     ]);
     objects.extend(NODES.map(|(name, counts)| node(name, CLASSES.into_iter().zip(counts))));
     objects.extend(CLASSES.map(class));
+    objects.extend(super::dra::objects());
     let budget = BUDGET.key("", "shared");
     objects.push(blank(&budget).spec(
         json!({"namespaceSelector": {"matchLabels": {"shares": "true"}}, "limits": {"total": 8}}),

@@ -6,7 +6,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::process::Command;
@@ -50,7 +50,13 @@ pub struct Local {
 impl Local {
     /// `more` are further arguments of `cargo xtask up`.
     pub async fn up(&self, setup: &Setup, more: &[&str]) -> Result<()> {
-        let mut args = vec!["up", "--kubevirt", if setup.kubevirt { "sim" } else { "none" }];
+        let mut args = vec![
+            "up",
+            "--kubevirt",
+            if setup.kubevirt { "sim" } else { "none" },
+            "--dra",
+            setup.dra,
+        ];
         args.extend(setup.values.iter().flat_map(|value| ["--set", value]));
         self.xtask(&[&args, more].concat()).await
     }
@@ -96,6 +102,17 @@ impl Local {
         fs::write(&file, settings.to_string())?;
         self.start("controller").await?;
         Ok(old)
+    }
+
+    /// Restarts the controller with a variable set, or without it.
+    pub async fn restart_controller_with(&self, variable: &str, value: Option<&str>) -> Result<()> {
+        self.stop("controller").await?;
+        for replica in 0..2 {
+            let file = self.path(&format!("run/controller-{replica}.json"));
+            let member: Value = serde_json::from_str(&fs::read_to_string(&file)?)?;
+            fs::write(&file, member.with(json!({"env": {variable: value}})).to_string())?;
+        }
+        self.start("controller").await
     }
 
     /// What kubectl prints, as the cluster's admin.

@@ -1,4 +1,4 @@
-//! Every version that the cluster's claims, pods, VMIs and nodes have had.
+//! Every version that the cluster's claims, pods, VMIs, nodes and ResourceClaims have had.
 
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
@@ -6,7 +6,7 @@ use std::time::Instant;
 use serde_json::Value;
 
 use crate::client::Client;
-use crate::kinds::{CLAIM, Key, NODE, POD, VMI};
+use crate::kinds::{CLAIM, Key, NODE, POD, RESOURCE_CLAIM, VMI};
 use crate::mirror::Mirror;
 
 #[derive(Clone)]
@@ -26,11 +26,12 @@ impl History {
     pub async fn start(client: &Client) -> Self {
         let versions = Arc::<Mutex<Vec<Version>>>::default();
         let record = versions.clone();
-        let mirror = Mirror::start(client, &[CLAIM, POD, VMI, NODE], move |_, change| {
-            let (key, object) = (change.key.clone(), change.new.clone());
-            let version = Version { seen: Instant::now(), key, object };
-            record.lock().unwrap_or_else(PoisonError::into_inner).push(version);
-        });
+        let mirror =
+            Mirror::start(client, &[CLAIM, POD, VMI, NODE, RESOURCE_CLAIM], move |_, change| {
+                let (key, object) = (change.key.clone(), change.new.clone());
+                let version = Version { seen: Instant::now(), key, object };
+                record.lock().unwrap_or_else(PoisonError::into_inner).push(version);
+            });
         Self { _mirror: mirror.await, versions }
     }
 

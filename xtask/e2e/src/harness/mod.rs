@@ -6,7 +6,9 @@
 
 mod claim_sets;
 mod cluster;
+mod dra;
 mod history;
+mod hook;
 mod machines;
 mod objects;
 mod proxied;
@@ -18,6 +20,8 @@ mod world;
 use futures::future::LocalBoxFuture;
 
 pub use self::cluster::{Cluster, Local, Place};
+pub use self::dra::{DRIVER, allocation, devices_of};
+pub use self::hook::Hook;
 pub use self::objects::{Build, HOSTNAME, apart, mounting, template};
 pub use self::runner::{Options, run};
 pub use self::waits::{CLAIMS_READY, is_gated, is_of, is_routed, is_unschedulable, mentions};
@@ -30,18 +34,22 @@ pub struct Setup {
     /// Values of the umbrella chart, as for `helm --set`.
     pub values: &'static [&'static str],
     pub kubevirt: bool,
+    /// As for `cargo xtask up --dra`.
+    pub dra: &'static str,
 }
 
 pub const STANDARD: Setup = Setup {
     name: "standard",
     values: &["global.lostCapacityGrace=3s", "global.ignoredResourceNames={nvidia.com/nic}"],
     kubevirt: true,
+    dra: "stock",
 };
 
 pub const STRICT: Setup = Setup {
     name: "strict",
     values: &["global.rawResourceNames=forbidden", "global.whenNotReady=deny"],
     kubevirt: true,
+    dra: "stock",
 };
 
 /// Without our scheduler, so that every pod is booked at the gate and pinned.
@@ -49,10 +57,16 @@ pub const PINNED: Setup = Setup {
     name: "pinned",
     values: &["global.lostCapacityGrace=3s", "scheduler.enabled=false"],
     kubevirt: true,
+    dra: "stock",
 };
 
-pub const BARE: Setup =
-    Setup { name: "bare", values: &["global.rawResourceNames=allowed"], kubevirt: false };
+/// With neither KubeVirt nor DRA.
+pub const BARE: Setup = Setup {
+    name: "bare",
+    values: &["global.rawResourceNames=allowed"],
+    kubevirt: false,
+    dra: "off",
+};
 
 type Body = for<'a> fn(&'a World) -> LocalBoxFuture<'a, anyhow::Result<()>>;
 

@@ -30,6 +30,8 @@ pub fn summary(object: &Value) -> String {
         "/status/free",
         "/status/used",
         "/status/devices",
+        "/status/allocation/devices/results",
+        "/status/reservedFor",
         "/status/podStates",
         "/status/resources",
     ] {
@@ -83,6 +85,7 @@ impl World {
             HELM_RELEASE,
             CLAIM_SET,
             CLAIM,
+            crate::kinds::RESOURCE_CLAIM,
             VM,
             VMI,
             POD,

@@ -21,7 +21,7 @@ use crate::scenario;
 
 /// For scenarios that disturb the services themselves.
 pub const OPERATIONS: Setup =
-    Setup { name: "operations", values: &["webhook.tls.overlap=5s"], kubevirt: true };
+    Setup { name: "operations", values: &["webhook.tls.overlap=5s"], kubevirt: true, dra: "stock" };
 
 const SECRET: Kind = Kind::namespaced("v1", "Secret", "secrets");
 const SERVICE: &str = "gpuclaim-webhook.gpuclaim-system.svc";

@@ -11,7 +11,7 @@ use crate::object::Object;
 use crate::scenario;
 
 /// For one scenario, which leaves the cluster of no use to another.
-const DOOMED: Setup = Setup { name: "doomed", values: &[], kubevirt: false };
+const DOOMED: Setup = Setup { name: "doomed", values: &[], kubevirt: false, dra: "stock" };
 
 pub fn scenarios() -> Vec<Scenario> {
     vec![

@@ -22,6 +22,7 @@ const OWN_SCHEDULER: Setup = Setup {
     name: "own-scheduler",
     values: &["global.routeTo=default-scheduler", "scheduler.enabled=false"],
     kubevirt: false,
+    dra: "stock",
 };
 
 pub fn scenarios() -> Vec<Scenario> {

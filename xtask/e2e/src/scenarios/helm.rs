@@ -26,6 +26,7 @@ const EMPTY: Setup = Setup {
         "scheduler.enabled=false",
     ],
     kubevirt: false,
+    dra: "stock",
 };
 const CHARTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../charts");
 const OURS: &str = "--selector=app.kubernetes.io/part-of=gpuclaim";

@@ -14,6 +14,7 @@ pub const IMPATIENT: Setup = Setup {
     name: "impatient",
     values: &["global.starvationAfter=1s", "global.repack.enabled=false"],
     kubevirt: true,
+    dra: "stock",
 };
 
 pub fn scenarios() -> Vec<Scenario> {

@@ -6,6 +6,7 @@ mod certificates;
 mod claim_sets;
 mod deletion;
 mod differential;
+mod dra;
 mod examples;
 mod extender;
 mod failover;
@@ -43,6 +44,7 @@ use crate::harness::Scenario;
 
 pub fn all() -> Vec<Scenario> {
     [
+        dra::scenarios(),
         deletion::scenarios(),
         differential::scenarios(),
         placement::scenarios(),

@@ -17,7 +17,7 @@ const WEBHOOKS: [&str; 2] = ["webhook-0", "webhook-1"];
 
 /// Kubernetes' controllers and the simulator are left with views from before the restore, so no other
 /// scenario can use this cluster.
-const RESTORED: Setup = Setup { name: "restored", values: &[], kubevirt: false };
+const RESTORED: Setup = Setup { name: "restored", values: &[], kubevirt: false, dra: "stock" };
 
 pub fn scenarios() -> Vec<Scenario> {
     vec![

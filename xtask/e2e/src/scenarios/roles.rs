@@ -60,7 +60,9 @@ async fn roles_give_each_service_only_the_rights_of_its_job(w: &World) -> Result
         (&status(SETS), ["", "patch", ""]),
         (CLASSES, [READ, "get list watch patch", READ]),
         (BUDGETS, [follow, follow, ""]),
-        (GPU_NODES, [follow, follow, "get create"]),
+        (GPU_NODES, [follow, "list watch create", "get create"]),
+        ("resourceslices.resource.k8s.io", [follow, follow, ""]),
+        ("resourceclaims.resource.k8s.io/binding", ["", "update patch", ""]),
         (&status(GPU_NODES), ["", "patch", "patch"]),
         ("pods", [follow, "list watch patch delete", "list"]),
         ("pods/binding", ["", "create", ""]),
@@ -99,6 +101,9 @@ async fn every_policy_passes_the_type_check(w: &World) -> Result<()> {
         "budget-notices",
         "typos",
         "no-start-without-gpus",
+        "resource-claims",
+        "others-resource-claims",
+        "pods-name-claims",
     ] {
         let key = kind.key("", &format!("gpuclaim-{name}"));
         let checked = |policy: &Value| policy.at("/status/typeChecking").is_object();

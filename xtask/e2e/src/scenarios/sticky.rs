@@ -22,6 +22,7 @@ pub const STICKY: Setup = Setup {
         "global.lostCapacityGrace=3s",
     ],
     kubevirt: true,
+    dra: "stock",
 };
 const REGISTRY: Kind = Kind::namespaced("example.com/v1", "Registry", "registries");
 const KRUISE_SET: Kind = Kind::namespaced("apps.kruise.io/v1beta1", "StatefulSet", "statefulsets");

@@ -15,6 +15,7 @@ pub fn scenarios() -> Vec<Scenario> {
         scenario!(case_36_a_misspelt_or_misplaced_key_is_warned_of_with_the_webhook_down).alone(),
         scenario!(case_37_the_default_container_gets_the_gpus),
         scenario!(a_deployment_that_would_wait_for_its_own_claim_is_warned_of),
+        scenario!(a_gang_or_a_claim_set_that_would_get_no_pod_is_warned_of),
         scenario!(case_39_system_pods_may_name_their_node),
         scenario!(case_41_an_overlapping_class_is_refused),
         scenario!(case_42_a_claim_with_no_effect_is_warned_of),
@@ -70,6 +71,22 @@ async fn a_deployment_that_would_wait_for_its_own_claim_is_warned_of(w: &World) 
     ] {
         let deployment = w.workload(DEPLOYMENT, "w", replicas, w.pod("").using(claims));
         w.admitted(deployment.spec(json!({"strategy": strategy})), words).await?;
+    }
+    Ok(())
+}
+
+async fn a_gang_or_a_claim_set_that_would_get_no_pod_is_warned_of(w: &World) -> Result<()> {
+    let gang = |size: &str| w.pod("").annotated(json!({"gpu.cozystack.io/gang-size": size}));
+    for (kind, pod, words) in [
+        (JOB, gang("2"), &[][..]),
+        (JOB, gang("two"), &["from 1 to 1024"]),
+        (JOB, gang("3"), &["parallelism"]),
+        (JOB, gang("2").on_set("s"), &["Remove one"]),
+        (JOB, w.pod("").on_set("a, b"), &["one GPUClaimSet"]),
+        (JOB, w.pod("").using("shard-{index}"), &["completionMode: Indexed"]),
+        (DEPLOYMENT, gang("2"), &["Recreate"]),
+    ] {
+        w.admitted(w.workload(kind, "w", 2, pod), words).await?;
     }
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use serde_json::{Value, json};
 
-use super::{EXIT_CODE, Nodes};
+use super::{EXIT_CODE, NOT_RESERVED, Nodes, driver};
 use crate::client::{Answer, Client, if_unchanged};
 use crate::kinds::{Key, NODE, POD};
 use crate::mirror::{Change, Mirror, Objects};
@@ -90,6 +90,10 @@ impl Kubelet {
         } else if is_pinned_elsewhere(&pod) {
             let message = "Pod was rejected: Predicate NodeAffinity failed";
             json!({"phase": "Failed", "reason": "NodeAffinity", "message": message})
+        } else if let Some(claim) = self.unreserved_claim(&pod).await? {
+            // A real kubelet would try again for ever. A failure cannot be overlooked.
+            let message = format!("The pod is not in the reservedFor of {claim}");
+            json!({"phase": "Failed", "reason": NOT_RESERVED, "message": message})
         } else if let Err(message) = self.admit(&node, &pod) {
             tracing::warn!(%key, message, "pod rejected");
             json!({"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": message})
@@ -97,6 +101,16 @@ impl Kubelet {
             running(&pod)
         };
         self.client.patch_status(key, if_unchanged(&pod, json!({"status": status}))).await.map(drop)
+    }
+
+    async fn unreserved_claim(&self, pod: &Value) -> Answer<Option<Key>> {
+        for key in driver::resource_claims(pod) {
+            let claim = self.client.get(&key).await?.unwrap_or_default();
+            if claim.items("/status/reservedFor").iter().all(|entry| entry["uid"] != pod.uid()) {
+                return Ok(Some(key));
+            }
+        }
+        Ok(None)
     }
 
     async fn finish_deletion(&self, pod: &Value) -> Answer<()> {

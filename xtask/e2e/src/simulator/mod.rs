@@ -1,5 +1,5 @@
-//! Stands in for what needs hardware: the kubelet of every Node object, and KubeVirt. It also deletes
-//! Workloads as Cozystack does.
+//! Stands in for what needs hardware: the kubelet of every Node object, a DRA driver and KubeVirt.
+//! It also deletes Workloads as Cozystack does.
 //!
 //! Anything that can write to the API can steer it:
 //!
@@ -7,6 +7,7 @@
 //! |---|---|
 //! | take a node down, or bring it back | set its `Ready` condition |
 //! | give a node cards and an agent | create it with the annotation [`hardware::CARDS`] |
+//! | give a node cards that come through DRA | annotate it with [`driver::DRA_CARDS`] |
 //! | end a pod | patch its `status.phase`, or annotate it with [`EXIT_CODE`] |
 //! | power a guest off from inside | end its launcher with `Succeeded`, or patch the VMI's `status.phase` |
 //! | start or stop a `Manual` VM | patch its `status.stateChangeRequests`, such as `[{"action":"Start"}]` |
@@ -14,6 +15,7 @@
 //! | migrate a VM | create a VirtualMachineInstanceMigration |
 
 mod cozystack;
+pub mod driver;
 pub mod hardware;
 pub mod install;
 mod kubelet;
@@ -32,13 +34,17 @@ use self::kubevirt::{KubeVirt, launcher};
 use self::queue::Queue;
 use crate::client::{Answer, Client};
 use crate::kinds::{
-    HELM_RELEASE, Key, NODE, POD, SCHEDULING_CLASS, SERVICE_ACCOUNT, WORKLOAD, WORKLOAD_MONITOR,
+    HELM_RELEASE, Key, NODE, POD, SCHEDULING_CLASS, SERVICE_ACCOUNT, SLICE, WORKLOAD,
+    WORKLOAD_MONITOR,
 };
 use crate::mirror::Mirror;
 use crate::object::{Object, blank, now};
 
 /// On a pod: its containers exit with this code as soon as they run.
 pub const EXIT_CODE: &str = "simulator.gpu.cozystack.io/exit-code";
+
+/// Why a pod fails whose ResourceClaim is not reserved for it.
+pub const NOT_RESERVED: &str = "FailedPrepareDynamicResources";
 
 /// Installs the stand-ins, writes `simulator.ready` and serves until interrupted.
 pub async fn serve(cluster_dir: &Path, with_kubevirt: bool) -> anyhow::Result<()> {
@@ -128,6 +134,7 @@ impl Simulator {
             kubelet::affected(objects, change)
                 .into_iter()
                 .chain(kubevirt::affected(objects, change))
+                .chain(driver::affected(change))
                 .chain((change.key.kind == WORKLOAD).then(|| change.key.clone()))
                 .for_each(|key| {
                     woken.push(key);
@@ -156,6 +163,7 @@ impl Simulator {
                 }
                 self.kubelet.sync_node(&key).await
             }
+            SLICE => driver::sync(&self.client, &self.mirror, &key).await,
             POD => self.kubelet.sync_pod(&key).await,
             WORKLOAD => cozystack::sync(&self.client, &self.mirror, &key).await,
             _ => self.kubevirt.sync(&key).await,

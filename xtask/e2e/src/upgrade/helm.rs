@@ -21,6 +21,7 @@ const EMPTY: Setup = Setup {
         "scheduler.enabled=false",
     ],
     kubevirt: false,
+    dra: "stock",
 };
 const KINDS: &str = "deployments,daemonsets,services,configmaps,roles,clusterroles,\
     validatingadmissionpolicies,validatingwebhookconfigurations";

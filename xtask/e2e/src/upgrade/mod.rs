@@ -24,8 +24,12 @@ use crate::harness::{Build, Cluster, Local, Place, Setup, World};
 use crate::kinds::{CLAIM_SET, POD};
 use crate::object::Object;
 
-pub const SETUP: Setup =
-    Setup { name: "upgrade", values: &["global.lostCapacityGrace=3s"], kubevirt: true };
+pub const SETUP: Setup = Setup {
+    name: "upgrade",
+    values: &["global.lostCapacityGrace=3s"],
+    kubevirt: true,
+    dra: "stock",
+};
 /// In the order of docs/upgrading.md.
 const COMPONENTS: [&str; 5] = ["crds", "controller", "webhook", "scheduler", "agent"];
 /// What `--record` has kept of the last release.

@@ -1,4 +1,4 @@
-//! Records every version of every claim, pod and GPUNode.
+//! Records every version of every claim, pod, GPUNode and ResourceClaim.
 //!
 //! The watches lag independently, so the order in which events arrive means nothing. The local cluster
 //! keeps all kinds in one etcd, where a `resourceVersion` is that store's revision: sorted by it, the
@@ -16,9 +16,11 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::cards::Inventory;
+use super::devices::Fact;
 use super::facts::{Claim, Pod};
+use crate::chaos::dra;
 use crate::client::Client;
-use crate::kinds::{CLAIM, GPU_NODE, Kind, POD};
+use crate::kinds::{CLAIM, GPU_NODE, Kind, POD, RESOURCE_CLAIM};
 use crate::object::Object;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
@@ -35,6 +37,8 @@ pub enum Version {
     Claim(Claim),
     Pod(Pod),
     Inventory(Inventory),
+    /// Of a ResourceClaim, or of a claim or a pod of the tenant that uses DRA.
+    Dra(Fact),
     Gone,
 }
 
@@ -54,7 +58,7 @@ pub struct Recorder {
 impl Recorder {
     pub async fn start(client: &Client) -> Self {
         let (stop, mut tracks) = (watch::Sender::new(false), JoinSet::new());
-        for kind in [CLAIM, POD, GPU_NODE] {
+        for kind in [CLAIM, POD, GPU_NODE, RESOURCE_CLAIM] {
             let mut track = Track {
                 client: client.clone(),
                 kind,
@@ -154,6 +158,9 @@ impl Track {
                 Some(inventory) => Version::Inventory(inventory),
                 None => return,
             },
+            Some(it) if self.kind == RESOURCE_CLAIM || it.namespace() == dra::NAMESPACE => {
+                Version::Dra(Fact::read(self.kind, it))
+            }
             Some(claim) if self.kind == CLAIM => Version::Claim(Claim::read(claim)),
             Some(pod) => Version::Pod(Pod::read(pod)),
             None => Version::Gone,

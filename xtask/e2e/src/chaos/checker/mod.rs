@@ -2,6 +2,7 @@
 
 mod cards;
 mod changes;
+pub mod devices;
 mod facts;
 mod history;
 mod owners;

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::cards::Reports;
 use super::changes;
+use super::devices::{self, DeviceJudge};
 use super::facts::{Claim, Site, State, total};
 use super::history::{Event, History, Version};
 use super::owners::LastUses;
@@ -44,20 +45,21 @@ struct Replay<'a> {
     state: State,
     reports: Reports,
     last_uses: LastUses,
+    devices: DeviceJudge,
     verdict: Verdict,
 }
 
 pub fn judge(site: &Site, history: &mut History, testimony: &Testimony) -> Verdict {
     history.events.sort_by_key(|event| event.revision);
-    let (state, reports, last_uses, verdict) = Default::default();
-    let mut replay = Replay { site, testimony, state, reports, last_uses, verdict };
+    let (state, reports, last_uses, devices, verdict) = Default::default();
+    let mut replay = Replay { site, testimony, state, reports, last_uses, devices, verdict };
     for events in history.events.chunk_by(|a, b| a.revision == b.revision) {
         let revision = events[0].revision;
         // A list after a gap skips versions.
         let is_next = history.gaps.iter().all(|gap| gap.end != revision);
         let mut found: Vec<_> =
             events.iter().filter_map(|event| replay.apply(event, is_next)).collect();
-        let Replay { state, verdict, last_uses, .. } = &mut replay;
+        let Replay { state, verdict, last_uses, devices, .. } = &mut replay;
         last_uses.follow(state);
         if history.gaps.iter().any(|gap| gap.contains(&revision)) {
             verdict.count("revisions in a watch's gap", true);
@@ -67,6 +69,7 @@ pub fn judge(site: &Site, history: &mut History, testimony: &Testimony) -> Verdi
             verdict.count("revisions within a takeover", !excesses.is_empty());
             found.extend(overbooked_nodes(site, state, &excesses));
             found.extend(trespassers(state, &excesses));
+            found.extend(devices.violations());
             found.extend(exceeded_limits(site, state, &excesses));
         }
         for violation in found {
@@ -108,7 +111,15 @@ impl Replay<'_> {
                 self.verdict.count("cards returned", growth > 0);
                 None
             }
+            Version::Dra(new) => {
+                let old = self.devices.see(&event.uid, Some(new.clone()));
+                devices::event(old.as_ref(), new)
+                    .into_iter()
+                    .for_each(|what| self.verdict.count(what, true));
+                devices::changed_cards(old.as_ref(), new).filter(|_| is_next)
+            }
             Version::Gone => {
+                self.devices.see(&event.uid, None);
                 self.state.claims.remove(&event.uid);
                 self.state.pods.remove(&event.uid);
                 None

@@ -10,7 +10,7 @@ use crate::object::Object;
 use crate::scenario;
 
 /// For commands that would report the other scenarios' objects. Each scenario removes what the next would see.
-pub const QUIET: Setup = Setup { name: "plugin", values: &[], kubevirt: true };
+pub const QUIET: Setup = Setup { name: "plugin", values: &[], kubevirt: true, dra: "stock" };
 
 pub fn scenarios() -> Vec<Scenario> {
     vec![

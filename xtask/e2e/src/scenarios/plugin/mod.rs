@@ -3,6 +3,7 @@
 mod admin;
 mod claim_sets;
 mod cozystack;
+mod dra;
 mod idle_claims;
 mod machines;
 mod notices;
@@ -16,6 +17,7 @@ pub fn scenarios() -> Vec<Scenario> {
     [
         tenant::scenarios(),
         claim_sets::scenarios(),
+        dra::scenarios(),
         notices::scenarios(),
         admin::scenarios(),
         idle_claims::scenarios(),

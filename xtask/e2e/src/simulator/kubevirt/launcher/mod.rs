@@ -54,6 +54,7 @@ pub fn render(vmi: &Value, configuration: &Value) -> Value {
             "nodeSelector": placement::node_selector(vmi, configuration),
             "affinity": placement::affinity(vmi),
             "tolerations": vmi.at("/spec/tolerations"),
+            "resourceClaims": vmi.at("/spec/resourceClaims"),
             "topologySpreadConstraints": vmi.at("/spec/topologySpreadConstraints"),
             "schedulerName": vmi.at("/spec/schedulerName"),
             "priorityClassName": vmi.at("/spec/priorityClassName"),
@@ -146,6 +147,23 @@ mod tests {
         let resources = pod.at("/spec/containers/0/resources");
         let asked = ["/requests/memory", "/requests/hugepages-1Gi", "/limits/hugepages-1Gi"];
         assert_eq!(asked.map(|it| resources.text(it)), ["1348Mi", "65536Mi", "65536Mi"]);
+    }
+
+    #[test]
+    fn a_dra_gpu_is_a_claim_of_the_compute_container() {
+        let claims = json!([{"name": "card", "resourceClaimName": "mine"}]);
+        let gpus =
+            json!({"gpus": [{"claimName": "card", "requestName": "gpu"}], "hostDevices": null});
+        let pod = rendered(
+            &trainer()
+                .with(json!({"spec": {"resourceClaims": claims, "domain": {"devices": gpus}}})),
+        );
+        let resources = pod.at("/spec/containers/0/resources");
+        assert_eq!(
+            (pod.at("/spec/resourceClaims"), &resources["claims"]),
+            (&claims, &json!([{"name": "card", "request": "gpu"}]))
+        );
+        assert_eq!(resources.text("/requests/memory"), "66884Mi");
     }
 
     #[test]

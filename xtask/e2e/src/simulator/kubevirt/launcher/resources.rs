@@ -14,6 +14,10 @@ pub fn of_compute(vmi: &Value) -> Value {
     let domain = vmi.at("/spec/domain");
     let mut devices = BTreeMap::<&str, u32>::new();
     let entries = domain.items("/devices/gpus").iter().chain(domain.items("/devices/hostDevices"));
+    let claim = |entry: &Value| {
+        Some(json!({"name": entry["claimName"].as_str()?, "request": entry["requestName"]}))
+    };
+    let claims: Vec<_> = entries.clone().filter_map(claim).collect();
     for name in entries.filter_map(|entry| entry["deviceName"].as_str()) {
         *devices.entry(name).or_default() += 1;
     }
@@ -25,7 +29,10 @@ pub fn of_compute(vmi: &Value) -> Value {
         / 1000
         / MEBIBYTE;
     // The launcher's own processes, page tables and vCPUs, and the gibibyte that VFIO locks.
-    let overhead = 132 + guest / 512 + 8 * cpus + if devices.is_empty() { 0 } else { 1024 };
+    let overhead = 132
+        + guest / 512
+        + 8 * cpus
+        + if devices.is_empty() && claims.is_empty() { 0 } else { 1024 };
 
     devices.extend(OWN_DEVICES.map(|name| (name, 1)));
     if domain.at("/launchSecurity/sev").is_object() {
@@ -61,5 +68,5 @@ pub fn of_compute(vmi: &Value) -> Value {
             target.insert("memory".into(), mebibytes(memory));
         }
     }
-    json!({"requests": requests, "limits": limits})
+    json!({"requests": requests, "limits": limits, "claims": (!claims.is_empty()).then_some(claims)})
 }
