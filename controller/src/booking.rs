@@ -5,6 +5,7 @@ mod events;
 mod metrics;
 mod outbox;
 mod queues;
+mod wake_up;
 mod write_limit;
 mod writer;
 
@@ -58,11 +59,13 @@ pub async fn run(
     let mut news = feed::news(&service.client, Kind::ALL, check, |kind| !kind.is_optional());
     let mut lists = feed::Lists::default();
     let events = Events::start(service.client.clone(), term.clone());
+    let (unfenced, _waking) = wake_up::start(service.client.clone(), term.clone());
     let writer = Writer {
         client: service.client.clone(),
         term: term.clone(),
         events: events.sender(),
         metrics: metrics.clone(),
+        unfenced,
     };
     let notices = BudgetNotices::start(service.client.clone(), term.clone());
     let queues = Queues::start(service.client.clone(), term.clone());

@@ -33,6 +33,8 @@ enum Name {
     Templates,
     /// The same with no claim, beside DRA and stock pods, and the race of the two schedulers
     Claimless,
+    /// DRA claims bound per second, beside the same bare writes; and the memory for ResourceSlices
+    Dra,
     /// The time from an order to Bound
     Latency,
     /// The webhook's time to answer

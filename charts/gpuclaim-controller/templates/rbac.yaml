@@ -34,6 +34,11 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims/status]
     verbs: [patch]
+  # A change to it has the scheduler try waiting pods again.
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses]
+    resourceNames: [gpuclaim-wake-up]
+    verbs: [create, patch]
   # From Kubernetes 1.36 on, a change to an allocation or to reservedFor takes this too.
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims/binding]

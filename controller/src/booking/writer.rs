@@ -2,6 +2,7 @@
 
 mod webhook_probe;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use gpuclaim_model::objects::Kind;
@@ -12,6 +13,7 @@ use http::Method;
 use http::header::CONTENT_TYPE;
 use serde::Deserialize;
 use serde_json::json;
+use tokio::sync::Notify;
 use tokio::time::Instant;
 use tracing::Instrument;
 
@@ -28,6 +30,7 @@ pub(super) struct Writer {
     pub term: Term,
     pub events: EventSender,
     pub metrics: Metrics,
+    pub unfenced: Arc<Notify>,
 }
 
 #[derive(Default, Deserialize)]
@@ -48,6 +51,9 @@ impl Writer {
         }
         if outcome == Outcome::Applied {
             write.event.take().into_iter().for_each(|event| self.events.send(event));
+        }
+        if write.purpose == Purpose::Unfence {
+            self.unfenced.notify_one();
         }
         (write.id, outcome)
     }

@@ -33,15 +33,15 @@ pub(super) fn mutate(view: &View<'_>, submission: &Submission<'_>) -> Result<Ver
         // KubeVirt may have been installed a moment ago.
         view.fetch([Read::all(Kind::KubeVirt, "")])?;
     }
-    let vmi = match launcher::identify(view, submission.username, &pod) {
-        Ok(vmi) => vmi,
-        Err(forgery) => return Ok(Verdict::refuse(forgery)),
-    };
-    if vmi.is_some() && pod.is_migration_target && !pod.device_uses.is_empty() {
+    if pod.is_migration_target && !pod.device_uses.is_empty() {
         return Ok(Verdict::refuse(
             "A VM whose GPUs come through DRA cannot be migrated. Stop it and start it again",
         ));
     }
+    let vmi = match launcher::identify(view, submission.username, &pod) {
+        Ok(vmi) => vmi,
+        Err(forgery) => return Ok(Verdict::refuse(forgery)),
+    };
     if let Some(fault) = devices::fault(&pod.device_uses, !pod.is_raw()) {
         return Ok(Verdict::refuse(fault));
     }

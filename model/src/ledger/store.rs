@@ -42,6 +42,8 @@ pub(crate) enum Link {
     Holds(Key),
     /// Is a live pod past the gate that names this ResourceClaim of ours.
     RunsWith(Key),
+    /// Is such a pod that has ended.
+    RanWith(Key),
     /// Is another's ResourceClaim whose allocation may be on its way.
     BeingAllocated,
 }
@@ -65,9 +67,10 @@ pub(super) fn links(object: &Object) -> Vec<Link> {
             let set = uses(&pod.claim_set).or(pod.gang_set().map(Link::Uses));
             let set = set.filter(|_| pod.is_plain() && !pod.has_ended);
             let sets = set.into_iter().chain(pod.gang_set().map(Link::InGang));
-            let devices = pod.device_uses.iter().filter(|_| !pod.has_ended && !pod.is_gated());
+            let devices = pod.device_uses.iter().filter(|_| !pod.is_gated());
+            let with = if pod.has_ended { Link::RanWith } else { Link::RunsWith };
             names(own)
-                .chain(devices.map(|it| Link::RunsWith(key.sibling(it.resource_claim.clone()))))
+                .chain(devices.map(|it| with(key.sibling(it.resource_claim.clone()))))
                 .chain(consumer)
                 .chain(repels)
                 .chain(node.map(Link::RunsOn))

@@ -17,6 +17,8 @@ const OVERLAPPED: &str = "overlapped";
 /// The API server ends every request within a minute, so none that was admitted before a fence this old is open.
 const LONGEST_DRAIN: Duration = Duration::from_mins(2);
 const MOST_DRAINED_AT_ONCE: usize = 32;
+/// Kubernetes' limit on `reservedFor`.
+const MOST_RESERVATIONS: usize = 256;
 
 /// What one ResourceClaim is to have.
 pub(super) struct Wanted<'a, 'b> {
@@ -171,7 +173,7 @@ impl<'a> Planner<'a> {
                 let users = if wanted.is_spare {
                     Vec::new()
                 } else {
-                    self.pods_to_reserve_for(wanted.holder)
+                    self.pods_to_reserve_for(old, wanted.holder)
                 };
                 self.write_once(writes::allocate(old, wanted, device_class, &users, self.stamp()));
             }
@@ -235,14 +237,22 @@ impl<'a> Planner<'a> {
     }
 
     /// Kubelet starts only a pod that is in `reservedFor`. The scheduler cannot always add it, and the controller
-    /// manager does not always remove it.
-    fn pods_to_reserve_for(&self, holder: &Holder<'a>) -> Vec<&'a Pod> {
-        self.ledger.pods_on(&holder.resource_claim).chain(holder.starting).collect()
+    /// manager does not always remove it. That also puts back a pod that has ended, so one stays while there is room.
+    fn pods_to_reserve_for(&self, own: &ResourceClaim, holder: &Holder<'a>) -> Vec<&'a Pod> {
+        let (ledger, key) = (self.ledger, &holder.resource_claim);
+        let ended = ledger.store.linked::<Pod>(Link::RanWith(key.clone()));
+        let ended = ended.filter(|pod| own.reserved_for.contains(&pod.meta.uid));
+        ledger
+            .pods_on(key)
+            .chain(holder.starting)
+            .chain(ended)
+            .take(MOST_RESERVATIONS - 1)
+            .collect()
     }
 
     /// Keeps our finalizer and `reservedFor` in step with who uses the claim.
     pub(super) fn follow_consumer(&mut self, own: &ResourceClaim, holder: &Holder<'a>) {
-        let (pods, finalizers) = (self.pods_to_reserve_for(holder), &own.finalizers);
+        let (pods, finalizers) = (self.pods_to_reserve_for(own, holder), &own.finalizers);
         let needs_finalizer = holder.is_attached || self.ledger.is_in_use(own);
         let uids = [&holder.claim.meta.uid].into_iter().chain(pods.iter().map(|pod| &pod.meta.uid));
         let is_reserved = uids.clone().count() == own.reserved_for.len()

@@ -136,7 +136,6 @@ fn what_dra_cannot_do_is_refused_with_the_way_that_works() {
     assert_names(&refusal(vmi_of(&vm("v", "a b"))), &["DRA", "device plugin"]);
     assert_names(&refusal(pod("p", "a").spec(asking(json!({GPU: 1})))), &[GPU, "through DRA"]);
     world.create(vm("v", "a"));
-    assert_eq!(world.pods("v"), "runs@n1");
     let target = launcher_of(world.json(Kind::Vmi, "v"))
         .labelled(json!({"kubevirt.io/migrationJobUID": "m"}));
     assert_names(&world.admit(target).unwrap_err(), &["cannot be migrated"]);

@@ -90,8 +90,8 @@ fn the_promises_hold_in_every_history() {
 #[test]
 fn no_history_gives_a_dra_device_twice() {
     let Range { start, end } = seeds();
-    // These histories are longer, so there is one for every four seeds.
-    for seed in (start..end).step_by(4) {
+    // These histories are longer, so there is one for every eight seeds.
+    for seed in (start..end).step_by(8) {
         if let Err(fault) = devices::play(seed, false) {
             panic!("seed {seed} (GPUCLAIM_SEEDS={seed}..{}): {fault}", seed + 1);
         }

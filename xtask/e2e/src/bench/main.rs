@@ -5,6 +5,7 @@
 mod admission;
 mod claimless;
 mod claims;
+mod dra;
 mod empty_hook;
 mod generator;
 mod idle;
@@ -53,6 +54,7 @@ enum Name {
     Pods,
     Templates,
     Claimless,
+    Dra,
     Latency,
     Admission,
     Memory,
@@ -77,6 +79,7 @@ async fn run(options: &Options) -> Result<()> {
             Name::Pods => pods::measure(options, pods::Claim::Named).await,
             Name::Templates => pods::measure(options, pods::Claim::Template).await,
             Name::Claimless => claimless::measure(options).await,
+            Name::Dra => dra::measure(options).await,
             Name::Latency => latency::measure(options).await,
             Name::Admission => admission::measure(options).await,
             Name::Memory => memory::measure(options).await,

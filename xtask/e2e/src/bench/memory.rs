@@ -48,6 +48,24 @@ pub async fn measure(options: &Options) -> Result<Vec<Row>> {
     ])
 }
 
+/// By how much the peaks of [`measure`] grow when each node has a ResourceSlice too.
+pub async fn of_slices(options: &Options) -> Result<[Row; 2]> {
+    let (mut of_controller, mut of_webhook) = (Vec::new(), Vec::new());
+    let plain = || Population::new(NODES, Guests::Pods);
+    for _ in 0..options.runs {
+        let with = controller_of(options, plain()?.with_slices(), NODES, "controller, with slices")
+            .await?;
+        of_controller
+            .push(with.megabytes - controller(options, NODES, Guests::Pods).await?.megabytes);
+        let with = webhook_of(options, plain()?.with_slices(), "webhook, with slices").await?;
+        of_webhook.push(with - webhook_megabytes(options, Guests::Pods).await?);
+    }
+    Ok([
+        Row::alone("Controller memory for 5,000 slices", "MB", of_controller).at_most(40.0),
+        Row::alone("Webhook memory for 5,000 slices", "MB", of_webhook).at_most(40.0),
+    ])
+}
+
 struct Use {
     megabytes: f64,
     relist_seconds: f64,
@@ -55,10 +73,19 @@ struct Use {
 }
 
 async fn controller(options: &Options, nodes: usize, guests: Guests) -> Result<Use> {
-    let generator = Generator::start(Population::new(nodes, guests)?).await?;
-    let service = Service::controller(options, &generator, nodes * GPUS_PER_NODE).await?;
     let name = format!("controller, {nodes} nodes with {guests:?}");
-    let (megabytes, relist_seconds) = relist(options, &name, &generator, &service).await?;
+    controller_of(options, Population::new(nodes, guests)?, nodes, &name).await
+}
+
+async fn controller_of(
+    options: &Options,
+    population: Population,
+    nodes: usize,
+    name: &str,
+) -> Result<Use> {
+    let generator = Generator::start(population).await?;
+    let service = Service::controller(options, &generator, nodes * GPUS_PER_NODE).await?;
+    let (megabytes, relist_seconds) = relist(options, name, &generator, &service).await?;
     let before = process::processor_seconds(service.pid)?;
     sleep(REST).await;
     let resting_millicores =
@@ -67,9 +94,13 @@ async fn controller(options: &Options, nodes: usize, guests: Guests) -> Result<U
 }
 
 async fn webhook_megabytes(options: &Options, guests: Guests) -> Result<f64> {
-    let generator = Generator::start(Population::new(NODES, guests)?).await?;
+    webhook_of(options, Population::new(NODES, guests)?, &format!("webhook, with {guests:?}")).await
+}
+
+async fn webhook_of(options: &Options, population: Population, name: &str) -> Result<f64> {
+    let generator = Generator::start(population).await?;
     let service = Service::webhook(options, &generator).await?;
-    Ok(relist(options, &format!("webhook, with {guests:?}"), &generator, &service).await?.0)
+    Ok(relist(options, name, &generator, &service).await?.0)
 }
 
 /// The peak memory afterwards, and the processor time that it took.

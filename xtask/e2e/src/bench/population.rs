@@ -69,6 +69,13 @@ impl Population {
         Ok(Self { guests, vms, by_plural: shapes.map(shape).into() })
     }
 
+    /// Each node also publishes 8 devices in a ResourceSlice.
+    pub fn with_slices(mut self) -> Self {
+        let json = shapes::stored(crate::dra::slice_of("$NODE")).to_string();
+        self.by_plural.insert(kinds::SLICE.plural, Shape { json, step: VMS_PER_NODE });
+        self
+    }
+
     pub fn lacks_group(&self, group: &str) -> bool {
         self.guests == Guests::Pods && matches!(group, "kubevirt.io" | "cozystack.io")
     }

@@ -5,13 +5,13 @@ use std::fs;
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use crate::harness::{EXAMPLES, Scenario, World, is_of};
-use crate::kinds::{BUDGET, CLAIM, CLASS, GPU_NODE, NAMESPACE, POD};
+use crate::harness::{EXAMPLES, HOSTNAME, Scenario, World, is_of};
+use crate::kinds::{BUDGET, CLAIM, CLASS, GPU_NODE, NAMESPACE, POD, VM};
 use crate::object::Object;
 use crate::scenario;
 
 pub fn scenarios() -> Vec<Scenario> {
-    vec![scenario!(the_examples_work).local()]
+    vec![scenario!(the_examples_work).local(), scenario!(the_dra_example_works).alone()]
 }
 
 /// As the README there has it: all files at once, in the order of their names.
@@ -51,4 +51,33 @@ async fn the_examples_work(w: &World) -> Result<()> {
         ensure!(!name.ends_with(".yaml") || readme.contains(&name), "the README lacks {name}");
     }
     Ok(())
+}
+
+/// It runs alone, since another scenario's changes would wake the rival.
+async fn the_dra_example_works(w: &World) -> Result<()> {
+    let w = &World { id: String::new(), ..w.clone() };
+    for file in ["node", "classes"] {
+        w.apply_example(&format!("dra/{file}.yaml")).await?;
+    }
+    w.patch(&w.key(CLASS, "h100-vm"), json!({"spec": {"nodeSelector": {HOSTNAME: "dra-1"}}}))
+        .await?;
+    w.eventually("the VM applied", async || w.apply_example("dra/vm.yaml").await).await?;
+    let first = w.devices_given("render", "dra-1").await?;
+    w.apply_example("dra/rival.yaml").await?;
+    w.unschedulable("rival").await?;
+    for _ in 0..3 {
+        w.stop_vm("render").await?;
+        w.claim_has("render", &first).await?;
+        w.set_run_strategy("render", "Always").await?;
+        let devices = w.devices_given("render", "dra-1").await?;
+        ensure!(
+            devices == first && first == "gpu-vfio-0 gpu-vfio-1",
+            "it had {first}, and has {devices}"
+        );
+    }
+    w.never_scheduled("rival").await?;
+    for kind in [VM, CLAIM] {
+        w.delete(&w.key(kind, "render")).await?;
+    }
+    w.pod_runs("rival", "dra-1").await.map(drop)
 }

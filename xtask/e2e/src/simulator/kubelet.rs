@@ -141,7 +141,11 @@ impl Kubelet {
                 subtract(&mut left, &requests(&other));
             }
         }
-        for (name, wanted) in requests(pod) {
+        let of_dra = pod.items("/status/extendedResourceClaimStatus/requestMappings");
+        for (name, wanted) in requests(pod)
+            .into_iter()
+            .filter(|(name, _)| of_dra.iter().all(|it| it["resourceName"] != *name))
+        {
             let available = left.get(&name).copied().unwrap_or_default().max(0);
             if wanted > available {
                 let [wanted, available] = [wanted, available].map(|amount| amount as f64 / 1000.0);

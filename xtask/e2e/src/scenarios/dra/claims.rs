@@ -1,9 +1,11 @@
 //! Claims of a DRA class, as their owners and their neighbours see them.
 
 use anyhow::{Result, ensure};
+use http::Method;
 use serde_json::{Value, json};
 
 use super::ALPHA;
+use crate::client::JSON;
 use crate::harness::{BARE, Build, Scenario, World};
 use crate::kinds::{
     CLAIM, DEPLOYMENT, DEVICE_CLASS, GPU_NODE, JOB, POD, RESOURCE_CLAIM, RESOURCE_QUOTA, WORKLOAD,
@@ -16,7 +18,8 @@ use crate::simulator::driver::slice;
 pub fn scenarios() -> Vec<Scenario> {
     vec![
         scenario!(dra_a_claim_serves_300_pods_in_a_row).on(&ALPHA),
-        scenario!(dra_a_vm_has_the_same_cards_at_each_start_while_rivals_wait),
+        // Another scenario's changes would wake the rivals.
+        scenario!(dra_a_vm_has_the_same_cards_at_each_start_while_rivals_wait).alone(),
         scenario!(dra_an_allocation_outlives_its_pods_and_a_rival_gets_the_other_cards),
         scenario!(dra_claims_are_resized_moved_billed_and_released),
         scenario!(dra_claim_sets_and_template_claims_serve_generated_pods),
@@ -84,18 +87,19 @@ async fn dra_a_claim_serves_300_pods_in_a_row(w: &World) -> Result<()> {
     let own = &w.hold("a", 1, "n1").await?.text("/status/resourceClaimName").to_owned();
     let pod = w.pod("").using("a").annotated(json!({EXIT_CODE: "0"}));
     // A Job would pause for a second between two pods.
-    for batch in 0..30 {
-        for index in 0..10 {
+    for batch in 0..150 {
+        for index in 0..2 {
             w.create(pod.clone().with(json!({"metadata": {"name": format!("p-{batch}-{index}")}})))
                 .await?;
         }
-        for index in 0..10 {
+        for index in 0..2 {
             let key = w.key(POD, &format!("p-{batch}-{index}"));
             let ended = w.until(&key, "ended", |pod| pod.has_ended()).await?;
             ensure!(ended.phase() == "Succeeded", "{key} has {}", ended["status"]);
         }
     }
     w.claim_has("a", "gpu-0").await?;
+    w.client.call(Method::DELETE, &POD.path(&w.namespace), JSON, &Value::Null).await?;
     let is_pruned = |it: &Value| it.items("/status/reservedFor").len() == 1;
     w.until(&w.key(RESOURCE_CLAIM, own), "reserved for the claim alone", is_pruned).await.map(drop)
 }

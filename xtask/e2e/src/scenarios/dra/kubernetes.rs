@@ -121,8 +121,9 @@ async fn dra_kubernetes_lets_an_allocation_be_replaced_but_not_changed(w: &World
     let unprotected = &allocate(w, "unprotected", "c", true).await?;
     w.delete(unprotected).await?;
     ensure!(w.get(unprotected).await?.is_null(), "one without a finalizer is still there");
-    w.patch(key, json!({"metadata": {"finalizers": null}})).await?;
-    w.pod_runs("rival", "n1").await.map(drop)
+    w.patch_status(key, json!({"allocation": null, "reservedFor": null})).await?;
+    w.pod_runs("rival", "n1").await?;
+    w.patch(key, json!({"metadata": {"finalizers": null}})).await.map(drop)
 }
 
 async fn dra_kubernetes_frees_a_device_when_one_of_two_holders_lets_go(w: &World) -> Result<()> {
@@ -131,7 +132,7 @@ async fn dra_kubernetes_frees_a_device_when_one_of_two_holders_lets_go(w: &World
         (allocate(w, "first", "a", true).await?, allocate(w, "second", "a", true).await?);
     w.start_rival("third", 1).await?;
     w.unschedulable("third").await?;
-    w.delete(&first).await?;
+    w.patch_status(&first, json!({"allocation": null, "reservedFor": null})).await?;
     let given = (w.devices_given("third", "n1").await?, devices_of(&w.get(&second).await?));
     ensure!(given == ("a".into(), "a".into()), "they have {given:?}");
     Ok(())

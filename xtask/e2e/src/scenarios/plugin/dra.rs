@@ -21,13 +21,10 @@ async fn plugin_discovers_explains_and_ejects_dra_devices(w: &World) -> Result<(
     w.add_node(w.dra_node("n1", Some("4"))).await?;
     let admin = Shell::admin(w)?;
     let sh = admin.tenant(w).await?;
-    admin.shows("kubectl gpu discover", 0, &["deviceClassName: @-gpu", "type: gpu"]).await?;
+    admin.shows("kubectl gpu discover", 0, &["DRA: gpu.nvidia.com 4"]).await?;
+    admin.run("kubectl gpu discover -o yaml", 0, &["deviceClassName: @-gpu", "type: gpu"]).await?;
     admin
-        .run(
-            "kubectl gpu discover 2>/dev/null | kubectl create --dry-run=server -f -",
-            0,
-            &["created"],
-        )
+        .run("kubectl gpu discover -o yaml | kubectl create --dry-run=server -f -", 0, &["created"])
         .await?;
     w.create(w.dra_class("gpu")).await?;
     w.start_rival("rival", 1).await?;
@@ -40,7 +37,7 @@ async fn plugin_discovers_explains_and_ejects_dra_devices(w: &World) -> Result<(
     w.claim_waits("more", "Capacity", &[]).await?;
     admin.shows("kubectl gpu why more", 0, &["Capacity"]).await?;
     sh.shows("kubectl gpu why idle", 0, &["gpu-1"]).await?;
-    admin.shows("kubectl gpu top", 0, &["@/idle", "@/used"]).await?;
+    admin.shows("kubectl gpu top", 0, &["3 in use, 1 idle, 0 free"]).await?;
 
     w.create(w.class("plugin")).await?;
     w.patch(&w.key(DEVICE_CLASS, "gpu"), json!({"spec": {"extendedResourceName": w.resource()}}))
