@@ -55,7 +55,9 @@ async fn the_examples_work(w: &World) -> Result<()> {
 
 /// It runs alone, since another scenario's changes would wake the rival.
 async fn the_dra_example_works(w: &World) -> Result<()> {
-    let w = &World { id: String::new(), ..w.clone() };
+    let mut w = w.clone();
+    // The examples have names of their own.
+    w.id.clear();
     for file in ["node", "classes"] {
         w.apply_example(&format!("dra/{file}.yaml")).await?;
     }
