@@ -75,7 +75,7 @@ fn needs_a_claim(view: &View<'_>, node: &Name, gpus: &[&DeviceId]) -> Option<Str
             _ => format!("{} limits that class", capital(ledger.budgets_containing(&view.namespace).into_iter().find(limits_it)?)),
         };
         Some(format!(
-            "The ResourceClaim would take devices of GPUClass {name} with no GPUClaim. {why}. Give the pod or VM the annotation {CLAIMS_ANNOTATION}: '[{{\"claimTemplate\": {{\"className\": \"{name}\", \"count\": {}}}}}]' in place of its resourceClaims",
+            "The ResourceClaim would take devices of GPUClass {name} with no GPUClaim. {why}. Give the pod or VM the annotation {CLAIMS_ANNOTATION}: '[{{\"claimTemplate\": {{\"className\": \"{name}\", \"count\": {}}}}}]' in place of its own request for them",
             gpus.len()
         ))
     })

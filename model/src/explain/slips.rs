@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::ledger::{Ledger, Limit};
-use crate::objects::{Budget, Class, DeviceClass, Namespace, Node};
+use crate::objects::{Budget, Class, DeviceClass, Name, Namespace, Node, Slice};
 use crate::words::{capital, listed};
 
 impl Ledger {
@@ -50,6 +50,32 @@ impl Ledger {
             )
         };
         mapping.map(slip).collect()
+    }
+
+    /// A sentence for each attribute of a DRA class that no device has, or else for one in which its devices differ.
+    pub fn doubtful_attributes(&self, class: &Class) -> Vec<String> {
+        let Some(source) = &class.spec.dra else { return Vec::new() };
+        let (name, driver) = (class.name(), &source.driver);
+        let devices =
+            || self.all::<Slice>().flat_map(|it| &it.devices).filter(|it| it.driver == *driver);
+        if devices().next().is_none() {
+            return vec![format!(
+                "No node publishes a device of {driver}, the driver of {name}. Check its spelling against `kubectl get resourceslices`"
+            )];
+        }
+        let is_unknown =
+            |(key, value): &&(Name, Name)| devices().all(|it| it.attribute(key) != Some(value));
+        let unknown = source.attributes.iter().filter(is_unknown).map(|(key, value)| {
+            format!("No device of {driver} has the attribute {key:.80?} with the value {value:.80?}, which {name} asks for. See `kubectl gpu discover -o yaml`")
+        });
+        let differs = |key: &&str| {
+            let values = devices().filter(|it| source.selects(it)).map(|it| it.attribute(key));
+            BTreeSet::from_iter(values).len() > 1
+        };
+        let mixed = ["type", "profile"].into_iter().find(differs).map(|key| {
+            format!("The devices of {name} differ in {key}, so its units are not alike. Add that to its attributes")
+        });
+        unknown.chain(mixed).collect()
     }
 
     /// A sentence for each key or selector of a budget that matches nothing.

@@ -214,7 +214,9 @@ impl Ledger {
                     Why::settled(format!("has its GPUs on {node}, and waits for the scheduler"))
                 }
                 (None, Some(node)) => Why::waiting(&format!("is pinned to {node}"), on_claims()),
-                (None, None) => Why::settled("waits for the scheduler, not for gpuclaim"),
+                (None, None) => Why::settled(
+                    "waits for the scheduler, and is not in gpuclaim's queue. Its events say why",
+                ),
             }
         } else if let Some(pod) = consumer.waiting {
             let gates = pod.pending.iter().flat_map(|pending| &pending.gates);

@@ -22,6 +22,10 @@ impl Quota {
         let key = format!("requests.{resource}");
         Some((self.hard.listed(&key)?, self.used.get(&key)))
     }
+
+    pub fn limits_devices_of(&self, device_class: &str) -> bool {
+        self.hard.listed(&format!("{device_class}.deviceclass.resource.k8s.io/devices")).is_some()
+    }
 }
 
 #[derive(Default, Deserialize)]

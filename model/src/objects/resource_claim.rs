@@ -38,6 +38,11 @@ impl Claim {
     pub(crate) fn spare_key(&self, our_namespace: &str) -> Key {
         Key::new(our_namespace, format!("{SPARE_PREFIX}{}", self.meta.uid))
     }
+
+    /// Of the spare in its own namespace that has no devices, and keeps quota for it to grow to so many.
+    pub(crate) fn quota_key(&self, units: usize) -> Key {
+        self.meta.key.sibling(format!("{SPARE_PREFIX}{}-{units}", self.meta.uid))
+    }
 }
 
 /// The ResourceClaim of a pod that names this GPUClaim.

@@ -80,8 +80,37 @@ impl<'a> Planner<'a> {
 
         let wanted =
             |key, devices, is_spare| Wanted { key, holder, node, devices, is_spare, fence };
-        self.allocate(&wanted(holder.resource_claim.clone(), devices, false))
-            & self.allocate(&wanted(spare, kept, true))
+        let all =
+            wanted(holder.resource_claim.clone(), fence.iter().map(Fenced::id).collect(), false);
+        self.keep_quota(all, own, &spare)
+            && self.allocate(&wanted(holder.resource_claim.clone(), devices, false))
+                & self.allocate(&wanted(spare, kept, true))
+    }
+
+    /// A ResourceClaim grows by being deleted and made anew, which a ResourceQuota could refuse. So the added requests
+    /// first go into spares beside it, and those go with it. True once that is so.
+    fn keep_quota(
+        &mut self,
+        mut all: Wanted<'a, '_>,
+        own: Option<&ResourceClaim>,
+        spare: &Key,
+    ) -> bool {
+        let (claim, units) = (all.holder.claim, all.devices.len());
+        let is_for_quota =
+            |it: &&ResourceClaim| it.is_for(claim) && it.is_spare() && it.meta.key != *spare;
+        let kept =
+            Vec::from_iter(self.ledger.resource_claims_of(&claim.meta.key).filter(is_for_quota));
+        let Some(own) = own.filter(|it| it.requests < units) else {
+            return kept.into_iter().filter(|it| self.release(it)).count() == 0;
+        };
+        let covered = own.requests + kept.iter().map(|it| it.requests).sum::<usize>();
+        let key = claim.quota_key(units);
+        if covered >= units || kept.iter().any(|it| it.meta.key == key) {
+            return true;
+        }
+        all.devices.drain(..covered);
+        self.write_once(writes::create(&Wanted { key, ..all }));
+        false
     }
 
     /// The fenced conflicts that no counter shows to the scheduler, and that nobody else lists.

@@ -73,7 +73,11 @@ impl Planner<'_> {
     ) -> [Condition; 4] {
         let (ledger, resource) = (self.ledger, &class.spec.resource);
         let lost = self.is_lost(&class.conditions, class_nodes.and_then(ClassNodes::troubled_since)).then(|| {
-            ("NodeFailed", "A node of this class is down, or serves fewer units than are held there. Its GPUNode and the Lost claims say which".into())
+            let message = match class.is_dra() {
+                true => "A node of this class is down, or a device that is held there is tainted or gone. `kubectl gpu top` says which node, and its ResourceSlices which device",
+                false => "A node of this class is down, or serves fewer units than are held there. Its GPUNode and the Lost claims say which",
+            };
+            ("NodeFailed", message.into())
         });
         let conflict = class_nodes.is_some_and(ClassNodes::has_conflict).then(|| {
             ("SharedNode", format!("Another class with {resource} selects some of the same nodes, which take no new booking. Make the nodeSelectors distinct"))

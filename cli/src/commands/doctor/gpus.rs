@@ -39,6 +39,9 @@ pub(super) async fn check(cluster: &Cluster, report: &mut Report) {
     let (mut classes, mut table) = (Vec::new(), misplaced_kubevirt(ledger, &rules));
     for class in ledger.all::<Class>() {
         classes.extend(ledger.why_unbookable(class).map(|message| (Warning, message)));
+        classes.extend(
+            ledger.doubtful_attributes(class).into_iter().map(|message| (Warning, message)),
+        );
         classes.extend(ledger.mapped_to_dra(class).into_iter().map(|message| (Fault, message)));
         for alarm in ledger.alarms(class, cluster.now()) {
             let level = if alarm.kind == LOST_CAPACITY { Warning } else { Fault };
@@ -97,7 +100,19 @@ async fn quotas(cluster: &Cluster, ledger: &Ledger) -> anyhow::Result<Vec<(Level
         "These ResourceQuotas limit GPUs: {}. They count waiting pods but not idle claims, so they can keep a VM or pod from starting on its own claim. Use a GPUBudget instead, or keep the claims within them",
         some_of(&names, NAMES_WIDTH)
     );
-    Ok(Vec::from_iter((!names.is_empty()).then_some((Warning, message))))
+    let sources = || ledger.all::<Class>().filter_map(|class| class.spec.dra.as_ref());
+    let counts_devices =
+        |quota: &&Quota| sources().any(|it| quota.limits_devices_of(&it.device_class));
+    let of_dra = Vec::from_iter(
+        quotas.iter().filter(counts_devices).map(|quota| quota.meta.key.to_string()),
+    );
+    let of_devices = format!(
+        "These ResourceQuotas limit the devices of a DRA class: {}. An order beyond one is accepted, and then waits with WriteRefused. A GPUBudget refuses it at once",
+        some_of(&of_dra, NAMES_WIDTH)
+    );
+    let found =
+        [(names, message), (of_dra, of_devices)].into_iter().filter(|(names, _)| !names.is_empty());
+    Ok(found.map(|(_, message)| (Warning, message)).collect())
 }
 
 fn lax(rules: &Rules) -> Vec<(Level, String)> {

@@ -83,10 +83,14 @@ pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
         output::aside("These VMs get no GPUs at their next start until you run:");
         script.into_iter().for_each(output::line);
     }
+    let way = match ledger.all::<Class>().any(Class::is_dra) {
+        true => "by resource name, or for a DRA class with a ResourceClaimTemplate",
+        false => "by resource name",
+    };
     let workloads = workloads::naming_claims(cluster).await;
     if !workloads.is_empty() {
         output::aside(format!(
-            "These workloads name claims, so their next pods are refused. Replace {CLAIMS_ANNOTATION} or {CLAIM_SET_ANNOTATION} in their templates with a request for GPUs by resource name:"
+            "These workloads name claims, so their next pods are refused. Replace {CLAIMS_ANNOTATION} or {CLAIM_SET_ANNOTATION} in their templates with a request for GPUs {way}:"
         ));
         workloads.iter().for_each(|name| output::aside(format!("  {name}")));
     }
@@ -95,7 +99,7 @@ pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
         ledger.all::<Pod>().filter(is_annotated).map(|it| it.meta.key.to_string()).collect();
     if !pods.is_empty() {
         output::aside(format!(
-            "These pods name claims. Their successors must ask for GPUs by resource name: {}",
+            "These pods name claims. Their successors must ask for GPUs {way}: {}",
             some_of(&pods, 400)
         ));
     }

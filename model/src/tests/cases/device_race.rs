@@ -102,6 +102,34 @@ fn a_refused_resource_claim_is_told_of_and_keeps_no_device() {
 }
 
 #[test]
+fn a_claim_that_a_quota_keeps_from_growing_still_serves_its_owner() {
+    for is_in_use in [false, true] {
+        let mut world = dra(&[("n1", 2)]);
+        world.create(claim("a", 1));
+        world.store(is_in_use.then(|| pod("first", "a")));
+        world.fault = Some(|write| {
+            (write.kind == Kind::ResourceClaim && write.base.is_none())
+                .then(|| Outcome::Refused("exceeded quota".into()))
+        });
+        world.recount("a", 2);
+        assert_names(world.why("a"), &["exceeded quota"]);
+        world.api.delete(Kind::Pod, &key("first"));
+        world.create(pod("p", "a"));
+        assert_eq!(
+            (world.pods("p"), world.devices_of_pod("p")),
+            ("runs@n1".into(), "n1/gpu-0".into())
+        );
+        world.fault = None;
+        world.delete(Kind::Pod, "p");
+        world.wait(11);
+        assert_eq!(
+            (world.devices("a"), world.api.of_kind(Kind::ResourceClaim).count()),
+            ("gpu-0 gpu-1".into(), 1)
+        );
+    }
+}
+
+#[test]
 fn a_resource_claim_that_cannot_be_taken_away_keeps_only_its_own_devices() {
     let mut world = dra(&[("n1", 2)]);
     world.store([namespace("other"), claim("a", 1).spec(json!({"releaseAfterIdle": "1m"}))]);

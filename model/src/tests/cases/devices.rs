@@ -307,6 +307,21 @@ fn a_class_says_what_it_lacks() {
 }
 
 #[test]
+fn doctor_names_an_attribute_that_matches_nothing_and_a_class_of_unlike_devices() {
+    let mut world = publishing([card(0), vfio(1)]);
+    let odd =
+        dra_class("odd", json!({})).spec(json!({"source": {"dra": {"driver": "example.com"}}}));
+    world.store([dra_class("typo", json!({"Type": "gpu"})), dra_class("all", json!({})), odd]);
+    let ledger = world.engine.ledger();
+    let told =
+        |name: &str| ledger.doubtful_attributes(ledger.class(&name.into()).unwrap()).join("\n");
+    assert_eq!(told("gpu"), "");
+    for (class, words) in [("typo", "\"Type\""), ("all", "differ in type"), ("odd", "spelling")] {
+        assert_names(&told(class), &[words]);
+    }
+}
+
+#[test]
 fn without_dra_in_the_cluster_only_its_classes_wait() {
     let mut world = World::new([node("n1", 1), dra_class("dra", json!({}))]);
     world.api.unserved.extend(Kind::ALL.iter().filter(|kind| kind.is_dra()));

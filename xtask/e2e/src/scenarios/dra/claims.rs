@@ -161,8 +161,20 @@ async fn dra_a_quota_on_the_device_class_counts_our_claims(w: &World) -> Result<
     let neighbour = w.within(&w.name("neighbour"), json!({})).await?;
     neighbour.hold("all", 4, "n1").await?;
     neighbour.delete(&neighbour.key(CLAIM, "all")).await?;
-    w.delete(quota).await?;
-    w.claim_is("a", "Bound", "n1").await.map(drop)
+
+    // A resize that the quota refuses leaves the claim as it is, and one that just fits passes.
+    let (claim, count) = (&w.key(CLAIM, "a"), |count: u32| json!({"spec": {"count": count}}));
+    w.patch(claim, count(1)).await?;
+    w.claim_has("a", "gpu-0").await?;
+    w.patch(claim, count(2)).await?;
+    w.until(claim, "told of the quota", |it| {
+        it["status"]["conditions"].to_string().contains("exceeded quota")
+    })
+    .await?;
+    w.create(w.pod("owner").using("a")).await?;
+    w.complete(&w.pod_runs("owner", "n1").await?).await?;
+    w.patch(quota, json!({"spec": {"hard": {&devices: "2"}}})).await?;
+    w.claim_has("a", "gpu-0 gpu-1").await.map(drop)
 }
 
 async fn dra_a_budget_keeps_claimless_pods_off_its_class(w: &World) -> Result<()> {
