@@ -166,12 +166,13 @@ fn the_histories_reach_every_kind_of_booking_write() {
     panic!("no history has a write to {missing:?}");
 }
 
+/// The search begins at `first`, a seed that has shown it. A change to the histories only makes the search longer.
 #[track_caller]
-fn assert_caught(sabotage: Sabotage, promise: &str) {
+fn assert_caught(sabotage: Sabotage, promise: &str, first: u64) {
     let is_caught = |seed: &u64| {
         play(*seed, &history(*seed), sabotage).is_err_and(|fault| fault.starts_with(promise))
     };
-    let seed = (0..20_000)
+    let seed = (first..20_000)
         .find(is_caught)
         .unwrap_or_else(|| panic!("no seed shows {promise} broken by {sabotage:?}"));
     assert_eq!(play(seed, &history(seed), Sabotage::None), Ok(()));
@@ -180,30 +181,30 @@ fn assert_caught(sabotage: Sabotage, promise: &str) {
 
 #[test]
 fn without_booking_before_writing_a_node_is_overbooked() {
-    assert_caught(Sabotage::NoBooking, "promise 1");
+    assert_caught(Sabotage::NoBooking, "promise 1", 1);
 }
 
 #[test]
 fn without_booking_before_writing_a_budget_is_exceeded() {
-    assert_caught(Sabotage::NoBooking, "promise 3");
+    assert_caught(Sabotage::NoBooking, "promise 3", 9);
 }
 
 #[test]
 fn without_the_version_condition_a_late_write_takes_units_from_their_owner() {
-    assert_caught(Sabotage::NoVersions, "promise 2");
+    assert_caught(Sabotage::NoVersions, "promise 2", 153);
 }
 
 #[test]
 fn without_the_live_read_a_running_pod_loses_its_claim() {
-    assert_caught(Sabotage::NoLiveReads, "promise 4");
+    assert_caught(Sabotage::NoLiveReads, "promise 4", 926);
 }
 
 #[test]
 fn without_offers_of_freed_units_the_replan_counts_writes() {
-    assert_caught(Sabotage::NoOffers, "a replan found");
+    assert_caught(Sabotage::NoOffers, "a replan found", 1);
 }
 
 #[test]
 fn without_the_stored_placement_a_crash_leaves_an_order_half_booked() {
-    assert_caught(Sabotage::NoPlacement, "half booked");
+    assert_caught(Sabotage::NoPlacement, "half booked", 453);
 }

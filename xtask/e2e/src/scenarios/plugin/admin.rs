@@ -125,7 +125,7 @@ async fn plugin_ejects_with_every_service_down(w: &World) -> Result<()> {
         &[
             "lift the gate of Pod @/gated",
             "delete Pod @/routed-0",
-            "schedulerName: @/bare",
+            "that it gave them: @/bare",
             "StatefulSet @/paused",
         ],
     )
