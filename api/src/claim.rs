@@ -96,6 +96,15 @@ pub struct GPUClaimSpec {
     #[schemars(length(max = 32))]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tolerations: Vec<crate::Toleration>,
+
+    /// Keep, or Lend: pods and VMs with the annotation gpu.cozystack.io/borrow may use the units while the claim is
+    /// idle, and are stopped when its owner starts. Unset: the class's defaultWhenIdle, or else Keep.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub when_idle: Option<crate::WhenIdle>,
+
+    /// What becomes of a VM or pod that runs at expiresAt: Wait for it to end, or Stop it. Unset: Wait.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub on_expiry: Option<crate::OnExpiry>,
 }
 
 fn one() -> i32 {
@@ -113,6 +122,8 @@ impl Default for GPUClaimSpec {
             priority_class_name: None,
             node_selector: BTreeMap::new(),
             tolerations: Vec::new(),
+            when_idle: None,
+            on_expiry: None,
         }
     }
 }
@@ -144,6 +155,16 @@ pub struct GPUClaimStatus {
     #[schemars(range(min = 0, max = 1024))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub held_count: Option<i32>,
+
+    /// Set while the idle claim offers its units: how many of them borrowers use.
+    #[schemars(range(min = 0, max = 1024))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lent_count: Option<i32>,
+
+    /// Of a borrower's template claim: how many of its units idle claims have lent it.
+    #[schemars(range(min = 0, max = 1024))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub borrowed_count: Option<i32>,
 
     /// The node that holds the units; for a Lost claim, the last one that did.
     #[schemars(length(max = 253))]
@@ -197,7 +218,7 @@ pub struct GPUClaimStatus {
 
     /// Ready is True while the units are held. Waiting is there while the claim or its consumer waits, and
     /// says why and what would end the wait. Resizing is there while a new count waits, and Expiring shortly
-    /// before the claim is Released.
+    /// before the claim is Released. ResourcesHeld says whether an idle claim's placeholder holds its CPU and memory.
     #[x_kube(merge_strategy = ListMerge::Map(vec!["type".into()]))]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,

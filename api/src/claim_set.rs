@@ -139,6 +139,15 @@ pub struct GPUClaimTemplate {
     #[schemars(length(max = 32))]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tolerations: Vec<crate::Toleration>,
+
+    /// Keep, or Lend: borrowers may use the units of idle members. Unset: the class's defaultWhenIdle, or else Keep.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub when_idle: Option<crate::WhenIdle>,
+
+    /// What becomes of the VMs and pods that run on members at expiresAt: Wait for them to end, or Stop them.
+    /// Unset: Wait.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub on_expiry: Option<crate::OnExpiry>,
 }
 
 impl Default for GPUClaimTemplate {
@@ -151,6 +160,8 @@ impl Default for GPUClaimTemplate {
             priority_class_name: None,
             node_selector: BTreeMap::new(),
             tolerations: Vec::new(),
+            when_idle: None,
+            on_expiry: None,
         }
     }
 }

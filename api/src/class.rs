@@ -110,6 +110,22 @@ pub struct GPUClassSpec {
     #[x_kube(validation = formats::duration())]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_release_after_idle: Option<String>,
+
+    /// The whenIdle of claims that set none: Keep or Lend. Unset: Keep.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub default_when_idle: Option<crate::WhenIdle>,
+
+    /// The most time that a borrower, or a workload on a claim with onExpiry Stop, gets to shut down, such as 2m.
+    /// Unset: 30s.
+    #[schemars(length(max = 40))]
+    #[x_kube(validation = formats::duration())]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reclaim_grace: Option<String>,
+
+    /// Backs each idle claim with a pod that holds its GPUs, CPU and memory where schedulers and autoscalers see
+    /// them, and each waiting claim with one that makes an autoscaler add a node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub placeholder: Option<crate::Placeholder>,
 }
 
 /// As in a `gpus` entry of a KubeVirt VM.

@@ -10,6 +10,8 @@ pub const WAITING: &str = "Waiting";
 pub const RESIZING: &str = "Resizing";
 /// On a claim: True, with the reason [`EXPIRED`] or [`IDLE`], shortly before it is released.
 pub const EXPIRING: &str = "Expiring";
+/// On an idle claim whose class has a `placeholder`: whether that pod holds CPU and memory on the claim's node.
+pub const RESOURCES_HELD: &str = "ResourcesHeld";
 /// The reason of [`READY`] on a claim that was released by its `expiresAt`.
 pub const EXPIRED: &str = "Expired";
 /// The reason of [`READY`] on a claim that was released by its `releaseAfterIdle`.
@@ -87,6 +89,10 @@ wait_reasons! {
     GangMismatch,
     /// DRA devices cannot be allocated or used: something that they need is missing, or one has failed.
     DevicesUnavailable,
+    /// Borrowers are being stopped, to give the owner its units back.
+    Reclaiming,
+    /// The kubelet has yet to confirm the end of the claim's placeholder.
+    PlaceholderEnding,
 }
 
 impl fmt::Display for WaitReason {

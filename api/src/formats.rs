@@ -72,8 +72,8 @@ pub(crate) fn label_key() -> Rule {
 }
 
 pub(crate) fn priority_class_name() -> Rule {
-    Rule::new("!self.startsWith('system-')")
-        .message("the system- classes are for the cluster's own pods: name another PriorityClass")
+    Rule::new("!self.startsWith('system-') && self != 'gpuclaim-placeholder'")
+.message("the system- classes and gpuclaim-placeholder are for the cluster's own pods: name another PriorityClass")
 }
 
 pub(crate) fn dra_name() -> Rule {
@@ -81,4 +81,24 @@ pub(crate) fn dra_name() -> Rule {
         r"[a-z0-9]([-a-z0-9.]*[a-z0-9])?",
         "write the name alone, in lower-case letters, digits, dashes and dots, such as gpu.nvidia.com",
     )
+}
+
+pub(crate) fn resources_per_unit(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    let amount = Rule::new(format!("type(self) == int || self.matches(r'^{QUANTITY}$')"))
+        .message("write a number and a unit with no B and no space, such as 500m or 120Gi");
+    let keys = Rule::new(
+        "self.all(key, key in ['cpu', 'memory', 'ephemeral-storage', 'hugepages-2Mi', 'hugepages-32Mi', 'hugepages-512Mi', 'hugepages-1Gi', 'hugepages-16Gi'])",
+    )
+    .message("name only cpu, memory, ephemeral-storage or hugepages, such as hugepages-1Gi: a placeholder asks for its GPUs by itself");
+    schemars::json_schema!({
+        "type": "object",
+        "maxProperties": 8,
+        "additionalProperties": {
+            "x-kubernetes-int-or-string": true,
+            "maxLength": 64,
+            "minimum": 0,
+            "x-kubernetes-validations": [amount],
+        },
+        "x-kubernetes-validations": [keys],
+    })
 }

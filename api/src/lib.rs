@@ -25,6 +25,7 @@ pub mod conditions;
 mod dra;
 mod duration;
 mod formats;
+mod idle;
 mod last_use;
 pub mod names;
 mod node;
@@ -47,6 +48,7 @@ pub use class::{
 };
 pub use dra::{DraSource, HeldDevice, ReservedDevice};
 pub use duration::{DurationError, parse_duration};
+pub use idle::{OnExpiry, Placeholder, WhenIdle};
 pub use last_use::LastUse;
 pub use node::{Device, DeviceFunction, DeviceUser, GPUNode, GPUNodeSpec, GPUNodeStatus};
 pub use queue::{Queue, QueueEntry};

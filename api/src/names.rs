@@ -13,6 +13,17 @@ pub const CLAIMS_ANNOTATION: &str = "gpu.cozystack.io/claims";
 pub const CLAIM_SET_ANNOTATION: &str = "gpu.cozystack.io/claim-set";
 /// On a pod: how many pods of its owner must all have GPUs before any gets some.
 pub const GANG_SIZE_ANNOTATION: &str = "gpu.cozystack.io/gang-size";
+/// Set to `"true"` on a VM's template, a VMI or a pod: it may run on lent units, and be stopped for their owner.
+pub const BORROW_ANNOTATION: &str = "gpu.cozystack.io/borrow";
+/// On a node that holds a claim: those of [`SCALE_DOWN_ANNOTATIONS`] that the controller has set, with commas between.
+pub const PROTECTED_ANNOTATION: &str = "gpu.cozystack.io/protected";
+/// Set to `"true"`, these keep Cluster Autoscaler and Karpenter from removing a node.
+pub const SCALE_DOWN_ANNOTATIONS: [&str; 2] =
+    ["cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"];
+/// Marks a placeholder pod in gpuclaim's namespace. [`HELD_FOR_ANNOTATION`] names its claim.
+pub const PLACEHOLDER_LABEL: &str = "gpu.cozystack.io/placeholder";
+/// The PriorityClass of placeholders, and the `schedulerName` of those that are never to be bound.
+pub const PLACEHOLDER_NAME: &str = "gpuclaim-placeholder";
 /// On a pod: the node that gpuclaim pinned or bound it to.
 pub const NODE_ANNOTATION: &str = "gpu.cozystack.io/node";
 /// On the target pod of a live migration, once its VM runs in it: the pod's own UID.
@@ -43,7 +54,7 @@ pub const SCHEDULER_LEASE: &str = "gpuclaim-scheduler";
 /// What the name of each ResourceClaim that the controller makes starts with.
 pub const RESOURCE_CLAIM_PREFIX: &str = "gpuclaim-";
 
-/// On such a ResourceClaim: the GPUClaim whose devices it has, as `namespace/name/uid`.
+/// On such a ResourceClaim, or on a placeholder: the GPUClaim that it is for, as `namespace/name/uid`.
 pub const HELD_FOR_ANNOTATION: &str = "gpu.cozystack.io/held-for";
 
 /// On such a ResourceClaim: which reservations in the GPUNode it was last written after.

@@ -14,6 +14,7 @@ global:
   replanEvery: 10m
   repack:
     enabled: true
+  protectNodes: true
   kubevirt:
     namespace: ""
   persistentPodState:

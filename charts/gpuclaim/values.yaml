@@ -27,6 +27,8 @@ global:
   # Move idle claims to make room for orders that wait.
   repack:
     enabled: true
+  # Annotate the nodes that hold claims, so that autoscalers do not remove them.
+  protectNodes: true
   kubevirt:
     namespace: ""
   # Sticky placement.

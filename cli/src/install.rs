@@ -35,7 +35,8 @@ pub async fn settings(cluster: &Cluster) -> Result<Rules> {
     let text =
         map["data"]["settings.yaml"].as_str().with_context(|| format!("{origin} is gone"))?;
     let mut rules = Settings::from_yaml(text, &origin)?.rules();
-    rules.exempt_namespaces.insert(home);
+    rules.exempt_namespaces.insert(home.clone());
+    rules.own_namespace = home;
     Ok(rules)
 }
 

@@ -43,13 +43,13 @@ const DRAIN_DEADLINE: Duration = Duration::from_secs(1);
 /// run out instead of being handed over.
 pub async fn run(
     service: &Service,
+    mut rules: gpuclaim_model::Rules,
     term: &Term,
     metrics: &Metrics,
     check: Check,
     mut calls: mpsc::Receiver<Asked>,
     mut is_scheduler_up: watch::Receiver<bool>,
 ) -> bool {
-    let mut rules = service.settings.rules();
     rules.skips_drain = cfg!(debug_assertions) && std::env::var_os(SKIP_DRAIN_VARIABLE).is_some();
     let replan_every = rules.replan_every.max(SHORTEST_REPLAN_PERIOD);
     let mut engine = Engine::new(rules);

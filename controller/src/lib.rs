@@ -3,6 +3,7 @@
 pub mod booking;
 pub mod extender;
 pub mod leader;
+pub mod placeholder;
 mod reconciler;
 pub mod sticky;
 pub mod usage;

@@ -2,7 +2,8 @@
 
 use clap::Parser;
 use gpuclaim_controller::leader::Elector;
-use gpuclaim_controller::{booking, extender, sticky, usage};
+use gpuclaim_controller::{booking, extender, placeholder, sticky, usage};
+use gpuclaim_model::Rules;
 use gpuclaim_service::{Check, Service, scheduler};
 
 /// gpuclaim's controller
@@ -15,6 +16,8 @@ struct Args {
     #[command(flatten)]
     extender: extender::Args,
     #[command(flatten)]
+    placeholders: placeholder::Args,
+    #[command(flatten)]
     service: gpuclaim_service::Args,
 }
 
@@ -25,6 +28,9 @@ async fn main() -> anyhow::Result<()> {
     if args.service.print_settings {
         return Ok(args.service.print_settings()?);
     }
+    if args.placeholders.placeholder {
+        return Ok(placeholder::run().await?);
+    }
     let service = Service::start("gpuclaim-controller", &args.service).await?;
     let (ledger, inbox) = (service.readiness.check("ledger"), extender::Inbox::default());
     let mut elector = Elector::new(service.client.clone(), &service.namespace, &args.identity);
@@ -34,14 +40,21 @@ async fn main() -> anyhow::Result<()> {
         service.shutdown.clone(),
     );
     let extender = tokio::spawn(async move { serve.await.inspect_err(|_| shutdown.cancel()) });
-    lead(&service, elector, ledger, &inbox).await;
+    lead(&service, &args.placeholders.added_to(service.settings.rules()), elector, ledger, &inbox)
+        .await;
     let served = extender.await;
     service.stop().await;
     served?
 }
 
 /// Stands by and leads in turn, until the service shuts down.
-async fn lead(service: &Service, mut elector: Elector, ledger: Check, inbox: &extender::Inbox) {
+async fn lead(
+    service: &Service,
+    rules: &Rules,
+    mut elector: Elector,
+    ledger: Check,
+    inbox: &extender::Inbox,
+) {
     let metrics = booking::Metrics::register();
     let is_scheduler_up = scheduler::follow(&service.client, &service.namespace).await;
     loop {
@@ -59,6 +72,7 @@ async fn lead(service: &Service, mut elector: Elector, ledger: Check, inbox: &ex
         jobs.spawn(async move { sticky::run(sticky_client, sticky_term, &sticky_settings).await });
         let is_all_answered = booking::run(
             service,
+            rules.clone(),
             &term,
             &metrics,
             ledger.clone(),

@@ -54,6 +54,18 @@ pub enum Purpose {
     /// A pod that cannot be scheduled, and that nothing would replace, is marked as failed.
     FailPod,
     DeletePod,
+    /// The count of a claim's lent units changes, or it begins or ceases to offer them.
+    Lend,
+    /// Borrowed units become the borrower's own.
+    EndLoan,
+    /// A pod is told that it will be stopped.
+    Disrupt,
+    /// A pod or VMI that has agreed to it is deleted.
+    Stop,
+    CreatePlaceholder,
+    DeletePlaceholder,
+    /// A node's annotations against scale-down change.
+    ProtectNode,
     MarkMigrated,
     WakeVm,
     ClassStatus,
@@ -105,6 +117,13 @@ impl Purpose {
             Self::WakePod => "wake-pod",
             Self::FailPod => "fail-pod",
             Self::DeletePod => "delete-pod",
+            Self::Lend => "lend",
+            Self::EndLoan => "end-loan",
+            Self::Disrupt => "disrupt",
+            Self::Stop => "stop",
+            Self::CreatePlaceholder => "create-placeholder",
+            Self::DeletePlaceholder => "delete-placeholder",
+            Self::ProtectNode => "protect-node",
             Self::MarkMigrated => "migrated",
             Self::WakeVm => "retry",
             Self::ClassStatus => "class-status",

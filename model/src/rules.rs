@@ -25,6 +25,11 @@ pub struct Rules {
     pub lost_capacity_grace: Duration,
     pub starvation_after: Duration,
     pub repacks: bool,
+    /// Whether nodes that hold claims are annotated against scale-down.
+    pub protects_nodes: bool,
+    /// The controller's own image, which placeholders run, and the Secrets that pull it.
+    pub placeholder_image: String,
+    pub image_pull_secrets: Vec<String>,
     /// How often the controller calls [`crate::Engine::replan`].
     pub replan_every: Duration,
     /// Empty: that of KubeVirt's own object.
@@ -86,6 +91,9 @@ impl Default for Rules {
             lost_capacity_grace: Duration::from_mins(5),
             starvation_after: Duration::from_mins(15),
             repacks: true,
+            protects_nodes: true,
+            placeholder_image: concat!("gpuclaim-controller:", env!("CARGO_PKG_VERSION")).into(),
+            image_pull_secrets: Vec::new(),
             replan_every: Duration::from_mins(10),
             kubevirt_namespace: String::new(),
             own_namespace: "gpuclaim-system".into(),

@@ -58,6 +58,7 @@ impl Wait {
     pub fn immovable(node: &str, claim: &Name, obstacle: Immovable<'_>) -> Self {
         let why = match obstacle {
             Immovable::StaleView => "gpuclaim's view of the cluster is out of date".into(),
+            Immovable::Lent => format!("{claim} lends its units, and borrowers run there"),
             Immovable::NoLastUse => format!("{claim} has no record of what its last pod needed"),
             Immovable::UnknownVm(vm) => format!(
                 "VirtualMachine {vm} was not the last to run on {claim}, or had other settings then"
@@ -135,6 +136,20 @@ impl Wait {
             device_fault(claim, card, fault)
         );
         Self::new(WaitReason::DevicesUnavailable, message)
+    }
+
+    pub fn reclaiming(node: &Name) -> Self {
+        let message = format!(
+            "Borrowers on {node} are being stopped, to give the units back. This ends when they have ended, within the class's reclaimGrace"
+        );
+        Self::new(WaitReason::Reclaiming, message)
+    }
+
+    pub fn placeholder_ending(node: &Name) -> Self {
+        let message = format!(
+            "The placeholder that held the claim's resources is being stopped. This ends when the kubelet of {node} has confirmed that"
+        );
+        Self::new(WaitReason::PlaceholderEnding, message)
     }
 
     pub fn turned_down() -> Self {

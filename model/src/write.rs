@@ -28,7 +28,7 @@ pub struct Write {
     pub(crate) regarding: Regarding,
 }
 
-/// A patch is a JSON merge patch and carries the `resourceVersion`. That of a pod's status is a strategic
+/// A patch is a JSON merge patch and carries the `resourceVersion`, or else the UID. That of a pod's status is a strategic
 /// one, since we keep only our own condition of a pod.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
@@ -40,6 +40,11 @@ pub enum Action {
     Delete {
         uid: Name,
     },
+    /// A deletion that is conditional on the UID alone, so that no edit puts it off. A pod gets so many seconds.
+    Stop {
+        uid: Name,
+        grace: Option<u64>,
+    },
     /// Nothing is sent. If the guards hold, the outcome is [`Outcome::Unchanged`].
     Confirm,
 }
@@ -47,8 +52,16 @@ pub enum Action {
 /// A wait that a write ends.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Waited {
-    ToBind { class: Name, time: Duration },
+    ToBind {
+        class: Name,
+        time: Duration,
+    },
     AtGate(Duration),
+    /// Until the borrowers of a claim's units had ended.
+    ToReclaim {
+        class: Name,
+        time: Duration,
+    },
 }
 
 /// What became of a [`Write`].
@@ -123,6 +136,21 @@ impl Write {
 
     pub(crate) fn delete(kind: Kind, meta: &Meta, purpose: Purpose) -> Self {
         Self::new(kind, meta, purpose, Action::Delete { uid: meta.uid.clone() })
+    }
+
+    pub(crate) fn stop(kind: Kind, meta: &Meta, grace: Option<u64>) -> Self {
+        Self::new(kind, meta, Purpose::Stop, Action::Stop { uid: meta.uid.clone(), grace })
+    }
+
+    /// Makes a patch conditional on the UID instead. That is for one that books nothing, and is as right a moment later.
+    pub(crate) fn on_any_version(mut self) -> Self {
+        if let Action::Patch(patch) | Action::PatchStatus(patch) = &mut self.action
+            && let Some(metadata) = patch["metadata"].as_object_mut()
+        {
+            metadata.remove("resourceVersion");
+            metadata.insert("uid".into(), json!(self.regarding.uid));
+        }
+        self
     }
 
     pub(crate) fn create(

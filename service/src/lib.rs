@@ -19,6 +19,6 @@ pub mod watch;
 pub use lenient::Lenient;
 pub use probes::{Check, Readiness};
 pub use settings::Settings;
-pub use start::{Args, Service, StartError};
+pub use start::{Args, Service, StartError, cancelled_by_signals};
 pub use telemetry::{LogFormat, printable};
 pub use tokio_util::sync::CancellationToken;

@@ -73,6 +73,9 @@ const CALL_SECONDS: Kind =
 const WAIT_SECONDS: Kind =
     Kind::Histogram(&[0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 30.0, 120.0, 600.0, 3600.0, 21600.0]);
 
+const RECLAIM_SECONDS: Kind =
+    Kind::Histogram(&[1.0, 2.5, 5.0, 10.0, 20.0, 35.0, 60.0, 120.0, 300.0, 900.0]);
+
 /// Every metric, by who exports it.
 pub const BY_SOURCE: [(&str, &[Metric]); 5] = [
     ("The leading controller", LEDGER),
@@ -113,7 +116,7 @@ catalogue! { LEDGER:
     CLASS_CAPACITY = Kind::Gauge, "cozystack_gpu_class_capacity_units", ["class"],
         "Units that the class's nodes serve.";
     CLASS_BOUND = Kind::Gauge, "cozystack_gpu_class_bound_units", ["class"],
-        "Units held by Bound and Attached claims.";
+        "Units held by Bound and Attached claims. Lent ones count once.";
     CLASS_LOST = Kind::Gauge, "cozystack_gpu_class_lost_units", ["class"],
         "Units of Lost claims.";
     CLASS_WAITING = Kind::Gauge, "cozystack_gpu_class_waiting_units", ["class"],
@@ -122,6 +125,16 @@ catalogue! { LEDGER:
         "Units of claims that have been warned that they will be released.";
     UNIT_SECONDS = Kind::Counter, "cozystack_gpu_unit_seconds_total", ["namespace", "class", "phase"],
         "Units of claims, multiplied by the seconds that they spent in a phase.";
+    LENT = Kind::Gauge, "cozystack_gpu_lent_units", ["namespace", "class"],
+        "Units of a namespace's idle claims that borrowers use.";
+    BORROWED = Kind::Gauge, "cozystack_gpu_borrowed_units", ["namespace", "class"],
+        "Lent units that a namespace's pods and VMs use.";
+    LENT_SECONDS = Kind::Counter, "cozystack_gpu_lent_unit_seconds_total", ["namespace", "class"],
+        "The part of a namespace's unit-seconds in the phase Bound during which borrowers used the units.";
+    BORROWED_SECONDS = Kind::Counter, "cozystack_gpu_borrowed_unit_seconds_total", ["namespace", "class"],
+        "The part of a namespace's unit-seconds in the phase Attached that was on lent units.";
+    RECLAIM_DURATION = RECLAIM_SECONDS, "cozystack_gpu_reclaim_duration_seconds", ["class"],
+        "Time that an owner waited for the borrowers of its claim to end.";
     BUDGET_USED = Kind::Gauge, "cozystack_gpu_budget_used_units", ["budget", "key"],
         "Units that count against one limit of a budget, which is `tenant/<namespace>` or a GPUBudget's name.";
     BUDGET_LIMIT = Kind::Gauge, "cozystack_gpu_budget_limit_units", ["budget", "key"],

@@ -166,7 +166,8 @@ async fn connect(kubeconfig: Option<&Path>) -> Result<kube::Client, StartError> 
     kube::Client::try_from(config).map_err(|error| StartError::Client(Box::new(error)))
 }
 
-fn cancelled_by_signals() -> std::io::Result<CancellationToken> {
+/// By SIGTERM or SIGINT.
+pub fn cancelled_by_signals() -> std::io::Result<CancellationToken> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let shutdown = CancellationToken::new();

@@ -1,5 +1,7 @@
 {{- $port := dict "name" "extender" "containerPort" 9444 }}
-{{- include "gpuclaim.deployment" (dict "root" . "args" (list "--extender-address=0.0.0.0:9444") "ports" (list $port)) }}
+{{- $args := list "--extender-address=0.0.0.0:9444" (print "--placeholder-image=" (include "gpuclaim.image" (dict "root" .))) }}
+{{- range .Values.global.imagePullSecrets }}{{ $args = append $args (print "--placeholder-pull-secret=" .name) }}{{ end }}
+{{- include "gpuclaim.deployment" (dict "root" . "args" $args "ports" (list $port)) }}
 ---
 apiVersion: v1
 kind: Service

@@ -10,7 +10,7 @@ spec:
   variables:
     {{- include "gpuclaim-controller.actors" . | nindent 4 }}
     - name: editable
-      expression: "['displayName', 'nodeSelector', 'tolerations', 'onCordon', 'defaultReleaseAfterIdle', 'maxReleaseAfterIdle', 'virtualGPUOptions']"
+      expression: "['displayName', 'nodeSelector', 'tolerations', 'onCordon', 'defaultReleaseAfterIdle', 'maxReleaseAfterIdle', 'virtualGPUOptions', 'defaultWhenIdle', 'reclaimGrace', 'placeholder']"
     # Any other field, so that a new one is frozen until it is listed above.
     - name: changed
       expression: >-

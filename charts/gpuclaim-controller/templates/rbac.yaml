@@ -12,6 +12,15 @@ rules:
   - apiGroups: [kubevirt.io]
     resources: [virtualmachines, virtualmachineinstances]
     verbs: [patch]
+  # Shuts down a VM that borrows, or whose claim has expired with onExpiry Stop.
+  - apiGroups: [kubevirt.io]
+    resources: [virtualmachineinstances]
+    verbs: [delete]
+  {{- /* Also with protectNodes off, to take away what was set before. */}}
+  # Annotations against scale-down. A policy holds this to those.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [patch]
   # Template claims, members and finalizers.
   - apiGroups: [gpu.cozystack.io]
     resources: [gpuclaims]
@@ -43,7 +52,7 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims/binding]
     verbs: [update, patch]
-  # Pins and gates, the reason for a wait, and pods stuck on their pin.
+  # Pins and gates, the reason for a wait, pods stuck on their pin, borrowers and placeholders.
   - apiGroups: [""]
     resources: [pods]
     verbs: [patch, delete]
@@ -82,6 +91,10 @@ rules:
     resourceNames: [gpuclaim-controller]
     verbs: [get, update]
   {{- include "gpuclaim.schedulerLeaseRule" . | nindent 2 }}
+  # Placeholders. A policy holds this to pods that can do nothing.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create]
   # The extender's certificates.
   - apiGroups: [""]
     resources: [secrets]

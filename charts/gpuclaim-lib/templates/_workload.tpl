@@ -6,8 +6,7 @@ A service's pod template. Takes a dict of `root` and, each optional, `args`, `po
 {{- define "gpuclaim.pod" -}}
 {{- $ := .root }}
 {{- $values := $.Values }}
-{{- $user := hasKey . "user" | ternary .user 65532 | int }}
-{{- $repository := .repository | default (list $values.global.imageRegistry $values.image.repository | compact | join "/") -}}
+{{- $user := hasKey . "user" | ternary .user 65532 | int -}}
 metadata:
   labels: {{- merge (include "gpuclaim.labels" $ | fromYaml) $values.podLabels | toYaml | nindent 4 }}
   annotations:
@@ -46,11 +45,7 @@ spec:
   {{- end }}
   containers:
     - name: {{ trimPrefix "gpuclaim-" $.Chart.Name }}
-      {{- if $values.image.digest }}
-      image: {{ printf "%s@%s" $repository $values.image.digest | quote }}
-      {{- else }}
-      image: {{ printf "%s:%s" $repository ($values.image.tag | default .tag | default $.Chart.AppVersion) | quote }}
-      {{- end }}
+      image: {{ include "gpuclaim.image" . | quote }}
       imagePullPolicy: {{ $values.image.pullPolicy }}
       env:
         {{- range $name, $field := dict "POD_NAME" "metadata.name" "POD_NAMESPACE" "metadata.namespace" "NODE_NAME" "spec.nodeName" "POD_IP" "status.podIP" }}
@@ -100,6 +95,13 @@ spec:
       configMap:
         name: {{ include "gpuclaim.name" $ }}
     {{- with .volumes }}{{ toYaml . | nindent 4 }}{{ end }}
+{{- end }}
+
+{{/* A service's image. Takes what "gpuclaim.pod" takes. */}}
+{{- define "gpuclaim.image" -}}
+{{- $values := .root.Values }}
+{{- .repository | default (list $values.global.imageRegistry $values.image.repository | compact | join "/") }}
+{{- with $values.image.digest }}@{{ . }}{{ else }}:{{ $values.image.tag | default .tag | default .root.Chart.AppVersion }}{{ end }}
 {{- end }}
 
 {{/* A Deployment with its disruption budget. Takes what "gpuclaim.pod" takes. */}}

@@ -20,11 +20,11 @@ spec:
     - name: metadata
       expression: >-
         [dyn(object), dyn(variables.between.orValue({})), dyn(variables.template.orValue({}))].map(it, it.?metadata.orValue({}))
-    {{- range $field, $known := dict "annotations" "['claims', 'claim-set', 'gang-size', 'node', 'migrated', 'retry']" "labels" "['claim-reference']" }}
+    {{- range $field, $known := dict "annotations" "['claims', 'claim-set', 'gang-size', 'borrow', 'held-for', 'node', 'migrated', 'retry']" "labels" "['claim-reference', 'placeholder']" }}
     - name: {{ $field }}
       expression: >-
         variables.metadata.map(it, it.?{{ $field }}.orValue({}).filter(key,
-        key.matches('(?i)^(gpu[.]cozystack[.]io[/.].*|(.*cozy.*|gpu|gpu-?claim.*)/(claims?|claim-?sets?|gang-?size))$') &&
+        key.matches('(?i)^(gpu[.]cozystack[.]io[/.].*|(.*cozy.*|gpu|gpu-?claim.*)/(claims?|claim-?sets?|gang-?size|borrow))$') &&
         !{{ $known }}.exists(name, key == 'gpu.cozystack.io/' + name))).filter(keys, size(keys) > 0)
     {{- end }}
     - name: pod
@@ -56,16 +56,16 @@ spec:
       messageExpression: >-
         'gpuclaim does not know the annotation ' + string(variables.annotations[0][0]) +
         ', so it has no effect. GPUs are asked for with gpu.cozystack.io/claims, ' +
-        'gpu.cozystack.io/claim-set or gpu.cozystack.io/gang-size'
+        'gpu.cozystack.io/claim-set, gpu.cozystack.io/gang-size or gpu.cozystack.io/borrow'
     - expression: size(variables.labels) == 0
       messageExpression: >-
         'gpuclaim does not read the label ' + string(variables.labels[0][0]) +
-        '. GPUs are asked for with gpu.cozystack.io/claims, gpu.cozystack.io/claim-set or ' +
-        'gpu.cozystack.io/gang-size, under annotations'
-    {{- range list "claims" "claim-set" "gang-size" }}
+        '. GPUs are asked for with gpu.cozystack.io/claims, gpu.cozystack.io/claim-set, ' +
+        'gpu.cozystack.io/gang-size or gpu.cozystack.io/borrow, under annotations'
+    {{- range list "claims" "claim-set" "gang-size" "borrow" }}
     - expression: >-
         !variables.template.hasValue() ||
-        {{- if ne . "gang-size" }}{{/* The webhook says this of a VirtualMachine. */}} request.kind.kind == 'VirtualMachine' ||{{ end }}
+        {{- if hasPrefix "claim" . }}{{/* The webhook says this of a VirtualMachine. */}} request.kind.kind == 'VirtualMachine' ||{{ end }}
         variables.metadata[2].?annotations[?'gpu.cozystack.io/{{ . }}'].hasValue() ||
         !variables.metadata.exists(it, it.?annotations[?'gpu.cozystack.io/{{ . }}'].hasValue())
       messageExpression: >-
@@ -74,6 +74,8 @@ spec:
         request.kind.kind == 'VirtualMachinePool' ? 'spec.virtualMachineTemplate.' : '') +
         'spec.template.metadata.annotations'
     {{- end }}
+    - expression: variables.pod.?metadata.?annotations[?'gpu.cozystack.io/borrow'].orValue('true') in ['true', 'false']
+      message: gpu.cozystack.io/borrow has an effect only with the value "true"
     # The webhook says this of a pod.
     - expression: >-
         !variables.namesAny || !variables.template.hasValue() || variables.containersAsk ||

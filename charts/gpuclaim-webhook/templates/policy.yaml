@@ -8,7 +8,7 @@ spec:
       - {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [pods, pods/status]}
       - {operations: [UPDATE], apiGroups: [kubevirt.io], apiVersions: [v1], resources: [virtualmachineinstances]}
   validations:
-    {{- range list "claims" "claim-set" "gang-size" }}
+    {{- range list "claims" "claim-set" "gang-size" "borrow" }}
     - expression: >-
         object.metadata.?annotations[?'gpu.cozystack.io/{{ . }}'] ==
         oldObject.metadata.?annotations[?'gpu.cozystack.io/{{ . }}']

@@ -47,6 +47,9 @@ pub struct Args {
     /// Give the GPUs back whenever the claim has been idle this long, such as 8h
     #[arg(long, value_name = "TIME", value_parser = span)]
     release_after_idle: Option<Span>,
+    /// Let borrowers use the GPUs while the claim is idle. They are stopped when its owner starts
+    #[arg(long)]
+    lend: bool,
     /// Wait until the GPUs are booked
     #[arg(long)]
     wait: bool,
@@ -110,6 +113,9 @@ pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
     }
     if let Some(span) = &args.release_after_idle {
         manifest["spec"]["releaseAfterIdle"] = json!(span.text);
+    }
+    if args.lend {
+        manifest["spec"]["whenIdle"] = json!(gpuclaim_api::WhenIdle::Lend);
     }
     let kind = if args.replicas.is_some() { Kind::ClaimSet } else { Kind::Claim };
     args.replicas.into_iter().for_each(|replicas| args.multiply(&mut manifest, replicas));

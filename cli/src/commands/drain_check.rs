@@ -115,12 +115,13 @@ fn print(node: &str, forecast: &DrainForecast) {
         output::line(format!("Nothing with GPUs runs on {node}."));
     } else {
         output::line(format!("A drain of {node} stops:"));
-        let mut table = Table::new(["NAMESPACE", "WORKLOAD", "UNITS", "CLAIMS"]);
+        let mut table = Table::new(["NAMESPACE", "WORKLOAD", "UNITS", "BORROWED", "CLAIMS"]);
         for it in &forecast.running {
             let claims = if it.claims.is_empty() { "-".into() } else { it.claims.join(",") };
-            table.row(cells![&it.namespace, &it.workload, it.units, claims]);
+            table.row(cells![&it.namespace, &it.workload, it.units, it.borrowed, claims]);
         }
-        table.print();
+        let has_loans = forecast.running.iter().any(|it| it.borrowed > 0);
+        table.without(if has_loans { &[] } else { &["BORROWED"] }).print();
     }
     if forecast.claims.is_empty() {
         return output::line("No claim holds GPUs there.");
@@ -140,7 +141,11 @@ fn print(node: &str, forecast: &DrainForecast) {
                 Text::from("Lost if the node stays down").styled(Style::new().red())
             }
         };
-        let now = if claim.in_use { "in use" } else { "idle" };
+        let now = match claim.lent {
+            _ if claim.in_use => "in use".into(),
+            0 => "idle".into(),
+            lent => format!("idle, {lent} lent"),
+        };
         table.row(cells![
             &claim.namespace,
             &claim.name,

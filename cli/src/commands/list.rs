@@ -1,7 +1,7 @@
 //! `list`.
 
 use anyhow::Result;
-use gpuclaim_api::conditions::{EXPIRING, WAITING};
+use gpuclaim_api::conditions::{EXPIRING, RESOURCES_HELD, WAITING};
 use gpuclaim_model::explain::reference;
 use gpuclaim_model::objects::{Claim, ClaimSet, Kind};
 use jiff::Timestamp;
@@ -87,8 +87,18 @@ fn of_sets(sets: &[ClaimSet], now: Timestamp, is_wide: bool) -> Table {
 
 fn of_claims(claims: &[Claim], now: Timestamp, is_wide: bool) -> Table {
     let wide = ["AGE", "FOR", "EXPIRES", "MESSAGE"];
-    let narrow =
-        ["NAMESPACE", "NAME", "CLASS", "UNITS", "PHASE", "NODE", "USED-BY", "IDLE", "WAITS-FOR"];
+    let narrow = [
+        "NAMESPACE",
+        "NAME",
+        "CLASS",
+        "UNITS",
+        "PHASE",
+        "NODE",
+        "USED-BY",
+        "IDLE",
+        "LOAN",
+        "WAITS-FOR",
+    ];
     let mut table = Table::new(narrow.into_iter().chain(wide));
     for claim in claims {
         let (status, wait) = (&claim.status, claim.status.conditions.get(WAITING));
@@ -111,12 +121,31 @@ fn of_claims(claims: &[Claim], now: Timestamp, is_wide: bool) -> Table {
             or_dash(status.node.as_ref()),
             or_dash(claim.consumer().map(reference)),
             or_dash(status.idle_since.map(|since| age(since, now))),
+            or_dash(loan(claim)),
             or_dash(wait.map(|wait| &wait.reason)),
             age(claim.meta.created, now),
             or_dash(claim.for_vm.as_ref().map(|vm| format!("vm/{vm}"))),
             or_dash(claim.expires_at),
-            or_dash(wait.or(expiring).map(|it| &it.message)),
+            or_dash(
+                wait.or(expiring)
+                    .or(status.conditions.get(RESOURCES_HELD).filter(|it| !it.holds()))
+                    .map(|it| &it.message)
+            ),
         ]);
     }
-    table.without(if is_wide { &[] } else { &wide })
+    let has_loans = claims.iter().any(|claim| loan(claim).is_some());
+    table.without(if is_wide { &[] } else { &wide }).without(if has_loans {
+        &[]
+    } else {
+        &["LOAN"]
+    })
+}
+
+fn loan(claim: &Claim) -> Option<String> {
+    match (claim.status.lent, claim.status.borrowed) {
+        (None, 0) => None,
+        (None, borrowed) => Some(format!("{borrowed} borrowed")),
+        (Some(0), _) => Some("on offer".into()),
+        (Some(lent), _) => Some(format!("{lent} lent")),
+    }
 }

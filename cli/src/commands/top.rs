@@ -123,10 +123,11 @@ fn fitted(mut lines: Vec<Text>, (rows, columns): (usize, usize)) -> Vec<Text> {
 }
 
 /// Each state's name, mark, colour and count.
-fn states(units: Units) -> [(&'static str, &'static str, Style, u64); 5] {
+fn states(units: Units) -> [(&'static str, &'static str, Style, u64); 6] {
     [
         ("in use", "#", Style::new().blue(), units.in_use),
         ("held idle", "o", Style::new().yellow(), units.idle),
+        ("lent", "+", Style::new().cyan(), units.lent),
         ("free", ".", Style::new().green(), units.free),
         ("lost", "x", Style::new().red(), units.lost),
         ("closed", "-", Style::new().dim(), units.closed),
@@ -151,7 +152,10 @@ fn render(usage: &[ClassUsage], is_wide: bool) -> Vec<Text> {
         let gap = if legend.width() == 0 { "" } else { "   " };
         legend.then(gap).then(Text::from(mark).styled(style)).then(format!(" {name}"))
     };
-    let mut lines = vec![states(Units::default()).into_iter().fold(Text::default(), key)];
+    let has_loans = usage.iter().any(|class| class.units.lent > 0);
+    let shown =
+        states(Units::default()).into_iter().filter(|(name, ..)| has_loans || *name != "lent");
+    let mut lines = vec![shown.fold(Text::default(), key)];
     for class in usage {
         let counts = states(class.units).map(|(name, _, _, count)| (name, count));
         let counts = counts.into_iter().chain([("wanted", class.waiting)]);
@@ -205,7 +209,8 @@ fn table(nodes: &[NodeUsage], is_wide: bool) -> Table {
         }
         rows = alike.into_values().collect();
     }
-    let mut table = Table::new(["NODE", "UNITS", "USED", "IDLE", "FREE", "LOST", "NOTE", "CLAIMS"]);
+    let mut table =
+        Table::new(["NODE", "UNITS", "USED", "IDLE", "LENT", "FREE", "LOST", "NOTE", "CLAIMS"]);
     for row in rows {
         let names: Vec<_> = row.iter().map(|node| &node.node).collect();
         let (node, units) = (row[0], row[0].units);
@@ -214,13 +219,19 @@ fn table(nodes: &[NodeUsage], is_wide: bool) -> Table {
             map(units),
             units.in_use,
             units.idle,
+            units.lent,
             units.free,
             units.lost,
             node.note.as_deref().unwrap_or_default(),
             node.claims.join(","),
         ]);
     }
-    table.without(if is_wide { &[] } else { &["CLAIMS"] })
+    let has_loans = nodes.iter().any(|node| node.units.lent > 0);
+    table.without(if is_wide { &[] } else { &["CLAIMS"] }).without(if has_loans {
+        &[]
+    } else {
+        &["LENT"]
+    })
 }
 
 #[cfg(test)]

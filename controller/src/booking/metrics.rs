@@ -1,9 +1,11 @@
 //! The leader's metrics.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use gpuclaim_model::ledger::{BudgetId, Census, ClassCensus};
+use gpuclaim_model::objects::Name;
 use gpuclaim_model::{Outcome, Waited, Write};
 use gpuclaim_service::metrics::{self, Metric};
 use opentelemetry::KeyValue;
@@ -15,11 +17,14 @@ use opentelemetry::metrics::{Counter, Histogram};
 pub struct Metrics {
     census: Arc<Mutex<Census>>,
     unit_seconds: Counter<f64>,
+    lent_seconds: Counter<f64>,
+    borrowed_seconds: Counter<f64>,
     writes: Counter<u64>,
     replans: Counter<u64>,
     replan_writes: Counter<u64>,
     bind_duration: Histogram<f64>,
     gate_duration: Histogram<f64>,
+    reclaim_duration: Histogram<f64>,
 }
 
 type Series = Vec<(u64, Vec<KeyValue>)>;
@@ -29,6 +34,9 @@ impl Metrics {
         let this = Self {
             census: Arc::default(),
             unit_seconds: metrics::UNIT_SECONDS.fractional_counter(),
+            lent_seconds: metrics::LENT_SECONDS.fractional_counter(),
+            borrowed_seconds: metrics::BORROWED_SECONDS.fractional_counter(),
+            reclaim_duration: metrics::RECLAIM_DURATION.histogram(),
             writes: metrics::WRITES.counter(),
             replans: metrics::REPLANS.counter(),
             replan_writes: metrics::REPLAN_WRITES.counter(),
@@ -44,12 +52,9 @@ impl Metrics {
         this.observe(&metrics::CLASS_WAITING, |census| by_class(census, |class| class.waiting));
         this.observe(&metrics::BUDGET_USED, |census| by_budget(census, |(used, _)| used));
         this.observe(&metrics::BUDGET_LIMIT, |census| by_budget(census, |(_, limit)| limit));
-        this.observe(&metrics::EXPIRING, |census| {
-            let series = census.expiring.iter().map(|((namespace, class), units)| {
-                (*units, vec![label("namespace", namespace), label("class", class)])
-            });
-            series.collect()
-        });
+        this.observe(&metrics::EXPIRING, |census| by_namespace(&census.expiring));
+        this.observe(&metrics::LENT, |census| by_namespace(&census.lent));
+        this.observe(&metrics::BORROWED, |census| by_namespace(&census.borrowed));
         this.observe(&metrics::GATED_PODS, |census| single(census.gated_pods));
         this.observe(&metrics::ROUTED_PODS, |census| single(census.routed_pods));
         this.observe(&metrics::SCHEDULER_UP, |census| {
@@ -64,6 +69,13 @@ impl Metrics {
             let labels =
                 [label("namespace", namespace), label("class", class), label("phase", phase)];
             self.unit_seconds.add(*units as f64 * span.as_secs_f64(), &labels);
+        }
+        for (counter, units) in
+            [(&self.lent_seconds, &census.lent), (&self.borrowed_seconds, &census.borrowed)]
+        {
+            for (units, labels) in by_namespace(units) {
+                counter.add(units as f64 * span.as_secs_f64(), &labels);
+            }
         }
         *locked(&self.census) = census;
     }
@@ -92,6 +104,9 @@ impl Metrics {
         match write.waited.as_ref().filter(|_| *outcome == Outcome::Applied) {
             Some(Waited::ToBind { class, time }) => {
                 self.bind_duration.record(time.as_secs_f64(), &[label("class", class)])
+            }
+            Some(Waited::ToReclaim { class, time }) => {
+                self.reclaim_duration.record(time.as_secs_f64(), &[label("class", class)])
             }
             Some(Waited::AtGate(time)) => self.gate_duration.record(time.as_secs_f64(), &[]),
             None => {}
@@ -122,6 +137,15 @@ fn label(key: &'static str, value: &str) -> KeyValue {
 
 fn single(value: Option<u64>) -> Series {
     value.map(|value| (value, Vec::new())).into_iter().collect()
+}
+
+fn by_namespace(units: &BTreeMap<(Name, Name), u64>) -> Series {
+    units
+        .iter()
+        .map(|((namespace, class), units)| {
+            (*units, vec![label("namespace", namespace), label("class", class)])
+        })
+        .collect()
 }
 
 fn by_class(census: &Census, value: fn(&ClassCensus) -> u64) -> Series {

@@ -132,6 +132,12 @@ fn request(write: &Write, deadline: Duration) -> Result<http::Request<Vec<u8>>, 
         }
         Action::Bind(binding) => (Method::POST, format!("/{name}/binding"), JSON, binding.clone()),
         Action::Confirm => (Method::GET, format!("/{name}"), JSON, json!({})),
+        Action::Stop { uid, grace } => (
+            Method::DELETE,
+            format!("/{name}"),
+            JSON,
+            json!({"preconditions": {"uid": uid}, "gracePeriodSeconds": grace}),
+        ),
         Action::Delete { uid } => (
             Method::DELETE,
             format!("/{name}"),

@@ -89,8 +89,13 @@ pub(super) fn with_edit_warnings(
 
 fn expiry_warning(claim: &Claim, now: Timestamp) -> Option<String> {
     let time = claim.expiry().filter(|_| claim.is_past_expiry(now))?;
+    let end = if claim.stops_on_expiry {
+        "stops the VM or pod on it now"
+    } else {
+        "gives up any that it has as soon as it is idle"
+    };
     Some(format!(
-        "expiresAt is {time:.0}, which has passed: the claim gets no GPUs, and gives up any that it has as soon as it is idle. Set a later time"
+        "expiresAt is {time:.0}, which has passed: the claim gets no GPUs, and {end}. Set a later time"
     ))
 }
 

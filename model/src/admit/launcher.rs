@@ -68,6 +68,7 @@ pub(super) fn admit(
         && pod.device_uses.is_empty()
         && !set.has_dra()
         && !pod.is_gated()
+        && set.named().all(|claim| !route::awaits_hand_over(view, claim))
         && !needs_scheduler(view, pod, &set, vmi);
     let Some(node) = node.filter(|node| may_be_pinned && may_pin(view, pod, &set, vmi, node))
     else {
@@ -99,7 +100,9 @@ fn common_node<'a>(set: &Set<'a>, vmi: &ConsumerRef) -> Option<&'a Name> {
     let id = vmi.id();
     let home = |item: &Item<'a>| {
         let is_ours = |claim: &&crate::objects::Claim| {
-            claim.is_attached_to(&id) && claim.status.held == item.most
+            claim.is_attached_to(&id)
+                && claim.status.held == item.most
+                && !claim.status.is_changing_hands()
         };
         item.claim.filter(is_ours).filter(|_| item.class.is_some())?.home()
     };
@@ -130,5 +133,10 @@ fn state(item: &Item<'_>, index: usize, vmi: &ConsumerRef) -> String {
     let node = claim.status.node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
     let other = claim.status.attached.as_ref().filter(|other| other.uid != vmi.uid);
     let other = other.map(|other| format!(" for another consumer, {other}")).unwrap_or_default();
-    format!("{} is {:?}{node}{other}", claim.name(), claim.status.phase)
+    let others = if claim.status.is_changing_hands() {
+        ", where other pods have yet to give its units up"
+    } else {
+        ""
+    };
+    format!("{} is {:?}{node}{other}{others}", claim.name(), claim.status.phase)
 }

@@ -1,7 +1,7 @@
 //! The pin webhook, and the pass that checks its work after all other mutators.
 
 use gpuclaim_api::annotation::Claims;
-use gpuclaim_api::names::{NODE_ANNOTATION, SCHEDULER_NAME};
+use gpuclaim_api::names::{BORROW_ANNOTATION, NODE_ANNOTATION, SCHEDULER_NAME};
 use serde_json::Value;
 
 use super::set::Set;
@@ -86,7 +86,17 @@ pub(super) fn mutate(view: &View<'_>, submission: &Submission<'_>) -> Result<Ver
     });
     Ok(Verdict { warnings: verdict.warnings, ..Verdict::change(submission.object, object) }
         .warning(too_many)
+        .warning(futile_borrowing(view, &pod))
         .warning(mixed))
+}
+
+/// Only one template claim can be lent units.
+fn futile_borrowing(view: &View<'_>, pod: &Pod) -> Option<String> {
+    let can_borrow =
+        pod.claim_set.is_some() || (pod.gang.is_none() && view.ledger.shape_of(pod).is_some());
+    (pod.borrows && !can_borrow).then(|| {
+        format!("The annotation {BORROW_ANNOTATION} has no effect: a borrower asks for GPUs of one class, by resource name or with one claimTemplate, names no claim, and is in no gang")
+    })
 }
 
 /// A kubelet's record of a static pod. That runs already, and a refusal would only hide its GPUs from the ledger.

@@ -35,7 +35,7 @@ pub(super) fn pod(
     let brings_claims = |vmi: &ConsumerRef| view.ledger.attached_claims(&vmi.id()).next().is_some();
     let asks_for_gang = pod.gang.as_ref().is_some_and(|gang| gang.owner.is_some());
     let is_always_booked = match rules.raw_resource_names {
-        RawResourceNames::Allowed => asks_for_gang,
+        RawResourceNames::Allowed => asks_for_gang || pod.borrows,
         setting => setting == RawResourceNames::Booked,
     };
     let is_routed = route::scheduler(view, pod, vmi).is_some();
@@ -107,7 +107,7 @@ fn claims_for<'a>(
     {
         let rules_out = |obstacle| match obstacle {
             Unusable::Deleting => claim.status.attached.is_none(),
-            other => other == Unusable::Expired,
+            other => other == Unusable::Expired && !claim.stops_on_expiry,
         };
         if !policy::obstacles_to_use(claim, User { vm, ..User::default() }).any(rules_out)
             && view.class(&claim.class)?.is_some_and(|class| gpus.get(&class.spec.resource) > 0)

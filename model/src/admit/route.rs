@@ -71,6 +71,7 @@ pub(super) fn is_free_for(view: &View<'_>, claim: &Claim, vmi: Option<&ConsumerR
     let user = User { id: id.as_ref(), vm: vmi.map(|vmi| &vmi.key.name), now: None };
     let is_attached = id.as_ref().is_some_and(|id| claim.is_attached_to(id));
     claim.home().is_some()
+        && !awaits_hand_over(view, claim)
         && !claim.is_resizing()
         && policy::obstacles_to_use(claim, user).all(|it| it == Unusable::Template)
         && (is_attached
@@ -78,6 +79,14 @@ pub(super) fn is_free_for(view: &View<'_>, claim: &Claim, vmi: Option<&ConsumerR
                 .ledger
                 .users(claim)
                 .all(|other| Some(other.id()) == id || other.waiting.is_none()))
+}
+
+/// Whether borrowers or a placeholder may have the claim's units. The scheduler would preempt others for those.
+pub(super) fn awaits_hand_over(view: &View<'_>, claim: &Claim) -> bool {
+    let is_shared =
+        view.ledger.class(&claim.class).is_some_and(|class| claim.is_shared_when_idle(class));
+    claim.status.is_changing_hands()
+        || (is_shared && (claim.status.attached.is_none() || claim.status.has_other_wait()))
 }
 
 pub(super) fn cancelled_rules(pod: &Pod) -> Option<String> {

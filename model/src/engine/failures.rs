@@ -59,7 +59,7 @@ pub(super) struct Failures {
     by_expiry: BTreeSet<(Timestamp, Attempt)>,
     /// Namespaces whose last write had no answer, and until when they make no booking.
     unanswered: BTreeMap<Name, Timestamp>,
-    /// The claims, claim sets and ResourceClaims whose failures have changed since this was last emptied.
+    /// The claims, claim sets, ResourceClaims and placeholders whose failures have changed since this was last emptied.
     pub changed_claims: BTreeSet<(Kind, Key)>,
     /// The namespaces for which [`Self::can_write_pods`] may have changed since this was last emptied.
     pub changed_namespaces: BTreeSet<Name>,
@@ -183,9 +183,10 @@ impl Failures {
         Some(failure)
     }
 
-    fn note_change(&mut self, (kind, key, ..): &Attempt) {
+    fn note_change(&mut self, (kind, key, purpose, _): &Attempt) {
         self.changed_claims.extend(
-            matches!(kind, Kind::Claim | Kind::ClaimSet | Kind::ResourceClaim)
+            (matches!(kind, Kind::Claim | Kind::ClaimSet | Kind::ResourceClaim)
+                || *purpose == Purpose::CreatePlaceholder)
                 .then(|| (*kind, key.clone())),
         );
         self.changed_namespaces.insert(key.namespace.clone());

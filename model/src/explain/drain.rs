@@ -23,6 +23,8 @@ pub struct Occupant {
     pub namespace: Name,
     pub workload: String,
     pub units: u64,
+    /// How many of those are lent to it.
+    pub borrowed: u64,
     pub claims: Vec<Name>,
 }
 
@@ -34,6 +36,8 @@ pub struct Prospect {
     pub class: Name,
     pub units: u64,
     pub in_use: bool,
+    /// How many of its units borrowers use.
+    pub lent: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub claim_set: Option<Name>,
     /// Whether it stays through the cordon, and moves only once the node has been down for the grace.
@@ -99,6 +103,7 @@ impl Engine {
                 fate,
                 units: before.units(),
                 in_use: before.status.attached.is_some(),
+                lent: before.status.lent.unwrap_or(0),
                 claim_set: before.membership.map(|it| it.set.name),
                 class: before.class,
                 namespace: before.meta.key.namespace,
@@ -119,6 +124,7 @@ fn occupant(ledger: &Ledger, pod: &Pod) -> Option<Occupant> {
         namespace: id.namespace.clone(),
         workload: reference(&ledger.consumer(&id).map_or_else(own, |it| it.reference)),
         units: gpus.iter().fold(0, |sum: u64, (_, units)| sum.saturating_add(units)),
+        borrowed: ledger.attached_claims(&id).map(|claim| claim.status.borrowed).sum(),
         claims: ledger.attached_claims(&id).map(|claim| claim.name().clone()).collect(),
     })
 }

@@ -7,7 +7,8 @@ use crate::ledger::{Ledger, Link, Source};
 use crate::objects::{Claim, Key, Kind, Pod, Vm, Vmi};
 use crate::policy;
 use crate::wait::device_fault;
-use crate::words::listed;
+use crate::words::{duration, listed, units};
+use gpuclaim_api::conditions::RESOURCES_HELD;
 
 impl Ledger {
     pub(super) fn notes(&self, kind: Kind, key: &Key, now: Timestamp) -> Vec<String> {
@@ -27,8 +28,37 @@ impl Ledger {
         let beyond = pod.claim_set.as_ref().filter(|_| is_beyond).map(|set| {
        format!("It found no member of claim set {set} that it could use. So its GPUs are not kept when it ends, and the set's topology keys do not apply to it")
    });
-        let named = claims.into_iter().filter(|it| !it.is_template);
-        beyond.into_iter().chain(named.flat_map(|claim| self.claim_notes(claim, now))).collect()
+        beyond
+            .into_iter()
+            .chain(claims.into_iter().flat_map(|claim| self.notes_for_user(claim, now)))
+            .collect()
+    }
+
+    /// Nobody named a template claim, so only its loan is worth a note.
+    fn notes_for_user(&self, claim: &Claim, now: Timestamp) -> Vec<String> {
+        if claim.is_template {
+            Vec::from_iter(self.loan_note(claim))
+        } else {
+            self.claim_notes(claim, now)
+        }
+    }
+
+    fn loan_note(&self, claim: &Claim) -> Option<String> {
+        let (name, grace) = (claim.name(), duration(self.class(&claim.class)?.spec.reclaim_grace));
+        Some(match (claim.status.lent, claim.status.borrowed) {
+            (None, 0) => return None,
+            (None, borrowed) => format!(
+                "It has borrowed {}. When their owner starts, it may be stopped, with at most {grace} to shut down",
+                units(borrowed, &claim.class)
+            ),
+            (Some(0), _) => format!(
+                "Claim {name} offers its units while it is idle, and no borrower uses them now"
+            ),
+            (Some(lent), _) => format!(
+                "Claim {name} has lent {}. A start takes them back, and waits up to {grace} for the borrowers to shut down",
+                units(lent, &claim.class)
+            ),
+        })
     }
 
     fn claim_notes(&self, claim: &Claim, now: Timestamp) -> Vec<String> {
@@ -37,7 +67,15 @@ impl Ledger {
             Some(user) => format!("when {} stops", reference(user)),
             None => "now".into(),
         };
-        let mut notes = Vec::new();
+        let mut notes = Vec::from_iter(self.loan_note(claim));
+        notes.extend(
+            claim
+                .status
+                .conditions
+                .get(RESOURCES_HELD)
+                .filter(|it| it.reason != "Held")
+                .map(|it| format!("About claim {name}: {}", it.message)),
+        );
         if claim.home().is_some() && !claim.status.devices.is_empty() {
             notes.push(format!(
                 "Claim {name} has {}",
@@ -94,12 +132,7 @@ impl Ledger {
             named.chain(attached).chain(self.store.linked(Link::For(key.clone()))).collect();
         claims.sort_by_key(|claim| claim.name());
         claims.dedup_by_key(|claim| claim.name());
-        notes.extend(
-            claims
-                .into_iter()
-                .filter(|it| !it.is_template)
-                .flat_map(|claim| self.claim_notes(claim, now)),
-        );
+        notes.extend(claims.into_iter().flat_map(|claim| self.notes_for_user(claim, now)));
         notes
     }
 }

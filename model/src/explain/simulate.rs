@@ -60,7 +60,7 @@ fn effect(ledger: &Ledger, write: &Write) -> Option<Change> {
             status.last_use = status.last_use.or(old.status.last_use.clone());
             Claim { status, ..old }
         }
-        Action::Bind(_) | Action::Confirm => return None,
+        Action::Bind(_) | Action::Stop { .. } | Action::Confirm => return None,
         Action::Delete { .. } => {
             let mut claim = old()?;
             claim.meta.is_deleting = true;

@@ -23,7 +23,11 @@ impl Ledger {
         let mut groups = BTreeMap::<_, Vec<Name>>::new();
         for node in self.all::<Node>() {
             let misfit = schedule::fit(self, request, node.meta.name()).err();
+            let can_borrow =
+                misfit.is_some() && schedule::loan(self, request, node.meta.name()).is_some();
+            let misfit = misfit.filter(|_| !can_borrow);
             let (free, verdict) = match &misfit {
+                None if can_borrow => (0, "has units to borrow".to_owned()),
                 None => (0, "has room".to_owned()),
                 Some(Misfit::Units | Misfit::TooSmall(_)) => self.shortage(request, node),
                 Some(misfit) => (0, self.obstacle(request, node, misfit)),

@@ -15,6 +15,8 @@ pub struct Units {
     /// By attached claims, and by pods that have none.
     pub in_use: u64,
     pub idle: u64,
+    /// Of idle claims, and in use by borrowers. These count neither as idle nor as in use.
+    pub lent: u64,
     pub free: u64,
     /// Of claims that were last here, and hold nothing now.
     pub lost: u64,
@@ -83,6 +85,7 @@ impl Ledger {
         let units = Units {
             in_use: sum(|it| it.in_use),
             idle: sum(|it| it.idle),
+            lent: sum(|it| it.lent),
             free: sum(|it| it.free),
             lost: sum(|it| it.lost),
             closed: sum(|it| it.closed),
@@ -94,7 +97,11 @@ impl Ledger {
 
     fn node_usage(&self, class: &Class, name: &Name, claims: &[&Claim]) -> NodeUsage {
         let (resource, node) = (&class.spec.resource, self.store.named::<Node>(name));
-        let attached = self.total(&Account::Attached(name.clone(), resource.clone()));
+        let overdrawn = self.overdrawn(name, resource);
+        let attached = self
+            .total(&Account::Attached(name.clone(), resource.clone()))
+            .saturating_add(overdrawn);
+        let lent = self.borrowed(name, resource) - overdrawn;
         let lost = claims.iter().filter(|claim| claim.is_lost()).map(|claim| claim.units()).sum();
         // The pod of a Lost claim is still there, and must not be counted twice.
         let stranded = claims.iter().filter(|it| it.is_lost() && it.status.attached.is_some());
@@ -102,12 +109,13 @@ impl Ledger {
             self.unclaimed(name, resource).saturating_sub(stranded.map(|it| it.units()).sum());
         let mut units = Units {
             in_use: attached.saturating_add(unclaimed),
-            idle: self.held(name, resource).saturating_sub(attached),
+            idle: self.held(name, resource).saturating_sub(attached).saturating_sub(lent),
+            lent,
             lost,
             ..Units::default()
         };
         let availability = self.availability(class.name(), name);
-        let taken = units.in_use.saturating_add(units.idle);
+        let taken = units.in_use.saturating_add(units.idle).saturating_add(lent);
         match availability {
             Some(availability) if availability.is_eligible => units.free = availability.free,
             Some(availability) => {

@@ -130,18 +130,34 @@ impl Ledger {
         let lists_it = |it: &ResourceClaim| {
             it.held_for.as_ref() == Some(&entry.claim) && it.devices.contains(&id)
         };
+        // A borrower's entry stays until the lender's has taken its place.
+        let is_lenders = |it: &Claim| {
+            self.device_home(it).is_some()
+                && it.status.devices.iter().any(|card| card.is_same(&entry.card))
+        };
+        let there = || {
+            [Link::HeldOn(node.clone()), Link::LostOn(node.clone())]
+                .into_iter()
+                .flat_map(|it| self.store.linked::<Claim>(it))
+        };
         self.claim_with(&entry.claim).is_some_and(is_held)
+            || there().any(|it| it.meta.uid != entry.claim.uid && is_lenders(it))
             || self.resource_claims_of(key).any(lists_it)
     }
 
-    /// The devices that are not to be had on a node, leaving out those of the claims that `is_own` accepts.
+    /// The devices that are not to be had on a node, leaving out those of the claims that `is_own` accepts. The
+    /// cards in `on_loan` are not kept by their lender.
     pub(crate) fn taken_devices<'a>(
         &'a self,
         node: &Name,
         devices: &NodeDevices<'a>,
         is_own: impl Fn(&Claim) -> bool,
+        on_loan: &[&Card],
     ) -> Vec<&'a Device> {
-        let find = |claim: &Claim, card: &Card| devices.find(self.dra_source(&claim.class)?, card);
+        let find = |claim: &Claim, card: &Card| {
+            let is_given_up = !claim.is_template && on_loan.iter().any(|it| it.is_same(card));
+            devices.find(self.dra_source(&claim.class).filter(|_| !is_given_up)?, card)
+        };
         let mut taken = Vec::new();
 
         let claims = [Link::HeldOn(node.clone()), Link::LostOn(node.clone())]

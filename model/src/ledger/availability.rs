@@ -14,6 +14,8 @@ pub struct NodeAvailability {
     pub free: u64,
     /// What would be free if all idle claims left.
     pub unused: u64,
+    /// The offered units that no borrower has.
+    pub to_borrow: u64,
     pub is_eligible: bool,
     /// Whether a second class with the same resource name selects the node.
     pub is_conflicted: bool,
@@ -33,6 +35,8 @@ pub struct ClassNodes {
     tainted: BTreeSet<(u64, Name)>,
     /// The eligible nodes that have idle claims, by unused and then by free units.
     with_idle: BTreeSet<(u64, u64, Name)>,
+    /// The nodes with units to borrow, by those and the free ones together.
+    lending: BTreeSet<(u64, Name)>,
     troubled: BTreeSet<(Timestamp, Name)>,
     conflicts: usize,
     overlaps: usize,
@@ -70,6 +74,11 @@ impl ClassNodes {
     pub fn free_units_from(&self, units: u64) -> impl Iterator<Item = (&Name, u64)> {
         let nodes = [&self.eligible, &self.tainted].map(|it| it.range((units, Name::default())..));
         nodes.into_iter().flatten().map(|(free, node)| (node, *free))
+    }
+
+    /// The nodes on which a borrower could get so many units, the fullest first.
+    pub fn lending(&self, units: u64) -> impl Iterator<Item = &Name> {
+        self.lending.range((units, Name::default())..).map(|(_, node)| node)
     }
 
     /// The eligible nodes with their free units, the emptiest first.
@@ -111,6 +120,7 @@ impl ClassNodes {
                 self.free -= u128::from(old.free);
             }
             self.tainted.remove(&(old.free, node.clone()));
+            self.lending.remove(&(old.free.saturating_add(old.to_borrow), node.clone()));
             self.with_idle.remove(&(old.unused, old.free, node.clone()));
             old.troubled_since.map(|since| self.troubled.remove(&(since, node.clone())));
             self.conflicts -= usize::from(old.is_conflicted);
@@ -124,6 +134,9 @@ impl ClassNodes {
                     self.with_idle.insert((new.unused, new.free, node.clone()));
                 }
             }
+            self.lending.extend(
+                (new.to_borrow > 0).then(|| (new.free.saturating_add(new.to_borrow), node.clone())),
+            );
             self.tainted.extend(new.is_tainted.then(|| (new.free, node.clone())));
             self.troubled.extend(new.troubled_since.map(|since| (since, node.clone())));
             self.conflicts += usize::from(new.is_conflicted);
@@ -185,8 +198,10 @@ impl Ledger {
             .map_or(allocatable, |units| units.min(allocatable))
     }
 
+    /// Lent units count once. Borrowed ones that nobody offers any more count as their borrower's.
     pub fn held(&self, node: &Name, resource: &Name) -> u64 {
         self.total(&Account::Held(node.clone(), resource.clone()))
+            .saturating_add(self.overdrawn(node, resource))
     }
 
     /// What pods use there that no claim covers.
@@ -226,8 +241,9 @@ impl Ledger {
     pub(crate) fn unused(&self, node: &Node, resource: &Name) -> u64 {
         let name = node.meta.name();
         let attached = self.total(&Account::Attached(name.clone(), resource.clone()));
+        let in_use = attached.saturating_add(self.borrowed(name, resource));
         self.served(node, resource)
-            .saturating_sub(attached.saturating_add(self.unclaimed(name, resource)))
+            .saturating_sub(in_use.saturating_add(self.unclaimed(name, resource)))
     }
 
     /// The most units that are free on one node of the class that has no earmark.
@@ -252,8 +268,11 @@ impl Ledger {
     pub(super) fn note_node(&mut self, name: &Name, old: Option<&Node>, now: Timestamp) {
         self.stale_nodes.insert(name.clone());
         self.touched.announce(Fact::History(name));
-        if self.store.named::<Node>(name).is_none() {
+        let Some(new) = self.store.named::<Node>(name) else {
             self.histories.remove(name);
+            return;
+        };
+        if old.is_some_and(|old| old.is_like(new)) {
             return;
         }
         let history = self.histories.entry(name.clone()).or_default();
@@ -294,7 +313,7 @@ impl Ledger {
         let stored = |resource: &Name| -> u64 {
             let claims = self.store.linked::<Claim>(Link::HeldOn(name.clone()));
             let claims = claims.filter(|claim| self.resource_of(&claim.class) == Some(resource));
-            claims.map(|claim| claim.status.held).sum()
+            claims.map(|claim| claim.status.own_units()).sum()
         };
         let is_short = |resource: &&Name| {
             let served = self.served(node, resource);
@@ -338,6 +357,7 @@ impl Ledger {
             served: self.served(node, resource),
             unused: self.unused(node, resource),
             free: self.free(node, resource),
+            to_borrow: self.to_borrow(node, resource, |_| true),
             is_eligible,
             is_tainted: !is_eligible && !is_conflicted && node.is_in_service(),
             is_conflicted,

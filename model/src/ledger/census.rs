@@ -15,6 +15,10 @@ pub struct Census {
     pub charged: BTreeMap<(Name, Name, &'static str), u64>,
     /// Units that will soon be released, by namespace and class.
     pub expiring: BTreeMap<(Name, Name), u64>,
+    /// Units by the namespace and class of their lender.
+    pub lent: BTreeMap<(Name, Name), u64>,
+    /// The same units, by those of their borrower.
+    pub borrowed: BTreeMap<(Name, Name), u64>,
     /// Use and limit.
     pub budgets: BTreeMap<(BudgetId, Limit), (u64, u64)>,
     /// `None` until a census has been taken.
@@ -56,7 +60,18 @@ impl Ledger {
                 ClaimPhase::Lost => (&mut class.lost, Some("Lost")),
                 _ => continue,
             };
-            *count += claim.units();
+            *count += claim.units() - claim.status.borrowed;
+            let borrowed = claim.home().map_or(0, |_| claim.status.borrowed);
+            for (totals, units) in [
+                (&mut census.lent, claim.status.lent.unwrap_or(0)),
+                (&mut census.borrowed, borrowed),
+            ] {
+                if units > 0 {
+                    *totals
+                        .entry((claim.meta.namespace().clone(), claim.class.clone()))
+                        .or_default() += units;
+                }
+            }
             if claim.status.conditions.get(EXPIRING).is_some() {
                 let key = (claim.meta.namespace().clone(), claim.class.clone());
                 *census.expiring.entry(key).or_default() += claim.units();

@@ -7,10 +7,14 @@ use crate::objects::{Claim, ConsumerId, Key, Kind, Name, Pod, Resources, Vmi};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Account {
-    /// Units that claims hold, by node and resource name.
+    /// Units that claims hold, by node and resource name. Lent ones count once, for their lender.
     Held(Name, Name),
     /// The part of [`Self::Held`] that has a consumer.
     Attached(Name, Name),
+    /// Units that idle claims offer to borrowers.
+    Offered(Name, Name),
+    /// Units that borrowers' claims have beside [`Self::Held`].
+    Borrowed(Name, Name),
     /// What pods use and no claim covers, by node and resource name. CPU and memory are among it.
     Unclaimed(Name, Name),
     /// Units on which pods have first call, by node and resource name.
@@ -57,6 +61,8 @@ pub(crate) struct Booking {
     /// `None` for a Lost claim.
     pub node: Option<Name>,
     pub units: u64,
+    /// How many of those are lent to it.
+    pub borrowed: u64,
     pub is_attached: bool,
 }
 
@@ -189,16 +195,48 @@ impl Ledger {
 
     /// The larger of what is observed and what is intended, so that a move holds both nodes.
     fn claim_charge(&self, key: &Key) -> Charge {
-        let observed = self.store.get::<Claim>(key).filter(|claim| claim.is_charged());
-        let observed = observed.map(|claim| Booking {
+        let (stored, intended) = (self.store.get::<Claim>(key), self.intents.claims.get(key));
+        let observed = stored.filter(|claim| claim.is_charged()).map(|claim| Booking {
+            borrowed: claim.status.borrowed,
             class: claim.class.clone(),
             node: claim.home().cloned(),
             units: claim.status.held,
             is_attached: claim.status.attached.is_some(),
         });
         let mut charge = Charge::new();
-        for booking in observed.iter().chain(self.intents.claims.get(key)) {
+        let is_taken = intended.is_some_and(|it| it.is_attached);
+        for booking in observed.iter().chain(intended) {
             raise(&mut charge, self.booking_charge(&key.namespace, booking));
+            let idle = stored.filter(|_| !booking.is_attached).zip(booking.node.as_ref());
+            let load = idle.and_then(|(claim, node)| {
+                Some((node, claim.placeholder_load(self.class(&claim.class)?, booking.units)?))
+            });
+            raise(&mut charge, load.map(|(node, load)| unclaimed(node, &load)).unwrap_or_default());
+        }
+        let Some(resource) =
+            observed.iter().chain(intended).find_map(|it| self.resource_of(&it.class))
+        else {
+            return charge;
+        };
+        for Booking { node, units, .. } in
+            observed.iter().chain(intended).filter(|it| it.borrowed > 0)
+        {
+            let Some(node) = node else { continue };
+            let own =
+                charge.get(&Account::Held(node.clone(), resource.clone())).copied().unwrap_or(0);
+            charge.insert(
+                Account::Borrowed(node.clone(), resource.clone()),
+                (i128::from(*units) - own).max(0),
+            );
+        }
+        // An offer ends with the booking that takes the claim away, so no borrower comes between that and its write.
+        let offering = stored.filter(|it| {
+            it.status.lent.is_some()
+                && !is_taken
+                && intended.is_none_or(|to| to.node.as_ref() == it.home())
+        });
+        if let Some((claim, node)) = offering.and_then(|claim| Some((claim, claim.home()?))) {
+            add(&mut charge, Account::Offered(node.clone(), resource.clone()), claim.status.held);
         }
         charge
     }
@@ -209,9 +247,10 @@ impl Ledger {
             add(&mut charge, Account::Namespace(namespace.clone(), limit), booking.units);
         }
         if let (Some(node), Some(resource)) = (&booking.node, self.resource_of(&booking.class)) {
-            add(&mut charge, Account::Held(node.clone(), resource.clone()), booking.units);
+            let own = booking.units.saturating_sub(booking.borrowed);
+            add(&mut charge, Account::Held(node.clone(), resource.clone()), own);
             if booking.is_attached {
-                add(&mut charge, Account::Attached(node.clone(), resource.clone()), booking.units);
+                add(&mut charge, Account::Attached(node.clone(), resource.clone()), own);
             }
         }
         charge
@@ -271,22 +310,28 @@ impl Ledger {
 
     /// Keeps CPU and memory in view between attaching a set and its pod's arrival, so that a burst of
     /// starts is not sent to one node that has the GPUs for all and the memory for one. A start that is
-    /// held up keeps none.
+    /// held up keeps none, unless it only waits for a hand-over.
     fn expected_load(&self, id: &ConsumerId, waiting: Option<&Pod>) -> Charge {
-        let is_held_up = self.attached_claims(id).any(|claim| claim.status.has_other_wait());
+        let is_changing_hands =
+            self.attached_claims(id).any(|claim| claim.status.is_changing_hands());
+        let is_held_up = !is_changing_hands
+            && self.attached_claims(id).any(|claim| claim.status.has_other_wait());
         let Some(node) = self.attached_claims(id).find_map(Claim::home).filter(|_| !is_held_up)
         else {
             return Charge::new();
         };
         let mut vmis = self.store.linked::<Vmi>(Link::Consumer(id.clone()));
         let load = match waiting {
+            Some(pod) if is_changing_hands => Some(self.load(&pod.requests)),
             Some(pod)
                 if pod.claims_ready.is_some() || pod.has_foreign_gate() || !pod.is_gated() =>
             {
                 None
             }
             Some(pod) => Some(self.load(&pod.requests)),
-            None => vmis.find(|vmi| vmi.awaits_its_launcher()).map(Vmi::generous_load),
+            None => vmis
+                .find(|vmi| is_changing_hands || vmi.awaits_its_launcher())
+                .map(Vmi::generous_load),
         };
         load.map_or_else(Charge::new, |load| unclaimed(node, &load))
     }
@@ -310,6 +355,8 @@ impl Ledger {
             }
             Account::Held(node, _)
             | Account::Attached(node, _)
+            | Account::Offered(node, _)
+            | Account::Borrowed(node, _)
             | Account::Unclaimed(node, _)
             | Account::Called(node, _) => {
                 self.stale_nodes.insert(node.clone());

@@ -42,6 +42,11 @@ impl<'a> Consumer<'a> {
         claim.membership.is_some() && named_claims(self.annotation).next().is_none()
     }
 
+    /// Whether it has agreed to be stopped for a lender.
+    pub fn borrows(&self) -> bool {
+        self.vmi.map_or_else(|| self.pod().is_some_and(|pod| pod.borrows), |vmi| vmi.borrows)
+    }
+
     /// Its waiting pod, if that is one of a gang.
     pub fn gang(&self) -> Option<(&'a Pod, &'a Gang)> {
         self.waiting.and_then(|pod| Some((pod, pod.gang.as_deref()?)))
@@ -215,7 +220,7 @@ impl Ledger {
         vm.into_iter().flat_map(|vm| self.store.linked::<Claim>(Link::For(vm))).filter(
             move |claim| {
                 (!claim.meta.is_deleting || claim.is_attached_to(&id))
-                    && !claim.is_expired()
+                    && (!claim.is_expired() || claim.stops_on_expiry)
                     && self
                         .resource_of(&claim.class)
                         .is_some_and(|resource| requests.get(resource) > 0)

@@ -108,7 +108,8 @@ impl Ledger {
         let source =
             class.spec.dra.as_ref().filter(|source| devices.all().any(|it| source.selects(it)))?;
         let is_own = |claim: &Claim| claim.class == *class.name();
-        let (served, taken) = (devices.capacity(source), self.taken_devices(node, devices, is_own));
+        let (served, taken) =
+            (devices.capacity(source), self.taken_devices(node, devices, is_own, &[]));
         let is_overlapped = |card: &Card| {
             let id = card.id(&source.driver);
             taken.iter().any(|it| it.is(&id)) && self.is_foreign(&id)

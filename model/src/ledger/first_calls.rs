@@ -13,6 +13,8 @@ pub(crate) struct FirstCall {
     pub node: Name,
     /// Beyond what its claims hold there.
     pub gpus: Resources,
+    /// Beside those, of the units that idle claims offer there.
+    pub loan: Resources,
     /// What it will add to its namespace's budgets.
     pub cost: BTreeMap<Limit, u64>,
     pub priority: i32,
@@ -52,15 +54,25 @@ impl Ledger {
         resource: &Name,
         counts: impl Fn(&ConsumerId, &FirstCall) -> bool,
     ) -> u64 {
+        self.calls_on(node)
+            .filter(|(id, call)| counts(id, call))
+            .map(|(_, call)| call.gpus.get(resource))
+            .sum()
+    }
+
+    pub(super) fn calls_on<'a>(
+        &'a self,
+        node: &'a Name,
+    ) -> impl Iterator<Item = (&'a ConsumerId, &'a FirstCall)> {
         self.note(Fact::Availability(node));
         let FirstCalls { by_consumer, by_node } = &self.first_calls;
-        if by_node.is_empty() {
-            return 0;
-        }
-        let there = by_node.range((node.clone(), ConsumerId::default())..);
-        let calls =
-            there.take_while(|(other, _)| other == node).map(|(_, id)| (id, &by_consumer[id]));
-        calls.filter(|(id, call)| counts(id, call)).map(|(_, call)| call.gpus.get(resource)).sum()
+        let there =
+            (!by_node.is_empty()).then(|| by_node.range((node.clone(), ConsumerId::default())..));
+        there
+            .into_iter()
+            .flatten()
+            .take_while(move |(other, _)| other == node)
+            .map(|(_, id)| (id, &by_consumer[id]))
     }
 
     /// The nodes on which a free unit is not the same to everybody: for a first call, an earmark or a Lost claim.
@@ -83,10 +95,12 @@ impl Ledger {
             let FirstCalls { by_consumer, by_node } = &mut ledger.first_calls;
             if let Some(old) = by_consumer.remove(id) {
                 ledger.touched.announce(Fact::Availability(&old.node));
+                ledger.stale_nodes.insert(old.node.clone());
                 by_node.remove(&(old.node, id.clone()));
             }
             if let Some(new) = new {
                 ledger.touched.announce(Fact::Availability(&new.node));
+                ledger.stale_nodes.insert(new.node.clone());
                 by_node.insert((new.node.clone(), id.clone()));
                 by_consumer.insert(id.clone(), new);
             }

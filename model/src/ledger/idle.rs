@@ -74,10 +74,14 @@ impl Ledger {
             if !requests.fits_in(&node.allocatable) {
                 continue;
             }
+            let placeholder = self.placeholder_charge(claim, node.meta.name()).unwrap_or_default();
             for (resource, amount) in requests.iter() {
                 let account = Account::Unclaimed(node.meta.name().clone(), resource.clone());
                 let charged = consumer.as_ref().map_or(0, |id| self.share(id, &account));
-                load.add(resource, amount.saturating_sub(charged));
+                load.add(
+                    resource,
+                    amount.saturating_sub(charged).saturating_sub(placeholder.get(resource)),
+                );
             }
         }
         load
@@ -116,7 +120,7 @@ impl Ledger {
             let account = Account::Unclaimed(node.clone(), resource.clone());
             let in_use =
                 claim.status.attached.as_ref().map_or(0, |it| self.share(&it.id(), &account));
-            claim.status.held.saturating_sub(in_use)
+            claim.status.own_units().saturating_sub(in_use)
         };
         self.store.linked(Link::LostOn(node.clone())).filter(could_return).map(kept).sum()
     }

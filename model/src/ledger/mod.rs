@@ -21,8 +21,10 @@ mod earmarks;
 mod first_calls;
 mod gangs;
 mod idle;
+mod loans;
 mod node_devices;
 mod observe;
+mod placeholders;
 mod reads;
 mod rejections;
 mod routing;
@@ -51,6 +53,7 @@ pub(crate) use self::earmarks::{Starving, Turn};
 pub(crate) use self::first_calls::FirstCall;
 use self::first_calls::FirstCalls;
 pub(crate) use self::gangs::Shape;
+pub(crate) use self::loans::common_cards;
 pub(crate) use self::node_devices::NodeDevices;
 pub use self::observe::Change;
 pub(crate) use self::reads::{Fact, Reads, Signal};
@@ -101,7 +104,7 @@ pub struct Ledger {
     is_scheduler_up: bool,
     attempts: BTreeMap<ConsumerId, Attempt>,
     first_calls: FirstCalls,
-    /// Claims, claim sets and ResourceClaims to which writes fail, each with the message about that.
+    /// Claims, claim sets, ResourceClaims and placeholders to which writes fail, each with the message about that.
     unwritable: BTreeMap<(Kind, Key), Name>,
     /// The namespaces in which writes to pods fail.
     unwakeable: BTreeSet<Name>,

@@ -105,7 +105,10 @@ impl Ledger {
         }
     }
 
-    fn put(&mut self, kind: Kind, key: &Key, new: Option<Object>, now: Timestamp) {
+    fn put(&mut self, kind: Kind, key: &Key, mut new: Option<Object>, now: Timestamp) {
+        if let Some(Object::Pod(pod)) = &mut new {
+            pod.check_placeholder(&self.rules.own_namespace);
+        }
         let old = self.store.object(kind, key);
         if old == new.as_ref() {
             return;
@@ -115,6 +118,8 @@ impl Ledger {
         let old = self.recharge(&holders, |ledger| ledger.store.replace(kind, key, new));
         for object in old.iter().chain(self.store.object(kind, key)) {
             self.touched.add(object);
+            let placeholder = self.placeholder_subject(object);
+            self.touched.subjects.extend(placeholder);
             let nodes = self.device_nodes(object);
             self.stale_nodes.extend(nodes);
         }

@@ -17,6 +17,8 @@ pub(crate) enum Link {
     For(Key),
     /// Is a claim that holds units on this node.
     HeldOn(Name),
+    /// Is a claim that holds borrowed units on this node.
+    BorrowsOn(Name),
     /// Is a live pod with devices on this node.
     RunsOn(Name),
     /// Is a Lost claim that was on this node.
@@ -38,7 +40,7 @@ pub(crate) enum Link {
     PublishedBy(Name),
     /// Is a ResourceSlice of this driver's pool, or a ResourceClaim that has devices of it.
     InPool(Key),
-    /// Is a ResourceClaim made for this claim, or a GPUNode that fences devices for it.
+    /// Is a ResourceClaim or a placeholder made for this claim, or a GPUNode that fences devices for it.
     Holds(Key),
     /// Is a live pod past the gate that names this ResourceClaim of ours.
     RunsWith(Key),
@@ -75,6 +77,7 @@ pub(super) fn links(object: &Object) -> Vec<Link> {
                 .chain(repels)
                 .chain(node.map(Link::RunsOn))
                 .chain(sets)
+                .chain(pod.placeholder.iter().map(|it| Link::Holds(it.claim.key.clone())))
                 .collect()
         }
         Object::Vmi(vmi) => names(vmi.annotation.as_ref())
@@ -86,6 +89,7 @@ pub(super) fn links(object: &Object) -> Vec<Link> {
             .map(|consumer| Link::Consumer(consumer.id()))
             .chain(claim.for_vm.clone().map(|vm| Link::For(key.sibling(vm))))
             .chain(claim.home().cloned().map(Link::HeldOn))
+            .chain(claim.home().filter(|_| claim.status.borrowed > 0).cloned().map(Link::BorrowsOn))
             .chain(claim.lost_on().cloned().map(Link::LostOn))
             .chain(claim.earmark().map(|_| Link::Earmarks(claim.class.clone())))
             .chain(claim.earmark().cloned().map(Link::EarmarksNode))

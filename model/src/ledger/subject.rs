@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::{Ledger, Link};
-use crate::objects::{ConsumerId, Key, Kind, Name, Object, Pod, Vmi};
+use crate::objects::{Claim, ConsumerId, Key, Kind, Name, Object, Pod, Vmi};
+use gpuclaim_api::conditions::RESOURCES_HELD;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Subject {
@@ -13,6 +14,10 @@ pub(crate) enum Subject {
     Resize(Key),
     /// The ResourceClaims and the fence of a DRA claim, which may be gone.
     Devices(Key),
+    /// The placeholders of a claim, which may be gone.
+    Placeholder(Key),
+    /// A node's annotations against scale-down.
+    Protection(Name),
     /// A claim set, or a gang that may need one.
     ClaimSet(Key),
     /// The numbers in a claim set's status, which may lag while its booking may not.
@@ -49,12 +54,38 @@ pub(super) fn subjects_of(object: &Object) -> impl Iterator<Item = Subject> + us
         Object::ResourceClaim(it) => it.held_for.as_ref().map(|claim| claim.key.clone()),
         _ => None,
     };
-    own.into_iter().chain(further).chain(devices.map(Subject::Devices))
+    let protected = match object {
+        Object::Claim(claim) => claim.home().cloned(),
+        Object::Node(node) => node.protection.is_marked.then(|| key().name),
+        _ => None,
+    };
+    own.into_iter()
+        .chain(further)
+        .chain(devices.map(Subject::Devices))
+        .chain(protected.map(Subject::Protection))
 }
 
 impl Ledger {
     pub(crate) fn subjects(&self) -> BTreeSet<Subject> {
-        Kind::ALL.iter().flat_map(|kind| self.store.of_kind(*kind)).flat_map(subjects_of).collect()
+        let objects = Kind::ALL.iter().flat_map(|kind| self.store.of_kind(*kind));
+        objects
+            .flat_map(|object| subjects_of(object).chain(self.placeholder_subject(object)))
+            .collect()
+    }
+
+    /// Apart from [`subjects_of`], since it depends on a claim's class.
+    pub(super) fn placeholder_subject(&self, object: &Object) -> Option<Subject> {
+        let key = match object {
+            Object::Pod(pod) => &pod.placeholder.as_ref()?.claim.key,
+            Object::Claim(claim) if claim.status.conditions.get(RESOURCES_HELD).is_some() => {
+                &claim.meta.key
+            }
+            Object::Claim(claim) if !claim.is_template => {
+                self.class(&claim.class)?.spec.placeholder.as_ref().map(|_| &claim.meta.key)?
+            }
+            _ => return None,
+        };
+        Some(Subject::Placeholder(key.clone()))
     }
 
     pub(crate) fn exists(&self, subject: &Subject) -> bool {
@@ -64,6 +95,17 @@ impl Ledger {
                 return self.store.linked::<Pod>(link()).next().is_some()
                     || self.store.linked::<Vmi>(link()).next().is_some();
             }
+            Subject::Placeholder(key) => {
+                let claim = self.store.object(Kind::Claim, key);
+                return self.placeholders_of(key).next().is_some()
+                    || claim.is_some_and(|it| self.placeholder_subject(it).is_some());
+            }
+            Subject::Protection(name)
+                if self.store.linked::<Claim>(Link::HeldOn(name.clone())).next().is_some() =>
+            {
+                return true;
+            }
+            Subject::Protection(name) => self.store.object(Kind::Node, &Key::cluster(name.clone())),
             Subject::Devices(key) if self.resource_claims_of(key).next().is_some() => return true,
             Subject::Claim(key) | Subject::Resize(key) | Subject::Devices(key) => {
                 self.store.object(Kind::Claim, key)

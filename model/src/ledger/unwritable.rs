@@ -11,7 +11,7 @@ impl Ledger {
         self.write_failure_of(Kind::Claim, claim)
     }
 
-    /// The same for a claim, a claim set or a ResourceClaim.
+    /// The same for a claim, a claim set, a ResourceClaim or a placeholder.
     pub(crate) fn write_failure_of(&self, kind: Kind, key: &Key) -> Option<&Name> {
         self.note(Fact::Unwritable(kind, key));
         self.unwritable.get(&(kind, key.clone()))

@@ -72,6 +72,8 @@ pub(crate) struct NodeTest {
     pub size: Resources,
     /// What must be left there beside GPUs, from `Clearable` on.
     pub load: Resources,
+    /// Whether units to borrow count as room. Some must then be among it.
+    pub borrows: bool,
     /// For passing earmarks.
     pub priority: i32,
 }
@@ -116,6 +118,12 @@ impl Ledger {
         let has_units = || match test.level {
             Level::Clearable => {
                 classes.iter().any(|it| it.unused > it.free) && has(&|it| self.unused(node, it))
+            }
+            _ if test.borrows => {
+                classes.iter().any(|it| it.to_borrow > 0)
+                    && has(&|it| {
+                        self.open_units(node, it).saturating_add(self.to_borrow(node, it, |_| true))
+                    })
             }
             _ if classes.is_empty() => has(&|it| self.free(node, it)),
             _ => has(&|it| self.open_units(node, it)),

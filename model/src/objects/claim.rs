@@ -4,9 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gpuclaim_api::ClaimPhase;
-use gpuclaim_api::conditions::{EXPIRED, READY, RESIZING, WAITING};
+use gpuclaim_api::conditions::{EXPIRED, READY, RESIZING, WAITING, WaitReason};
 use gpuclaim_api::names::{CLAIM_FINALIZER, GANG_LABEL, TEMPLATE_CLAIM_LABEL};
+use gpuclaim_api::{ClaimPhase, OnExpiry, WhenIdle};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -63,6 +63,8 @@ pub struct Claim {
     pub expires_at: Option<Timestamp>,
     pub release_after_idle: Option<Duration>,
     pub priority_class: Option<Name>,
+    pub when_idle: Option<WhenIdle>,
+    pub stops_on_expiry: bool,
     /// Its own selector and tolerations, if it has any.
     pub needs: Option<Box<Needs>>,
     pub is_template: bool,
@@ -78,6 +80,10 @@ pub struct ClaimStatus {
     pub phase: ClaimPhase,
     /// Zero unless the phase is charged.
     pub held: u64,
+    /// Set while it offers its units: how many of them borrowers use.
+    pub lent: Option<u64>,
+    /// How many of its units are lent to it.
+    pub borrowed: u64,
     pub node: Option<Name>,
     /// Of a DRA class: one for each unit that it is charged for.
     pub devices: Vec<Card>,
@@ -104,6 +110,23 @@ pub struct RejectedNode {
 }
 
 impl ClaimStatus {
+    /// The units that are not another claim's too.
+    pub fn own_units(&self) -> u64 {
+        self.held.saturating_sub(self.borrowed)
+    }
+
+    pub fn waits_for(&self, reason: WaitReason) -> bool {
+        self.conditions.get(WAITING).is_some_and(|it| it.reason == reason.as_str())
+    }
+
+    /// Whether its consumer has it, and must not start until borrowers or a placeholder have ended.
+    pub fn is_changing_hands(&self) -> bool {
+        self.attached.is_some()
+            && [WaitReason::Reclaiming, WaitReason::PlaceholderEnding]
+                .into_iter()
+                .any(|it| self.waits_for(it))
+    }
+
     /// Whether `Waiting` tells of something else than a new count.
     pub fn has_other_wait(&self) -> bool {
         let message = |kind| self.conditions.get(kind).map(|condition| &condition.message);
@@ -234,6 +257,8 @@ struct WireSpec {
     expires_at: Option<Name>,
     release_after_idle: Option<Name>,
     priority_class_name: Option<Name>,
+    when_idle: Option<WhenIdle>,
+    on_expiry: OnExpiry,
     node_selector: Labels,
     tolerations: Vec<Toleration>,
 }
@@ -243,6 +268,8 @@ struct WireSpec {
 struct WireStatus {
     phase: Option<ClaimPhase>,
     held_count: Option<u32>,
+    lent_count: Option<u32>,
+    borrowed_count: u32,
     devices: Vec<Card>,
     resource_claim_name: Option<Name>,
     node_name: Option<Name>,
@@ -306,6 +333,8 @@ impl From<Wire<WireSpec, WireStatus>> for Claim {
             expires_at: spec.expires_at.and_then(|text| text.parse().ok()).filter(|_| !is_template),
             release_after_idle: duration(spec.release_after_idle),
             priority_class: spec.priority_class_name,
+            when_idle: spec.when_idle,
+            stops_on_expiry: spec.on_expiry == OnExpiry::Stop,
             needs: (needs != Needs::default()).then(|| needs.into()),
             is_template,
             owner,
@@ -314,6 +343,12 @@ impl From<Wire<WireSpec, WireStatus>> for Claim {
             status: ClaimStatus {
                 phase,
                 held: if phase.is_charged() { held.into() } else { 0 },
+                lent: status.lent_count.filter(|_| phase == ClaimPhase::Bound).map(u64::from),
+                borrowed: if phase.is_charged() && is_template {
+                    status.borrowed_count.min(held).into()
+                } else {
+                    0
+                },
                 node: status.node_name,
                 devices: status.devices,
                 resource_claim: status.resource_claim_name,

@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use gpuclaim_api::names::{CLASS_FINALIZER, MAX_DRA_UNITS, MAX_UNITS};
-use gpuclaim_api::{Mode, OnCordon, Queue, VirtualGPUOptions};
+use gpuclaim_api::{Mode, OnCordon, Queue, VirtualGPUOptions, WhenIdle};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::claim::duration;
 use super::meta::Wire;
 use super::slice::bare_key;
-use super::{Conditions, Device, Labels, Meta, Name, Toleration};
+use super::{Conditions, Device, Labels, Meta, Name, Resources, Toleration};
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "Wire<WireSpec, WireStatus>")]
@@ -37,8 +37,13 @@ pub struct ClassSpec {
     pub default_idle: Option<Duration>,
     pub max_idle: Option<Duration>,
     pub vgpu_options: Option<VirtualGPUOptions>,
+    pub lends_by_default: bool,
+    pub reclaim_grace: Duration,
+    /// What a placeholder asks for with each unit, if the class has them.
+    pub placeholder: Option<Resources>,
 }
 
+const DEFAULT_RECLAIM_GRACE: Duration = Duration::from_secs(30);
 const DRA_RESOURCE_PREFIX: &str = "dra:";
 
 pub(crate) fn is_dra_resource(resource: &str) -> bool {
@@ -111,6 +116,15 @@ struct WireSpec {
     max_release_after_idle: Option<Name>,
     #[serde(rename = "virtualGPUOptions")]
     virtual_gpu_options: Option<VirtualGPUOptions>,
+    default_when_idle: WhenIdle,
+    reclaim_grace: Option<Name>,
+    placeholder: Option<WirePlaceholder>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WirePlaceholder {
+    resources_per_unit: Resources,
 }
 
 #[derive(Default, Deserialize)]
@@ -149,6 +163,9 @@ impl TryFrom<Wire<WireSpec, WireStatus>> for Class {
                 default_idle: duration(spec.default_release_after_idle),
                 max_idle: duration(spec.max_release_after_idle),
                 vgpu_options: spec.virtual_gpu_options,
+                lends_by_default: spec.default_when_idle == WhenIdle::Lend,
+                reclaim_grace: duration(spec.reclaim_grace).unwrap_or(DEFAULT_RECLAIM_GRACE),
+                placeholder: spec.placeholder.map(|it| it.resources_per_unit),
             },
             finalizers: metadata.finalizers,
             free: count(status.free),

@@ -40,6 +40,7 @@ pub struct Vmi {
     pub vm_generation: Option<i64>,
     pub node: Option<Name>,
     pub priority_class: Option<Name>,
+    pub borrows: bool,
     pub has_ended: bool,
     /// Whether KubeVirt says that it cannot go on with it.
     pub is_stalled: bool,
@@ -74,6 +75,7 @@ impl Vmi {
             vm_generation: None,
             node: launcher.node.clone(),
             priority_class: None,
+            borrows: launcher.borrows,
             has_ended: false,
             is_stalled: false,
             retry: None,
@@ -290,6 +292,7 @@ impl From<Wire<VmiSpec, Status>> for Vmi {
             device_uses: spec.device_uses(),
             load: spec.domain.load(),
             priority_class: spec.priority_class_name.clone(),
+            borrows: metadata.borrows(),
             needs: spec.into_needs(),
             node: Some(status.node_name).filter(|name| !name.is_empty()),
             has_ended: matches!(status.phase.as_str(), "Succeeded" | "Failed"),

@@ -49,7 +49,8 @@ impl fmt::Display for Key {
 pub struct Meta {
     pub key: Key,
     pub uid: Name,
-    /// Empty for kinds that we never write, so that a change to nothing we read compares as equal.
+    /// Empty for kinds that we never write, so that a change to nothing we read compares as equal. For the same
+    /// reason, that of a node or a VMI stands only for what our writes change.
     pub version: Name,
     pub generation: i64,
     pub created: Timestamp,
@@ -88,6 +89,7 @@ pub(super) struct WireMeta {
     pub generation: i64,
     creation_timestamp: Option<Timestamp>,
     deletion_timestamp: Option<Timestamp>,
+    pub deletion_grace_period_seconds: Option<i64>,
     pub labels: Labels,
     pub annotations: WireAnnotations,
     pub finalizers: Vec<Name>,
@@ -112,6 +114,14 @@ pub(super) struct WireAnnotations {
     pub leader_worker_size: Option<Name>,
     #[serde(rename = "batch.kubernetes.io/job-completion-index")]
     job_index: Option<String>,
+    #[serde(rename = "gpu.cozystack.io/borrow")]
+    borrow: Option<Name>,
+    #[serde(rename = "gpu.cozystack.io/protected")]
+    pub protected: Option<Name>,
+    #[serde(rename = "cluster-autoscaler.kubernetes.io/scale-down-disabled")]
+    pub scale_down_disabled: Option<Name>,
+    #[serde(rename = "karpenter.sh/do-not-disrupt")]
+    pub do_not_disrupt: Option<Name>,
     #[serde(rename = "gpu.cozystack.io/node")]
     pub node: Option<Name>,
     #[serde(rename = "gpu.cozystack.io/migrated")]
@@ -166,6 +176,10 @@ impl WireMeta {
             "VirtualMachine" => self.labels.get(POOL_REVISION_LABEL).and_then(|_| at_end()),
             _ => None,
         }
+    }
+
+    pub fn borrows(&self) -> bool {
+        self.annotations.borrow.as_ref().is_some_and(|value| value == "true")
     }
 
     pub fn claim_set(&self) -> Option<Name> {

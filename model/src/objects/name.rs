@@ -49,7 +49,7 @@ pub(crate) fn digest(text: &str) -> Name {
 }
 
 /// The three parts as the name of an object. If that would be too long, the middle one is cut and gets a digest.
-pub(super) fn fitted(prefix: &str, name: &str, suffix: &str) -> Name {
+pub(crate) fn fitted(prefix: &str, name: &str, suffix: &str) -> Name {
     let room = MOST_SHARED_BYTES - prefix.len() - suffix.len();
     if name.len() <= room {
         return format!("{prefix}{name}{suffix}").into();

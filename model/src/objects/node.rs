@@ -18,6 +18,7 @@ pub struct Node {
     /// `None` while it is Ready.
     pub down_since: Option<Timestamp>,
     pub allocatable: Resources,
+    pub protection: super::Protection,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -29,6 +30,25 @@ pub struct Taint {
 }
 
 impl Node {
+    /// Whether they differ in nothing that a scheduler reads.
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
+        (
+            &self.meta.uid,
+            &self.labels,
+            &self.taints,
+            self.is_cordoned,
+            self.down_since,
+            &self.allocatable,
+        ) == (
+            &other.meta.uid,
+            &other.labels,
+            &other.taints,
+            other.is_cordoned,
+            other.down_since,
+            &other.allocatable,
+        )
+    }
+
     pub fn is_in_service(&self) -> bool {
         self.down_since.is_none() && !self.is_cordoned
     }
@@ -56,7 +76,8 @@ struct NodeStatus {
 
 impl From<Wire<NodeSpec, NodeStatus>> for Node {
     fn from(Wire { metadata, mut spec, status }: Wire<NodeSpec, NodeStatus>) -> Self {
-        let meta = metadata.unversioned();
+        let protection = super::Protection::read(&metadata.annotations);
+        let meta = Meta { version: protection.version(), ..metadata.unversioned() };
         let ready = status.conditions.get("Ready");
         let since = ready.and_then(|ready| ready.last_transition_time).unwrap_or(meta.created);
         spec.taints.retain(|taint| taint.effect != "PreferNoSchedule");
@@ -67,6 +88,7 @@ impl From<Wire<NodeSpec, NodeStatus>> for Node {
             is_cordoned: spec.unschedulable,
             down_since: (!ready.is_some_and(Condition::holds)).then_some(since),
             allocatable: status.allocatable,
+            protection,
         }
     }
 }

@@ -20,6 +20,11 @@ pub const CREATED_BY_LABEL: &str = "kubevirt.io/created-by";
 pub const DEFAULT_SCHEDULER: &str = "default-scheduler";
 /// In every reason for which we refuse a node. The scheduler copies those to the pod.
 pub(crate) const REFUSAL_MARK: &str = "by gpuclaim";
+pub(crate) const DISRUPTION_TARGET: &str = "DisruptionTarget";
+/// The reason of that condition on a pod that we stop.
+pub(crate) const STOP_REASON: &str = "StoppedByGPUClaim";
+/// Kubernetes' default, in seconds.
+const DEFAULT_GRACE: i64 = 30;
 const MIGRATION_LABEL: &str = "kubevirt.io/migrationJobUID";
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
@@ -47,6 +52,12 @@ pub struct Pod {
     pub node: Option<Name>,
     pub priority: i32,
     pub has_ended: bool,
+    pub borrows: bool,
+    /// The seconds that it gets to shut down: those of its deletion, or else its own.
+    pub grace: u32,
+    /// Whether it has been told that it will be stopped, by us or by another.
+    pub is_disrupted: bool,
+    pub placeholder: Option<Box<super::Placeholder>>,
     pub claims_ready: Option<Box<Condition>>,
     pub anti_affinity: Option<Box<AntiAffinity>>,
     /// Of a pod that can use named claims: what those are to remember of it.
@@ -153,6 +164,7 @@ struct WireSpec {
     scheduling_gates: Vec<Gate>,
     scheduler_name: Name,
     priority: i32,
+    termination_grace_period_seconds: Option<i64>,
     topology_spread_constraints: Vec<Spread>,
     resource_claims: Vec<WireReference>,
 }
@@ -189,6 +201,37 @@ struct WireStatus {
     phase: Name,
     conditions: Conditions,
     nominated_node_name: Name,
+    reason: Option<Name>,
+    container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ContainerStatus {
+    state: ContainerState,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ContainerState {
+    waiting: Option<ContainerWait>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ContainerWait {
+    reason: Name,
+}
+
+impl WireStatus {
+    /// Why the kubelet has rejected the pod, or cannot start a container of it.
+    fn fault(&self) -> Option<Name> {
+        let waits = self
+            .container_statuses
+            .iter()
+            .filter_map(|it| Some(&it.state.waiting.as_ref()?.reason));
+        self.reason.iter().chain(waits).find(|reason| *reason != "ContainerCreating").cloned()
+    }
 }
 
 fn those_set<const N: usize>(fields: [(&'static str, bool); N]) -> Vec<&'static str> {
@@ -305,6 +348,14 @@ impl From<Wire<WireSpec, WireStatus>> for Pod {
             .as_ref()
             .is_some_and(|uid| !uid.is_empty() && *uid == metadata.uid);
         let is_migration_target = was_migration_target && !has_arrived;
+        let fault = status.fault();
+        let placeholder = super::Placeholder::read(
+            &metadata,
+            status.phase == "Running" && fault.is_none(),
+            fault,
+        );
+        let grace =
+            metadata.deletion_grace_period_seconds.or(spec.termination_grace_period_seconds);
         let scheduled = status.conditions.get("PodScheduled");
         let annotation = metadata.claims(metadata.ordinal()).filter(|_| !is_migration_target);
         let claim_set = metadata.claim_set().filter(|_| !is_migration_target);
@@ -372,11 +423,15 @@ impl From<Wire<WireSpec, WireStatus>> for Pod {
             device_uses,
             node,
             priority: spec.priority,
+            borrows: metadata.borrows() && !was_migration_target,
+            grace: grace.unwrap_or(DEFAULT_GRACE).max(0).try_into().unwrap_or(u32::MAX),
+            is_disrupted: status.conditions.get(DISRUPTION_TARGET).is_some_and(Condition::holds),
+            placeholder,
             has_ended: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
             claims_ready: status.conditions.get(POD_CLAIMS_READY).cloned().map(Box::new),
             pending: pending.map(Box::new),
         };
-        if pod.consumer().is_none() {
+        if pod.consumer().is_none() && pod.placeholder.is_none() {
             pod.meta = metadata.unversioned();
             (pod.controller, pod.needs, pod.pending) = (None, None, None);
         }

@@ -133,7 +133,7 @@ struct WireAllocation {
     node_selector: super::needs::WireTerms,
 }
 
-fn claim_id(text: &str) -> Option<ClaimId> {
+pub(super) fn claim_id(text: &str) -> Option<ClaimId> {
     let mut parts = text.splitn(3, '/').map(Name::shared);
     Some(ClaimId { key: Key::new(parts.next()?, parts.next()?), uid: parts.next()? })
 }

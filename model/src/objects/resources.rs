@@ -81,6 +81,10 @@ impl Resources {
         self.update(name, |old| old.saturating_add(amount));
     }
 
+    pub fn times(&self, factor: u64) -> Self {
+        self.iter().map(|(name, amount)| (name.clone(), amount.saturating_mul(factor))).collect()
+    }
+
     pub fn fits_in(&self, other: &Self) -> bool {
         self.iter().all(|(name, amount)| amount <= other.get(name))
     }

@@ -55,8 +55,13 @@ impl Retry {
         (retry.refused_since.is_some() || retry.mark.is_some()).then(|| retry.into())
     }
 
-    /// A VM or VMI is written only while it has a [`Retry`], so its version matters only then.
+    /// A VM or VMI is patched only while it has a [`Retry`], so its version matters only then. Its deletion must show too.
     pub(super) fn meta(retry: Option<&Self>, metadata: &WireMeta) -> Meta {
-        if retry.is_some() { metadata.versioned() } else { metadata.unversioned() }
+        let meta = if retry.is_some() { metadata.versioned() } else { metadata.unversioned() };
+        if meta.is_deleting && retry.is_none() {
+            Meta { version: Name::shared("deleting"), ..meta }
+        } else {
+            meta
+        }
     }
 }

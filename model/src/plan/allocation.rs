@@ -8,7 +8,9 @@ use gpuclaim_api::names::{CLAIM_FINALIZER, MAX_DRA_UNITS};
 use super::devices::Holder;
 use super::{Planner, Wait, resource_claim as writes};
 use crate::ledger::Link;
-use crate::objects::{DeviceClass, DeviceId, Fenced, Key, Kind, Name, Pod, ResourceClaim, digest};
+use crate::objects::{
+    Claim, DeviceClass, DeviceId, Fenced, Key, Kind, Name, Pod, ResourceClaim, digest,
+};
 use crate::{Purpose, Write};
 
 /// The mark of a ResourceClaim that has shared a device with another. The scheduler keeps a set of devices and no
@@ -85,6 +87,20 @@ impl<'a> Planner<'a> {
         self.keep_quota(all, own, &spare)
             && self.allocate(&wanted(holder.resource_claim.clone(), devices, false))
                 & self.allocate(&wanted(spare, kept, true))
+    }
+
+    /// While a claim lends any card, its spare has the others. Its own ResourceClaim stays, empty, and so keeps its quota.
+    pub(super) fn allocate_unlent(
+        &mut self,
+        node: &Name,
+        holder: &Holder<'a>,
+        fence: &[Fenced],
+    ) -> bool {
+        let key = holder.claim.spare_key(&self.ledger.rules.own_namespace);
+        let mut devices =
+            Vec::from_iter(fence.iter().map(Fenced::id).chain(self.twins(node, fence, &key)));
+        devices.truncate(MAX_DRA_UNITS as usize);
+        self.allocate(&Wanted { key, holder, node, devices, is_spare: true, fence })
     }
 
     /// A ResourceClaim grows by being deleted and made anew, which a ResourceQuota could refuse. So the added requests
@@ -192,6 +208,14 @@ impl<'a> Planner<'a> {
             return self
                 .hinder(Wait::new(WaitReason::DevicesUnavailable, obstacle.unwrap_or_default()));
         };
+        // A lender may be allocating these very devices, in a write that no watch has shown yet.
+        let lenders = ledger
+            .store
+            .linked::<Claim>(Link::HeldOn(wanted.node.clone()))
+            .filter(|it| wanted.holder.borrows && it.status.lent.is_some());
+        let theirs = lenders
+            .flat_map(|it| [it.resource_claim_key(), it.spare_key(&ledger.rules.own_namespace)]);
+        self.plan.relies_on.extend(theirs.map(|key| (Kind::ResourceClaim, key)));
         let are_unlisted = self.clear_others(wanted);
         match old {
             None => self.write_once(writes::create(wanted)),

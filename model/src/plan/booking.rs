@@ -12,6 +12,7 @@ use serde_json::json;
 
 use super::Planner;
 use super::claim_status::Waiting;
+use super::devices::Holder;
 use crate::ledger::{Booking, Consumer};
 use crate::objects::{Claim, ClaimStatus, ConsumerRef, Kind, Name};
 use crate::schedule::{Assignment, Member};
@@ -25,6 +26,8 @@ pub(super) enum Goal<'a, 'b> {
     Hold(Option<&'a Guard>),
     /// A consumer starts on the claims. The note says what it will have to wait for on the node.
     Start { consumer: &'a Consumer<'b>, note: Option<&'a Wait> },
+    /// The same up to the pod, which is kept back. The wait is for the pods that have had the units.
+    HandOver { consumer: &'a Consumer<'b>, wait: Option<&'a Wait> },
     /// A claim, with its consumer if it has one, gets more units where it is.
     Grow(Option<&'a ConsumerRef>),
     /// A claim covers what a consumer runs on. First a template claim gives up so many units for it.
@@ -35,7 +38,9 @@ impl<'a> Goal<'a, '_> {
     fn consumer(self) -> Option<&'a ConsumerRef> {
         match self {
             Self::Hold(_) => None,
-            Self::Start { consumer, .. } => Some(&consumer.reference),
+            Self::Start { consumer, .. } | Self::HandOver { consumer, .. } => {
+                Some(&consumer.reference)
+            }
             Self::Grow(consumer) => consumer,
             Self::Cover { consumer, .. } => Some(consumer),
         }
@@ -45,27 +50,37 @@ impl<'a> Goal<'a, '_> {
 impl<'a> Planner<'a> {
     /// Charges the assignment in the ledger, and plans the writes of its next stage.
     pub(super) fn book(&mut self, assignment: &Assignment<'_>, goal: Goal<'_, 'a>) {
-        let Assignment { node, members, displaced } = assignment;
-        members.iter().for_each(|member| self.charge(member, node, goal.consumer()));
+        let Assignment { node, members, borrowed, displaced } = assignment;
+        members
+            .iter()
+            .for_each(|member| self.charge_loan(member, node, goal.consumer(), *borrowed));
         if !displaced.is_empty() {
             // The charge keeps the room for the waiter, which is planned again when the moves have landed.
             return self.move_aside(displaced);
         }
-        if let Goal::Start { consumer, .. } = goal {
+        if let Goal::Start { consumer, .. } | Goal::HandOver { consumer, .. } = goal {
             self.charge_load(consumer, assignment);
         }
         members.iter().for_each(|member| self.prepare(member, goal.consumer()));
         let holders = match goal {
             Goal::Start { consumer, .. } => self.holders_for(consumer, members),
+            Goal::HandOver { consumer, .. } => self
+                .holders_for(consumer, members)
+                .into_iter()
+                .map(|it| Holder { starting: None, ..it })
+                .collect(),
             _ => {
                 members.iter().filter_map(|it| self.holder(it, goal.consumer().is_some())).collect()
             }
         };
-        if !self.secure(holders.into_iter().map(|it| (node, it))) || self.has_writes() {
+        if !self
+            .secure(holders.into_iter().map(|it| (node, Holder { borrows: *borrowed > 0, ..it })))
+            || self.has_writes()
+        {
             return;
         }
         for (claim, units) in members.iter().filter_map(|it| Some((it.claim?, it.units))) {
-            let write = self.status_write(claim, units, node, goal);
+            let write = self.status_write(claim, units, assignment, goal);
             self.write(write);
         }
         if let Goal::Start { consumer, .. } = goal
@@ -87,8 +102,21 @@ impl<'a> Planner<'a> {
         node: &Name,
         consumer: Option<&ConsumerRef>,
     ) {
+        let borrowed =
+            member.claim.filter(|it| it.home() == Some(node)).map_or(0, |it| it.status.borrowed);
+        self.charge_loan(member, node, consumer, borrowed);
+    }
+
+    pub(super) fn charge_loan(
+        &mut self,
+        member: &Member<'_>,
+        node: &Name,
+        consumer: Option<&ConsumerRef>,
+        borrowed: u64,
+    ) {
         let (class, node) = (member.class.clone(), Some(node.clone()));
-        let booking = Booking { class, node, units: member.units, is_attached: consumer.is_some() };
+        let booking =
+            Booking { class, node, units: member.units, borrowed, is_attached: consumer.is_some() };
         self.plan.intent.claims.push((member.key.clone(), booking));
     }
 
@@ -139,7 +167,7 @@ impl<'a> Planner<'a> {
         &mut self,
         claim: &Claim,
         units: u64,
-        node: &Name,
+        &Assignment { ref node, borrowed, .. }: &Assignment<'_>,
         goal: Goal<'_, '_>,
     ) -> Option<Write> {
         match goal {
@@ -148,14 +176,17 @@ impl<'a> Planner<'a> {
                 let status = ClaimStatus { earmarked: None, ..self.held(claim, node, units, None) };
                 Some(self.set_idle(claim, status, None)?.guarded(guard.cloned()))
             }
-            Goal::Start { consumer, note } => {
+            Goal::Start { consumer, note } | Goal::HandOver { consumer, wait: note } => {
                 let is_leaving = claim.is_attached_to(&consumer.id())
                     && claim.home().is_some_and(|home| home != node);
                 let status = if is_leaving && consumer.waiting.is_none() {
                     // An attached claim moves only under a pod that waits.
                     self.unattached(claim)
                 } else {
-                    self.held(claim, node, units, Some(&consumer.reference))
+                    ClaimStatus {
+                        borrowed,
+                        ..self.held(claim, node, units, Some(&consumer.reference))
+                    }
                 };
                 let guard = is_leaving.then(|| Guard::NotStarted(consumer.reference.clone()));
                 Some(self.set_status(claim, status, Waiting::Set(note))?.guarded(guard))

@@ -31,11 +31,17 @@ impl<'a> Planner<'a> {
     }
 
     fn claim_in_use(&mut self, claim: &Claim, consumer: &ConsumerRef) {
-        if self.drop_earmark(claim, consumer) || self.warn_of_release(claim) {
+        if self.settle_loan(claim, consumer)
+            || self.drop_earmark(claim, consumer)
+            || self.warn_of_release(claim)
+        {
             return;
         }
         if claim.status.attached.is_none() {
             return self.write(claim.is_protected().then(|| remove_finalizer(claim)));
+        }
+        if self.stop_at_expiry(claim, consumer) {
+            return;
         }
         self.check_node(claim);
         if !self.has_writes() {

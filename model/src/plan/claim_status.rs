@@ -1,7 +1,9 @@
 //! The states of a claim, and the write that takes it from one to another.
 
 use gpuclaim_api::ClaimPhase;
-use gpuclaim_api::conditions::{EXPIRED, EXPIRING, IDLE, READY, RESIZING, WAITING};
+use gpuclaim_api::conditions::{
+    EXPIRED, EXPIRING, IDLE, READY, RESIZING, RESOURCES_HELD, WAITING, WaitReason,
+};
 use serde_json::json;
 
 use super::{Planner, Wait};
@@ -28,11 +30,13 @@ impl Planner<'_> {
         consumer: Option<&ConsumerRef>,
     ) -> ClaimStatus {
         let old = &claim.status;
-        let stayed = old.bound_at.filter(|_| claim.home() == Some(node));
+        let is_staying = claim.home() == Some(node);
+        let stayed = old.bound_at.filter(|_| is_staying);
         ClaimStatus {
             phase: if consumer.is_some() { ClaimPhase::Attached } else { ClaimPhase::Bound },
             held,
             node: Some(node.clone()),
+            borrowed: if is_staying { old.borrowed } else { 0 },
             bound_at: stayed.or(Some(self.stamp())),
             idle_since: old.idle_since.or(Some(self.stamp())).filter(|_| consumer.is_none()),
             attached: consumer.cloned().map(Box::new),
@@ -93,6 +97,11 @@ impl Planner<'_> {
         if !new.phase.is_charged() {
             new.conditions.remove(EXPIRING);
         }
+        if new.phase != ClaimPhase::Bound || new.node != old.node {
+            new.lent = None;
+            new.conditions.remove(RESOURCES_HELD);
+        }
+        new.lent = new.lent.map(|lent| lent.min(new.held));
         self.set_waits(claim, &mut new, waiting);
         if new == *old {
             return None;
@@ -118,6 +127,12 @@ impl Planner<'_> {
         if let Some(last_use) = new.last_use.as_ref().filter(|_| new.last_use != old.last_use) {
             status["lastUse"] = last_use.patch(old.last_use.as_deref());
         }
+        if old.lent.or(new.lent).is_some() {
+            status["lentCount"] = json!(new.lent);
+        }
+        if old.borrowed.max(new.borrowed) > 0 {
+            status["borrowedCount"] = json!(Some(new.borrowed).filter(|it| *it > 0));
+        }
         if !(old.devices.is_empty() && new.devices.is_empty()) {
             status["devices"] = json!(Some(&new.devices).filter(|devices| !devices.is_empty()));
             status["resourceClaimName"] = json!(new.resource_claim);
@@ -127,6 +142,14 @@ impl Planner<'_> {
             class: claim.class.clone(),
             time: self.since(old.requeued_at.unwrap_or(claim.meta.created)),
         });
+        let recalled = old.conditions.get(WAITING).and_then(|it| it.last_transition_time);
+        let recalled = recalled.filter(|_| {
+            old.waits_for(WaitReason::Reclaiming) && new.attached.is_some() && !new.has_other_wait()
+        });
+        let waited = waited.or(recalled.map(|since| Waited::ToReclaim {
+            class: claim.class.clone(),
+            time: self.since(since),
+        }));
         let event = event(claim, &new, purpose);
         Some(Write { event, waited, ..Write::status(Kind::Claim, &claim.meta, purpose, status) })
     }
@@ -207,6 +230,8 @@ fn purpose(old: &ClaimStatus, new: &ClaimStatus) -> Purpose {
         _ if new.held < old.held => Purpose::Shrink,
         _ if old.attached != new.attached && new.attached.is_some() => Purpose::Attach,
         _ if old.attached != new.attached => Purpose::Detach,
+        _ if new.borrowed < old.borrowed => Purpose::EndLoan,
+        _ if new.lent != old.lent => Purpose::Lend,
         _ if new.devices != old.devices => Purpose::ReplaceDevices,
         _ if new.earmarked.is_some() && new.earmarked != old.earmarked => Purpose::Earmark,
         _ if new.last_use != old.last_use => Purpose::RecordUse,

@@ -26,13 +26,20 @@ pub(super) struct Holder<'a> {
     pub units: u64,
     pub resource_claim: Key,
     pub is_attached: bool,
+    /// Whether it may get devices that idle claims offer.
+    pub borrows: bool,
     /// The pod that is about to pass the gate.
     pub starting: Option<&'a Pod>,
 }
 
 impl<'a> Holder<'a> {
     fn ask(&self) -> Ask<'a> {
-        Ask { claim: Some(self.claim), source: self.source, units: self.units }
+        Ask {
+            claim: Some(self.claim),
+            source: self.source,
+            units: self.units,
+            borrows_from: self.borrows.then_some(&self.claim.class),
+        }
     }
 }
 
@@ -54,6 +61,7 @@ impl<'a> Planner<'a> {
             units: member.units,
             resource_claim,
             is_attached,
+            borrows: false,
             starting: None,
         })
     }
@@ -120,9 +128,26 @@ impl<'a> Planner<'a> {
             if !granted.iter().all(|(holder, _)| self.can_have_name(holder)) {
                 return false;
             }
-            let Some(fences) = self.fence(node, &granted) else { return false };
-            for ((holder, _), fence) in granted.iter().zip(fences) {
-                is_secured &= self.allocate_all(node, holder, &fence);
+            // A lent card is fenced and allocated for its borrower.
+            let unlent = |(holder, cards): &(Holder<'a>, Vec<Card>)| {
+                let lent = self.ledger.lent_cards(holder.claim);
+                (
+                    holder.clone(),
+                    Vec::from_iter(
+                        cards
+                            .iter()
+                            .filter(|card| lent.iter().all(|it| !it.is_same(card)))
+                            .cloned(),
+                    ),
+                )
+            };
+            let unlent = Vec::from_iter(granted.iter().map(unlent));
+            let Some(fences) = self.fence(node, &unlent) else { return false };
+            for ((holder, cards), fence) in granted.iter().zip(fences) {
+                is_secured &= match fence.len() < cards.len() {
+                    true => self.allocate_unlent(node, holder, &fence),
+                    false => self.allocate_all(node, holder, &fence),
+                };
             }
         }
         for (holder, cards) in granted.into_iter().filter(|_| is_secured) {

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use super::Planner;
 use super::claim_status::Waiting;
 use crate::ledger::Consumer;
-use crate::objects::{Claim, ClaimStatus, Condition, Kind};
+use crate::objects::{Claim, ClaimStatus, Condition, ConsumerRef, Kind};
 use crate::words::duration;
 use crate::{Regarding, Write};
 
@@ -97,6 +97,16 @@ impl Planner<'_> {
         Some(Deadline { reason: IDLE, time, notice, message })
     }
 
+    /// For a claim in use that has had its warning. True if that takes a write.
+    pub(super) fn stop_at_expiry(&mut self, claim: &Claim, consumer: &ConsumerRef) -> bool {
+        if claim.expiry().is_some_and(|time| claim.stops_on_expiry && self.has_come(time)) {
+            let message =
+                format!("GPUClaim {} has expired, and its onExpiry is Stop", claim.name());
+            self.stop(claim, consumer, EXPIRED, &message);
+        }
+        self.has_writes()
+    }
+
     /// True if that takes a write.
     pub(super) fn warn_of_release(&mut self, claim: &Claim) -> bool {
         let write = (!claim.is_template).then(|| self.release_warning(claim)).flatten();
@@ -131,8 +141,13 @@ impl Planner<'_> {
 fn expiry_deadline(claim: &Claim) -> Option<Deadline> {
     let time = claim.expiry()?;
     let life = time.duration_since(claim.meta.created).try_into().unwrap_or_default();
-    let message = format!(
-        "From {time:.0} on, it gives up its units as soon as it is idle. To keep them, extend its expiresAt"
-    );
+    let message = match claim.stops_on_expiry {
+        true => format!(
+            "At {time:.0} the VM or pod on it is stopped, and it gives up its units. To prevent that, extend its expiresAt"
+        ),
+        false => format!(
+            "From {time:.0} on, it gives up its units as soon as it is idle. To keep them, extend its expiresAt"
+        ),
+    };
     Some(Deadline { reason: EXPIRED, time, notice: notice(life), message })
 }

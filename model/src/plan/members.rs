@@ -78,6 +78,8 @@ impl<'a> Planner<'a> {
                 it.expires_at,
                 it.release_after_idle,
                 it.priority_class.clone(),
+                it.when_idle,
+                it.stops_on_expiry,
                 it.needs.clone(),
             )
         };
@@ -86,7 +88,14 @@ impl<'a> Planner<'a> {
         }
         // A merge patch keeps each field and key that it does not give as null.
         let mut patch = set.member_spec.clone();
-        for field in ["expiresAt", "releaseAfterIdle", "priorityClassName", "tolerations"] {
+        for field in [
+            "expiresAt",
+            "releaseAfterIdle",
+            "priorityClassName",
+            "tolerations",
+            "whenIdle",
+            "onExpiry",
+        ] {
             patch[field] = set.member_spec[field].clone();
         }
         for (key, _) in member.needs.iter().flat_map(|needs| needs.selector.iter()) {

@@ -20,14 +20,19 @@ mod expiry;
 mod failure;
 mod fence;
 mod gang;
+mod hand_over;
 mod inquiry;
 mod last_use;
+mod loan;
 mod members;
 mod migration;
 mod moves;
 mod order;
 mod pick_member;
+mod placeholder;
+mod placeholder_pod;
 mod pod;
+mod protection;
 mod raw;
 mod refused;
 mod repack;
@@ -39,6 +44,7 @@ mod routed;
 mod running;
 mod set;
 mod start;
+mod stop;
 mod verdicts;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -178,6 +184,8 @@ pub(crate) fn plan(ledger: &Ledger, subject: &Subject, previous: &Intent, now: T
             Subject::Claim(key) => planner.claim(key),
             Subject::Resize(key) => planner.resize(key),
             Subject::Devices(key) => planner.keep_devices(key),
+            Subject::Placeholder(key) => planner.keep_placeholder(key),
+            Subject::Protection(name) => planner.protect_node(name),
             Subject::ClaimSet(key) => planner.claim_set(key),
             Subject::MemberCount(key) => planner.count_members(key),
             Subject::Class(name) => planner.class(name),

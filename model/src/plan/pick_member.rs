@@ -198,6 +198,7 @@ impl<'a> Planner<'a> {
                 Merit::Anothers
             }
             _ if has_volumes || ledger.owning_vm(member).is_some() => Merit::Anothers,
+            _ if member.status.lent > Some(0) => Merit::Lent,
             _ => Merit::Nobodys,
         }
     }
@@ -387,6 +388,8 @@ enum Merit {
     /// It ran there last, and its volumes may tie it to that node.
     Own,
     Nobodys,
+    /// A borrower would have to be stopped.
+    Lent,
     /// Another may be tied to that node.
     Anothers,
 }

@@ -9,7 +9,7 @@ use super::booking::Goal;
 use super::claim_status::Waiting;
 use super::{Planner, Wait};
 use crate::ledger::{Link, Source};
-use crate::objects::{Claim, Kind, Name, Node};
+use crate::objects::{Claim, ClaimStatus, Kind, Name, Node};
 use crate::{Guard, schedule};
 
 impl<'a> Planner<'a> {
@@ -49,10 +49,17 @@ impl<'a> Planner<'a> {
                 let Err(_) = self.move_away(claim) else { return };
                 Some(Wait::unselected(home))
             }
+            Ok(class) if !class.spec.stays_on_cordon && self.has_lost_its_resources(claim) => {
+                let Err(_) = self.move_away(claim) else { return };
+                None
+            }
             class => class.err().map(Wait::from),
         };
-        let write =
-            self.set_idle(claim, self.held(claim, home, claim.status.held, None), wait.as_ref());
+        let status = ClaimStatus {
+            lent: self.offer_units(claim),
+            ..self.held(claim, home, claim.status.held, None)
+        };
+        let write = self.set_idle(claim, status, wait.as_ref());
         self.write(write);
     }
 
@@ -123,7 +130,7 @@ impl<'a> Planner<'a> {
             Reverse((claim.status.bound_at, claim.meta.created, &claim.meta.key))
         });
         let served = ledger.served(node, resource);
-        let mut staying: u64 = held.iter().map(|claim| claim.status.held).sum();
+        let mut staying: u64 = held.iter().map(|claim| claim.status.own_units()).sum();
         let mut leaving = Vec::new();
         for claim in held.into_iter().filter(|claim| claim.status.attached.is_none()) {
             if staying > served {

@@ -108,9 +108,9 @@ impl<'a> Planner<'a> {
         Err(wait)
     }
 
-    /// The claim at its new count: where it is while in use, and else anywhere, with its group.
+    /// The claim at its new count: where it is while in use or lent, and else anywhere, with its group.
     pub(super) fn grown_request(&mut self, claim: &'a Claim) -> Result<Request<'a>, Wait> {
-        if claim.consumer().is_some() {
+        if claim.consumer().is_some() || self.ledger.may_be_lent(claim) {
             return self.grown_in_place(claim);
         }
         let mut request =

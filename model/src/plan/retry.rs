@@ -55,7 +55,13 @@ impl<'a> Planner<'a> {
             let user = claim.status.attached.as_deref();
             let user = user.map(|user| (&user.uid, ledger.is_leaving(user)));
             let (meta, status) = (&claim.meta, &claim.status);
-            let booking = (status.phase, status.held, &status.node, status.idle_since);
+            let booking = (
+                status.phase,
+                status.held,
+                &status.node,
+                status.idle_since,
+                status.is_changing_hands(),
+            );
             claims.push((
                 &meta.uid,
                 meta.generation,

@@ -60,26 +60,40 @@ impl<'a> Planner<'a> {
             stage.clone();
     }
 
+    /// Also has the pod woken once the wait is over, if the scheduler has asked about it.
+    pub(super) fn refuse_bind(&mut self, wait: &Wait) {
+        if let Some(attempt) = &mut self.plan.attempt {
+            (attempt.stage, self.plan.refused_bind) = (Stage::Refused, Some(wait.message.clone()));
+        }
+    }
+
     /// False if no bind is under way, or if it is refused.
     fn bind(&mut self, consumer: &Consumer<'a>, pod: &'a Pod) -> bool {
         let Some(Stage::Binding(node)) = self.stage().cloned() else { return false };
-        let refusal =
-            match self.offer(consumer, pod, [&node], true).map(|offer| offer.assign(&node)) {
-                Ok(Ok(assignment)) => {
-                    self.warn(consumer, None);
-                    self.book(&assignment, Goal::Start { consumer, note: None });
-                    self.delete_unused_templates(consumer, &assignment.members);
-                    return true;
-                }
-                Ok(Err(misfit)) => {
-                    self.plan
-                        .attempt
-                        .iter_mut()
-                        .for_each(|it| it.checks_load |= misfit.lacking().is_some());
-                    lost_node(&node, &misfit)
-                }
-                Err(wait) => wait.message,
-            };
+        let refusal = match self
+            .offer(consumer, pod, [&node], true)
+            .map(|offer| offer.assign(&node))
+        {
+            Ok(Ok(assignment)) if let Some(wait) = self.hand_over_wait(consumer, &assignment) => {
+                self.refuse_bind(&wait);
+                self.book(&assignment, Goal::HandOver { consumer, wait: Some(&wait) });
+                return true;
+            }
+            Ok(Ok(assignment)) => {
+                self.warn(consumer, None);
+                self.book(&assignment, Goal::Start { consumer, note: None });
+                self.delete_unused_templates(consumer, &assignment.members);
+                return true;
+            }
+            Ok(Err(misfit)) => {
+                self.plan
+                    .attempt
+                    .iter_mut()
+                    .for_each(|it| it.checks_load |= misfit.lacking().is_some());
+                lost_node(&node, &misfit)
+            }
+            Err(wait) => wait.message,
+        };
         self.plan.refused_bind = Some(refusal);
         self.set_stage(pod, Stage::Refused);
         false

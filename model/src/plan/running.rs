@@ -88,7 +88,7 @@ impl<'a> Planner<'a> {
         let free = ledger.chosen_claims(consumer).filter(is_free);
         ledger
             .claims_of(&id)
-            .filter(|claim| claim.is_lost())
+            .filter(|claim| claim.is_lost() && claim.status.borrowed == 0)
             .chain(self.left_behind(consumer))
             .chain(free)
             .chain(members)
@@ -131,11 +131,7 @@ impl<'a> Planner<'a> {
         else {
             return false;
         };
-        let assignment = Assignment {
-            node: node.meta.name().clone(),
-            members: vec![Member::of(claim)],
-            displaced: Vec::new(),
-        };
+        let assignment = Assignment::of(vec![Member::of(claim)], node.meta.name());
         self.book(&assignment, Goal::Cover { consumer: &consumer.reference, template: None });
         true
     }

@@ -45,10 +45,7 @@ impl<'a> Planner<'a> {
             Some(Obstacle::Passing) => return,
             Some(Obstacle::Lasting(wait)) => {
                 let mut wait = wait.clone();
-                if self.plan.attempt.is_some() {
-                    self.plan.refused_bind = Some(wait.message.clone());
-                    self.plan.attempt.iter_mut().for_each(|attempt| attempt.stage = Stage::Refused);
-                }
+                self.refuse_bind(&wait);
                 self.restart_if_corrected(consumer, None, &mut wait);
                 if !self.has_writes() {
                     self.keep_waiting(consumer, preferred, false, &wait);
@@ -58,10 +55,13 @@ impl<'a> Planner<'a> {
             None => {}
         }
         self.unbook_mismatched_templates(consumer, preferred);
+        if self.has_writes() || self.hand_over(consumer, &set) {
+            return;
+        }
         // The webhook pins the pod of a complete set, and may be doing so now.
         let is_done = consumer.waiting.is_none()
             && (preferred.is_empty() || self.is_complete(consumer, preferred));
-        if is_done || self.has_writes() {
+        if is_done {
             return;
         }
         let is_binding =
@@ -147,7 +147,7 @@ impl<'a> Planner<'a> {
 
     /// Whether a held claim would leave its node for `to` before the launcher has shown all that the VM
     /// needs. Under `deny` no launcher comes until the claims are attached.
-    fn must_see_pod(
+    pub(super) fn must_see_pod(
         &self,
         consumer: &Consumer<'_>,
         members: &[Member<'_>],
@@ -278,6 +278,9 @@ impl<'a> Planner<'a> {
         let sources = consumer.migrating_vmi().into_iter().flat_map(|id| ledger.live_pods(&id));
         let mut request = Request {
             namespace: id.namespace.clone(),
+            may_borrow: consumer.borrows()
+                && matches!(&parts[..], [only] if only.claim.is_none_or(|it| it.is_template))
+                && ledger.can_wake_pods(&id.namespace),
             is_repair: parts.iter().all(Part::is_charged)
                 && parts.iter().any(|part| part.claim.is_some_and(Claim::is_lost)),
             topologies: parts
@@ -323,7 +326,11 @@ impl<'a> Planner<'a> {
         // A claim that no node can serve its pod on is idle, and the limits on idle time apply.
         let suits_no_node =
             matches!(wait.reason, WaitReason::NodeAffinity | WaitReason::NodeResources);
-        let is_whole = is_whole && !(suits_no_node && consumer.waiting.is_some());
+        // Borrowers or a placeholder would come back, and be stopped again at the scheduler's next try.
+        let was_handed_over =
+            members.iter().filter_map(|it| it.claim).any(|it| self.is_shared_when_idle(it));
+        let is_whole =
+            is_whole && !(suits_no_node && consumer.waiting.is_some() && !was_handed_over);
         for member in members {
             let Some(claim) = member.claim else {
                 self.write(
@@ -334,8 +341,10 @@ impl<'a> Planner<'a> {
             };
             if consumer.takes_as_any(claim) {
                 // Another member may do later, and another pod may have a use for this one now.
-                let status = (claim.is_attached_to(&id) && consumer.waiting.is_some())
-                    .then(|| self.detached(claim));
+                let status = (claim.is_attached_to(&id)
+                    && consumer.waiting.is_some()
+                    && !(was_handed_over && is_whole && self.may_start_at_home(consumer, members)))
+                .then(|| self.detached(claim));
                 let write =
                     status.and_then(|status| self.set_status(claim, status, Waiting::Set(None)));
                 self.write(write.map(|write| write.guarded(Guard::NotStarted(reference.clone()))));

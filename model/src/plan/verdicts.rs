@@ -25,6 +25,12 @@ impl<'a> Planner<'a> {
         match set.obstacle {
             Some(Obstacle::Lasting(wait)) => Err(wait),
             Some(Obstacle::Passing) => Err(busy()),
+            // Else the scheduler would move its claims, or preempt others, for units that are about to be free.
+            None if let Some(wait) =
+                set.choices.first().and_then(|it| self.hand_over_at_home(consumer, it)) =>
+            {
+                Err(wait)
+            }
             None => {
                 set.choices.iter().map(|members| self.start_request(consumer, members)).collect()
             }

@@ -1,6 +1,7 @@
 //! What is allowed, however much room there is. Admission, planning and the plugin all ask here.
 
 mod expiry;
+mod idle;
 mod moves;
 mod order;
 mod priority;

@@ -10,6 +10,8 @@ const CONSULTED: [Kind; 5] = [Kind::Node, Kind::Pod, Kind::Vm, Kind::VolumeClaim
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Immovable<'a> {
     StaleView,
+    /// Borrowers run on its node, perhaps on its units.
+    Lent,
     NoLastUse,
     /// This VM was not the last to run on it, or has been edited since.
     UnknownVm(&'a Name),
@@ -28,6 +30,9 @@ pub(crate) fn obstacle_to_move<'a>(
     let is_known = |kind: &Kind| matches!(ledger.source(*kind), Source::Listed | Source::Unserved);
     if !CONSULTED.iter().all(is_known) {
         return Some(Immovable::StaleView);
+    }
+    if ledger.may_be_lent(claim) {
+        return Some(Immovable::Lent);
     }
     let Some(last_use) = ledger.last_use_for(claim) else {
         return Some(Immovable::NoLastUse);

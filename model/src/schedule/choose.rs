@@ -3,11 +3,14 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::fit::{Misfit, filter_node, fit, fit_beside_units, fits_when_empty, suits_owner};
+use super::fit::{
+    Misfit, filter_node, fit, fit_load, fits_when_empty, is_saved_for_another, missing_units,
+    suits_owner,
+};
 use super::order::node_for_member;
 use super::{Request, wants};
 use crate::ledger::{Ledger, Level, Want};
-use crate::objects::{Claim, Name, Node};
+use crate::objects::{Claim, Name, Node, Resources};
 
 const MOST_NODES_TO_CLEAR: usize = 32;
 
@@ -129,7 +132,7 @@ pub(crate) fn node_to_earmark<'a>(ledger: &'a Ledger, request: &Request<'a>) -> 
     if emptiest.is_none() {
         ledger.want(|| {
             let mut test = wants::test_of(ledger, request, Level::Eligible);
-            test.size.merge(&request.load, u64::max);
+            test.size.merge(&request.whole_load(), u64::max);
             test.excluded.extend_from_slice(&request.rejected);
             wants::on_any_node(ledger, test, None)
         });
@@ -173,7 +176,26 @@ fn clearable<'a>(ledger: &'a Ledger, request: &Request<'a>) -> Vec<&'a Node> {
         }
         let is_new = nodes.iter().all(|known| known.meta.name() != name);
         let node = filter_node(ledger, request, name).ok().filter(|_| is_new);
-        nodes.extend(node.filter(|node| fit_beside_units(ledger, request, node).is_ok()));
+        let has_room = |node: &&Node| {
+            fit_load(ledger, request, node, of_leaving_placeholders(ledger, request, node)).is_ok()
+        };
+        nodes.extend(
+            node.filter(has_room).filter(|node| !is_saved_for_another(ledger, request, node)),
+        );
     }
     nodes
+}
+
+/// What comes free beside GPUs when idle claims with placeholders make room there.
+fn of_leaving_placeholders(ledger: &Ledger, request: &Request<'_>, node: &Node) -> Resources {
+    let mut freed = Resources::default();
+    for (class, each) in
+        request.parts.iter().filter_map(|it| Some((it.class, it.class.spec.placeholder.as_ref()?)))
+    {
+        freed.merge(
+            &each.times(missing_units(ledger, request, node).get(&class.spec.resource)),
+            u64::max,
+        );
+    }
+    freed
 }

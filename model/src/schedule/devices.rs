@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use super::Part;
-use crate::ledger::{Ledger, NodeDevices};
+use crate::ledger::{Ledger, Link, NodeDevices};
 use crate::objects::{Card, Claim, Device, DraSource, NUMA_NODE, Name, PCIE_ROOT};
 
 /// What one claim needs of a node's devices.
@@ -15,12 +15,19 @@ pub(crate) struct Ask<'a> {
     pub claim: Option<&'a Claim>,
     pub source: &'a DraSource,
     pub units: u64,
+    /// Its class, if it may have the devices that idle claims of that offer.
+    pub borrows_from: Option<&'a Name>,
 }
 
 impl<'a> Part<'a> {
     /// `None` unless its class is a DRA class.
     pub fn ask(&self) -> Option<Ask<'a>> {
-        Some(Ask { claim: self.claim, source: self.class.spec.dra.as_ref()?, units: self.units })
+        Some(Ask {
+            claim: self.claim,
+            source: self.class.spec.dra.as_ref()?,
+            units: self.units,
+            borrows_from: None,
+        })
     }
 }
 
@@ -55,11 +62,54 @@ pub(crate) fn choose_devices<'a>(
     if asks.is_empty() {
         return Some(Vec::new());
     }
-    let devices = ledger.devices_on(node);
-    let is_own = |claim: &Claim| {
-        asks.iter().filter_map(|it| it.claim).any(|it| it.meta.key == claim.meta.key)
+    // Free devices come first, so lent ones are added one at a time.
+    let on_offer = Vec::from_iter(
+        asks.iter()
+            .filter_map(|ask| ask.borrows_from)
+            .flat_map(|class| cards_on_offer(ledger, node, class)),
+    );
+    (0..=on_offer.len()).find_map(|count| choose_beside(ledger, node, asks, &on_offer[..count]))
+}
+
+/// With those that borrowers have.
+pub(super) fn cards_on_offer<'a>(
+    ledger: &'a Ledger,
+    node: &Name,
+    class: &'a Name,
+) -> impl Iterator<Item = &'a Card> + use<'a> {
+    let offers = move |it: &&Claim| {
+        it.class == *class
+            && it.status.lent.is_some()
+            && !ledger.is_being_attached(&it.meta.key)
+            && ledger.booked_node(&it.meta.key).is_none_or(|to| it.home() == Some(to))
     };
-    let of_others = ledger.taken_devices(node, &devices, is_own);
+    ledger
+        .store
+        .linked::<Claim>(Link::HeldOn(node.clone()))
+        .filter(offers)
+        .flat_map(|it| &it.status.devices)
+}
+
+fn choose_beside<'a>(
+    ledger: &'a Ledger,
+    node: &Name,
+    asks: &[Ask<'a>],
+    on_offer: &[&'a Card],
+) -> Option<Vec<Vec<Card>>> {
+    let devices = ledger.devices_on(node);
+    let own = || asks.iter().filter_map(|it| it.claim);
+    let is_own = |claim: &Claim| own().any(|it| it.meta.key == claim.meta.key);
+    let at_home = || own().filter(|it| it.home() == Some(node));
+    let borrowed = at_home().filter(|it| it.status.borrowed > 0).flat_map(|it| &it.status.devices);
+    let mut of_others = ledger.taken_devices(
+        node,
+        &devices,
+        is_own,
+        &Vec::from_iter(borrowed.chain(on_offer.iter().copied())),
+    );
+    // A lender's cards stay its own.
+    let lent = Vec::from_iter(at_home().flat_map(|it| ledger.lent_cards(it)));
+    of_others.retain(|device| !lent.iter().any(|card| card.is_same(&device.card)));
     let taken_beside = |choices: &[Choice<'a>]| {
         Vec::from_iter(of_others.iter().copied().chain(choices.iter().flat_map(Choice::devices)))
     };

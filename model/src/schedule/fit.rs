@@ -2,6 +2,7 @@
 
 use std::mem::discriminant;
 
+use super::reclaim::is_recalled;
 use super::{Ask, Part, Request, choose_devices};
 use crate::ledger::{Account, Ledger, NodeAvailability};
 use crate::objects::{
@@ -56,7 +57,7 @@ pub(super) struct Overlay {
 impl Overlay {
     pub fn add(&mut self, request: &Request<'_>) {
         self.units.merge(&request.units(|_| true), u64::saturating_add);
-        self.load.merge(&request.load, u64::saturating_add);
+        self.load.merge(&request.whole_load(), u64::saturating_add);
         let of_dra = request.parts.iter().filter(|part| part.class.is_dra());
         self.devices.extend(of_dra.map(|part| (part.class.name().clone(), part.units)));
     }
@@ -67,6 +68,7 @@ pub(crate) fn fit(ledger: &Ledger, request: &Request<'_>, name: &Name) -> Result
     let asks = Vec::from_iter(request.parts.iter().filter_map(Part::ask));
     if !missing_units(ledger, request, node).is_empty()
         || choose_devices(ledger, name, &asks).is_none()
+        || request.claims().any(|it| it.home() == Some(name) && is_recalled(ledger, it))
     {
         return Err(Misfit::Units);
     }
@@ -83,10 +85,15 @@ pub(super) fn fits_beside(
     let Some(node) = ledger.store.named::<Node>(name) else { return false };
     overlay.add(request);
     let ask = |(class, units): &(Name, u64)| {
-        Some(Ask { claim: None, source: ledger.dra_source(class)?, units: *units })
+        Some(Ask {
+            claim: None,
+            source: ledger.dra_source(class)?,
+            units: *units,
+            borrows_from: None,
+        })
     };
     overlay.units.iter().all(|(resource, units)| units <= ledger.open_units(node, resource))
-        && lacking_for(ledger, request, node, &overlay.load).is_none()
+        && lacking_for(ledger, request, node, &overlay.load, Resources::default()).is_none()
         && fit(ledger, request, name).is_ok()
         && choose_devices(ledger, name, &Vec::from_iter(overlay.devices.iter().filter_map(ask)))
             .is_some()
@@ -94,7 +101,8 @@ pub(super) fn fits_beside(
 
 /// Whether the request would fit once all other claims and pods had left the node.
 pub(super) fn fits_when_empty(ledger: &Ledger, request: &Request<'_>, name: &Name) -> bool {
-    filter_node(ledger, request, name).is_ok_and(|node| request.load.fits_in(&node.allocatable))
+    filter_node(ledger, request, name)
+        .is_ok_and(|node| request.whole_load().fits_in(&node.allocatable))
         && !request.rejected.contains(name)
 }
 
@@ -182,10 +190,11 @@ pub(crate) fn missing_units(ledger: &Ledger, request: &Request<'_>, node: &Node)
     });
     let missing = |(resource, units): (&Name, u64)| {
         // On a node that is short, the first owners to start get what still works.
-        let account = if is_in_place { Account::Attached } else { Account::Held };
-        let others = ledger
-            .total(&account(name.clone(), resource.clone()))
-            .saturating_sub(own.get(resource));
+        let all = match is_in_place {
+            true => ledger.total(&Account::Attached(name.clone(), resource.clone())),
+            false => ledger.held(name, resource),
+        };
+        let others = all.saturating_sub(own.get(resource));
         let called =
             if is_in_place { 0 } else { called_by_others(ledger, request, name, resource) };
         let used = others.saturating_add(ledger.unclaimed(name, resource)).saturating_add(called);
@@ -196,7 +205,12 @@ pub(crate) fn missing_units(ledger: &Ledger, request: &Request<'_>, node: &Node)
 }
 
 /// A pod that the scheduler is placing comes before the first calls of a lower priority.
-fn called_by_others(ledger: &Ledger, request: &Request<'_>, node: &Name, resource: &Name) -> u64 {
+pub(super) fn called_by_others(
+    ledger: &Ledger,
+    request: &Request<'_>,
+    node: &Name,
+    resource: &Name,
+) -> u64 {
     ledger.called(node, resource, |id, call| {
         request.consumer.as_ref() != Some(id)
             && !(request.is_offered && call.priority < request.priority)
@@ -209,15 +223,23 @@ pub(super) fn fit_beside_units(
     request: &Request<'_>,
     node: &Node,
 ) -> Result<(), Misfit> {
-    let name = node.meta.name();
-    if request.rejected.contains(name) {
-        return Err(Misfit::Rejected);
-    }
-    if let Some(resource) = lacking_for(ledger, request, node, &request.load) {
-        return Err(Misfit::Resource(resource));
-    }
+    fit_load(ledger, request, node, Resources::default())?;
     // Last, or a set that cannot use the node would queue for its earmark only while another has it.
     if is_saved_for_another(ledger, request, node) { Err(Misfit::Earmarked) } else { Ok(()) }
+}
+
+/// Whether the scheduler would take it there, once `freed` has come free.
+pub(super) fn fit_load(
+    ledger: &Ledger,
+    request: &Request<'_>,
+    node: &Node,
+    freed: Resources,
+) -> Result<(), Misfit> {
+    if request.rejected.contains(node.meta.name()) {
+        return Err(Misfit::Rejected);
+    }
+    lacking_for(ledger, request, node, &request.whole_load(), freed)
+        .map_or(Ok(()), |it| Err(Misfit::Resource(it)))
 }
 
 /// Idle claims also leave room for the owners of the claims that are there already.
@@ -226,17 +248,29 @@ fn lacking_for(
     request: &Request<'_>,
     node: &Node,
     load: &Resources,
+    mut freed: Resources,
 ) -> Option<Name> {
-    if request.consumer.is_some() || load.is_empty() {
-        return lacking(ledger, node, load, request.consumer.as_ref());
+    if load.is_empty() {
+        return None;
     }
-    let mut all =
-        ledger.coming_load(node, |claim| !request.has(claim)).only(|name| load.get(name) > 0);
-    all.merge(load, u64::saturating_add);
-    lacking(ledger, node, &all, None)
+    let (name, mut all) = (node.meta.name(), load.clone());
+    if request.consumer.is_none() {
+        let coming = ledger.coming_load(node, |claim| !request.has(claim));
+        all.merge(&coming.only(|name| load.get(name) > 0), u64::saturating_add);
+    }
+    for own in request.claims().filter_map(|claim| ledger.placeholder_charge(claim, name)) {
+        freed.merge(&own, u64::saturating_add);
+    }
+    let lends = |part: &Part<'_>| {
+        part.home() == Some(name) && part.claim.is_some_and(|it| it.lends(part.class))
+    };
+    if request.consumer.is_some() && !request.is_offered && request.parts.iter().any(lends) {
+        freed.merge(&ledger.load_of_borrowers(name), u64::saturating_add);
+    }
+    lacking_beside(ledger, node, &all, request.consumer.as_ref(), &freed)
 }
 
-fn is_saved_for_another(ledger: &Ledger, request: &Request<'_>, node: &Node) -> bool {
+pub(super) fn is_saved_for_another(ledger: &Ledger, request: &Request<'_>, node: &Node) -> bool {
     let name = node.meta.name();
     let takes_more = |part: &&Part<'_>| part.home() != Some(name) || part.unpaid() > 0;
     let mut taking = request.parts.iter().filter(takes_more);
@@ -281,9 +315,22 @@ pub(crate) fn lacking(
     load: &Resources,
     consumer: Option<&ConsumerId>,
 ) -> Option<Name> {
+    lacking_beside(ledger, node, load, consumer, &Resources::default())
+}
+
+fn lacking_beside(
+    ledger: &Ledger,
+    node: &Node,
+    load: &Resources,
+    consumer: Option<&ConsumerId>,
+    freed: &Resources,
+) -> Option<Name> {
     let is_lacking = |(resource, amount): &(&Name, u64)| {
         let account = Account::Unclaimed(node.meta.name().clone(), (*resource).clone());
-        let (used, allocatable) = (ledger.total(&account), node.allocatable.get(resource));
+        let (used, allocatable) = (
+            ledger.total(&account).saturating_sub(freed.get(resource)),
+            node.allocatable.get(resource),
+        );
         let own = || consumer.map_or(0, |id| ledger.share(id, &account));
         used.saturating_add(*amount) > allocatable
             && used.saturating_sub(own()).saturating_add(*amount) > allocatable

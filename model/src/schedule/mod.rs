@@ -10,10 +10,12 @@
 mod choose;
 mod devices;
 mod fit;
+mod loan;
 mod offered;
 mod order;
 mod outside;
 mod preempt;
+mod reclaim;
 mod repack;
 mod request;
 mod spread;
@@ -26,12 +28,14 @@ use std::collections::BTreeMap;
 pub(crate) use self::choose::{any_node_suits, choose_node, node_to_earmark, nodes_to_clear};
 pub(crate) use self::devices::{Ask, choose_devices};
 pub(crate) use self::fit::{MOST_RULES, Misfit, fit, lacking, may_start_on, missing_units, suits};
+pub(crate) use self::loan::loan;
 pub(crate) use self::offered::{Offer, best_fits, first_call, passed_over};
 pub(crate) use self::order::{
     Lack, Order, assign_order, may_be_ordered, never_fits, nodes_to_earmark, still_fits,
 };
 pub(crate) use self::outside::{assign_outside_classes, nodes_outside_classes};
 pub(crate) use self::preempt::victims;
+pub(crate) use self::reclaim::{Fate, fate, must_wait_for_borrowers};
 pub(crate) use self::repack::Search;
 pub(crate) use self::request::{Member, Part, Request};
 pub(crate) use self::spread::Batch;
@@ -46,6 +50,8 @@ use crate::policy::{self, Unorderable};
 pub(crate) struct Assignment<'a> {
     pub node: Name,
     pub members: Vec<Member<'a>>,
+    /// How many units of its one member are lent to it.
+    pub borrowed: u64,
     /// The idle claims that must move first, to make room there.
     pub displaced: Vec<Assignment<'a>>,
 }
@@ -59,7 +65,16 @@ impl<'a> Assignment<'a> {
             claim: part.claim,
         };
         let members = request.parts.iter().map(member).collect();
-        Self { node: node.clone(), members, displaced: Vec::new() }
+        let borrowed = request
+            .claims()
+            .filter(|it| it.home() == Some(node))
+            .map(|it| it.status.borrowed)
+            .sum();
+        Self { borrowed, ..Self::of(members, node) }
+    }
+
+    pub fn of(members: Vec<Member<'a>>, node: &Name) -> Self {
+        Self { node: node.clone(), members, borrowed: 0, displaced: Vec::new() }
     }
 }
 
@@ -119,7 +134,10 @@ pub(crate) fn assign<'a>(
         return Ok(Assignment::new(request, running.node));
     }
     check_purchase(ledger, request)?;
-    Ok(Assignment::new(request, &place(ledger, request)?))
+    match place(ledger, request) {
+        Err(blocked @ Blocked::NoNode { .. }) => loan::assign(ledger, request).ok_or(blocked),
+        placed => Ok(Assignment::new(request, &placed?)),
+    }
 }
 
 fn check_purchase(ledger: &Ledger, request: &Request<'_>) -> Result<(), Blocked> {

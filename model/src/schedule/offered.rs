@@ -6,10 +6,10 @@ use super::choose::own_nodes;
 use super::fit::{filter_node, fit, lacking};
 use super::outside::afford_unclaimed;
 use super::{
-    Assignment, Blocked, Misfit, Request, check_purchase, cordoned_home, nodes_outside_classes,
-    purchase, suits,
+    Assignment, Blocked, Misfit, Request, check_purchase, cordoned_home, loan,
+    nodes_outside_classes, purchase, suits,
 };
-use crate::ledger::{FirstCall, Ledger};
+use crate::ledger::{FirstCall, Ledger, NodeAvailability};
 use crate::objects::{Claim, Name, Node, Pod, Resources};
 use crate::policy::Unorderable;
 
@@ -73,6 +73,7 @@ impl<'a> Offer<'a> {
     }
 
     /// As [`Self::fit`] for thousands of nodes. Most differ only in their numbers, so one answers for all like it.
+    /// A borrower gets nodes with lent units only if no other fits.
     pub fn fit_all(&self, nodes: &[Name]) -> Vec<Result<(), Misfit>> {
         let ledger = self.ledger;
         let parts = || self.requests.iter().flat_map(|request| &request.parts);
@@ -104,13 +105,39 @@ impl<'a> Offer<'a> {
             }
             known.entry(numbers.clone()).or_insert(self.fit(name).map(drop)).clone()
         };
-        nodes.iter().map(fit).collect()
+        let mut verdicts: Vec<_> = nodes.iter().map(fit).collect();
+        if verdicts.iter().all(Result::is_err) && self.requests.iter().any(|it| it.may_borrow) {
+            let lends = |name: &Name| {
+                classes.iter().any(|it| it.get(name).is_some_and(|it| it.to_borrow > 0))
+                    || particular.contains(name)
+            };
+            for (verdict, _) in verdicts
+                .iter_mut()
+                .zip(nodes)
+                .filter(|(_, it)| lends(it) && self.borrowing(it).is_some())
+            {
+                *verdict = Ok(());
+            }
+        }
+        verdicts
+    }
+
+    fn borrowing(&self, name: &Name) -> Option<Assignment<'a>> {
+        let on_loan = |request| {
+            Some(Assignment {
+                borrowed: loan(self.ledger, request, name)?,
+                ..Assignment::new(request, name)
+            })
+        };
+        self.requests.iter().find_map(on_loan)
     }
 
     pub fn assign(&self, name: &Name) -> Result<Assignment<'a>, Misfit> {
-        let unclaimed =
-            || Assignment { node: name.clone(), members: Vec::new(), displaced: Vec::new() };
-        Ok(self.fit(name)?.map_or_else(unclaimed, |request| Assignment::new(request, name)))
+        match self.fit(name) {
+            Ok(Some(request)) => Ok(Assignment::new(request, name)),
+            Ok(None) => Ok(Assignment::of(Vec::new(), name)),
+            Err(misfit) => self.borrowing(name).ok_or(misfit),
+        }
     }
 
     /// The request that the node could serve if it had room.
@@ -172,7 +199,11 @@ pub(crate) fn passed_over(
         let Some(part) = request.parts.first() else { continue };
         let units = request.units(|_| true).get(&part.class.spec.resource);
         let of_class = ledger.class_nodes(part.class.name()).into_iter().flat_map(|it| it.iter());
-        nodes.extend(of_class.filter(|(_, it)| it.unused >= units).map(|(name, _)| name));
+        // The scheduler sees the placeholders of idle claims.
+        let in_view = |it: &NodeAvailability| {
+            if part.class.spec.placeholder.is_some() { it.free } else { it.unused }
+        };
+        nodes.extend(of_class.filter(|(_, it)| in_view(it) >= units).map(|(name, _)| name));
     }
     nodes.extend(choices.iter().flat_map(|request| own_nodes(ledger, request)));
     let offered: BTreeSet<_> = offered.iter().collect();
@@ -187,10 +218,18 @@ pub(crate) fn passed_over(
 
 /// What must be kept for the request to fit the node later.
 pub(crate) fn first_call(ledger: &Ledger, request: &Request<'_>, node: &Name) -> Option<FirstCall> {
-    let gpus = request.units(|part| part.home() != Some(node));
+    let mut gpus = request.units(|part| part.home() != Some(node));
+    let borrowed = loan(ledger, request, node).unwrap_or(0);
+    let loan: Resources = gpus
+        .iter()
+        .map(|(resource, _)| (resource.clone(), borrowed))
+        .filter(|it| it.1 > 0)
+        .collect();
+    gpus.merge(&loan, u64::saturating_sub);
     let mut cost = purchase(ledger, request).into_asked();
     cost.retain(|_, units| *units > 0);
-    (!gpus.is_empty()).then(|| FirstCall {
+    (!gpus.is_empty() || !loan.is_empty()).then(|| FirstCall {
+        loan,
         node: node.clone(),
         gpus,
         cost,

@@ -66,7 +66,7 @@ pub(crate) fn assign_outside_classes<'a>(
         ledger.want(|| wants::on_any_node(ledger, test(), None));
         return Err(Blocked::NoRoomOutsideClasses(gpus));
     };
-    Ok(Assignment { node: node.meta.name().clone(), members: Vec::new(), displaced: Vec::new() })
+    Ok(Assignment::of(Vec::new(), node.meta.name()))
 }
 
 pub(super) fn afford_unclaimed(ledger: &Ledger, pod: &Pod) -> Result<(), Blocked> {

@@ -1,12 +1,12 @@
 //! Corrects the scheduler's choice of victims. It takes every pod's GPUs to come free with the pod, and those
-//! of a named claim do not.
+//! of a named claim do not, nor do borrowed ones.
 
 use std::cmp::Reverse;
 
 use super::Request;
 use super::fit::{fit_beside_units, missing_units};
 use crate::ledger::{Ledger, Link};
-use crate::objects::{Name, Node, Pod, Resources};
+use crate::objects::{Claim, Name, Node, Pod, Resources};
 
 /// The UIDs of the pods that must go for the request to fit the node, the highest priority first. `None` if
 /// no such set exists.
@@ -61,7 +61,7 @@ pub(crate) fn victims(
 /// The units that come free when the pod has ended.
 fn freed(ledger: &Ledger, pod: &Pod, resource: &Name) -> u64 {
     let claims = pod.consumer().into_iter().flat_map(|id| ledger.claims_of(&id));
-    let named =
-        claims.filter(|it| !it.is_template && ledger.resource_of(&it.class) == Some(resource));
-    pod.requests.get(resource).saturating_sub(named.map(|claim| claim.status.held).sum())
+    let kept = |it: &Claim| if it.is_template { it.status.borrowed } else { it.status.held };
+    let own = claims.filter(|it| ledger.resource_of(&it.class) == Some(resource));
+    pod.requests.get(resource).saturating_sub(own.map(kept).sum())
 }

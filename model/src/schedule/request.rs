@@ -1,5 +1,6 @@
 //! What is asked of one node: by an order, a start, a resize, a repair or a takeover.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use super::{Domain, MOST_RULES, Running, Topology};
@@ -94,6 +95,8 @@ pub(crate) struct Request<'a> {
     /// Set if the consumer runs on these units already.
     pub running: Option<Running<'a>>,
     pub priority: i32,
+    /// Whether it may have lent units. It then has one part, a template claim.
+    pub may_borrow: bool,
     /// Whether the scheduler has found that each node which is tried suits the pod.
     pub is_offered: bool,
     /// Of the claim sets that its claims are members of.
@@ -109,11 +112,11 @@ impl<'a> Request<'a> {
         parts.map(|part| (part.class.spec.resource.clone(), part.units)).collect()
     }
 
-    /// What it holds now by resource name, over the claims that `include` accepts.
+    /// What it holds now and has not borrowed, by resource name, over the claims that `include` accepts.
     pub fn held(&self, include: impl Fn(&Claim) -> bool) -> Resources {
         let held = self.parts.iter().filter_map(|part| {
             let claim = part.claim.filter(|claim| claim.home().is_some() && include(claim))?;
-            Some((part.class.spec.resource.clone(), claim.status.held))
+            Some((part.class.spec.resource.clone(), claim.status.own_units()))
         });
         held.collect()
     }
@@ -129,6 +132,24 @@ impl<'a> Request<'a> {
 
     pub fn claims(&self) -> impl Iterator<Item = &'a Claim> {
         self.parts.iter().filter_map(|part| part.claim)
+    }
+
+    /// [`Self::load`], and for idle claims at least what their placeholders ask for.
+    pub fn whole_load(&self) -> Cow<'_, Resources> {
+        let idle = self.parts.iter().filter(|_| self.consumer.is_none());
+        let of_placeholders = idle.filter_map(|part| {
+            part.claim
+                .filter(|it| it.status.attached.is_none())?
+                .placeholder_load(part.class, part.units)
+        });
+        let sum = of_placeholders.reduce(|mut sum, load| {
+            sum.merge(&load, u64::saturating_add);
+            sum
+        });
+        sum.map_or(Cow::Borrowed(&self.load), |mut sum| {
+            sum.merge(&self.load, u64::max);
+            Cow::Owned(sum)
+        })
     }
 
     pub fn has_too_many_rules(&self) -> bool {

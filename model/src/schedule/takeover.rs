@@ -51,6 +51,10 @@ pub(crate) fn takeover<'a>(
         .filter(|_| consumer.annotation.is_none() && !claim.is_template)
         .map(|template| (template, template.status.held.min(units - uncovered)))
         .filter(|(_, given)| *given > 0);
+    // Borrowed units are another claim's, so they cannot be handed on.
+    if template.is_some_and(|(it, _)| it.status.borrowed > 0) {
+        return None;
+    }
     let in_use = uncovered + template.map_or(0, |(_, given)| given);
 
     let mut purchase = Purchase::default();

@@ -75,7 +75,13 @@ pub(super) fn test_of(ledger: &Ledger, request: &Request<'_>, level: Level) -> N
     };
     if level >= Level::Clearable {
         test.excluded.extend_from_slice(&request.rejected);
-        (test.load, test.priority) = (request.load.clone(), request.priority);
+        (test.load, test.priority) = (request.whole_load().into_owned(), request.priority);
+        // The claims that leave take their placeholders with them.
+        if level == Level::Clearable
+            && request.parts.iter().any(|part| part.class.spec.placeholder.is_some())
+        {
+            test.load = Resources::default();
+        }
     }
     test
 }

@@ -138,6 +138,12 @@ pub const KEYS: &[Key] = &[
         "Move idle claims of `Move` classes when that makes room for an order or a start that waits."
     ),
     key!(
+        "protectNodes",
+        rules.protects_nodes,
+        values::boolean,
+        "Annotate each node that holds a claim, so that Cluster Autoscaler and Karpenter do not remove it."
+    ),
+    key!(
         "kubevirt.namespace",
         rules.kubevirt_namespace,
         values::namespace_or_empty,

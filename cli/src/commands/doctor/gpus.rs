@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use gpuclaim_api::GPUNode;
-use gpuclaim_api::conditions::{LOST_CAPACITY, RESOURCE_NAME_NOT_PERMITTED};
+use gpuclaim_api::conditions::{LOST_CAPACITY, RESOURCE_NAME_NOT_PERMITTED, RESOURCES_HELD};
 use gpuclaim_model::ledger::Ledger;
-use gpuclaim_model::objects::{Class, Inventory, Key, Kind, KubeVirt, Quota};
+use gpuclaim_model::objects::{Claim, Class, Inventory, Key, Kind, KubeVirt, Quota};
 use gpuclaim_model::{RawResourceNames, Rules};
 use kube::ResourceExt;
 
@@ -86,7 +86,41 @@ pub(super) async fn check(cluster: &Cluster, report: &mut Report) {
         );
         report.add("dra", "", Ok(vec![(Level::Ok, message)]));
     }
+    idle_claims(ledger, report);
     report.add("quotas", "No ResourceQuota counts a class's GPUs", quotas(cluster, ledger).await);
+}
+
+fn idle_claims(ledger: &Ledger, report: &mut Report) {
+    let names = |test: &dyn Fn(&Claim) -> bool| {
+        let names = Vec::from_iter(
+            ledger.all::<Claim>().filter(|it| test(it)).map(|it| it.meta.key.to_string()),
+        );
+        (!names.is_empty()).then(|| some_of(&names, NAMES_WIDTH))
+    };
+    if let Some(claims) = names(&|it| it.status.borrowed > 0) {
+        let message = format!(
+            "These have borrowed units, and must be gone before a rollback to a release without lending: {claims}"
+        );
+        report.add("loans", "", Ok(vec![(Level::Ok, message)]));
+    }
+    let classes = Vec::from_iter(
+        ledger.all::<Class>().filter(|it| it.spec.placeholder.is_some()).map(Class::name),
+    );
+    if !classes.is_empty() {
+        let if_well = format!(
+            "Take spec.placeholder off these classes before a rollback to a release without it: {}",
+            some_of(&classes, NAMES_WIDTH)
+        );
+        let troubled = names(&|it| {
+            it.status.conditions.get(RESOURCES_HELD).is_some_and(|it| it.reason != "Held")
+        });
+        let trouble = troubled.map(|claims| (Warning, format!("Those of these claims do not run: {claims}. `kubectl gpu why` on a claim says why")));
+        report.add(
+            "placeholders",
+            "",
+            Ok(trouble.into_iter().chain([(Level::Ok, if_well)]).collect()),
+        );
+    }
 }
 
 async fn quotas(cluster: &Cluster, ledger: &Ledger) -> anyhow::Result<Vec<(Level, String)>> {

@@ -19,12 +19,14 @@ use crate::flags::DryRun;
 use crate::install::{self, ADMISSION, HOOK_CONFIGURATIONS};
 use crate::text::age;
 
-const POLICIES: [&str; 9] = [
+const POLICIES: [&str; 11] = [
     "gpuclaim-claims",
     "gpuclaim-claim-sets",
     "gpuclaim-classes",
     "gpuclaim-pods",
     "gpuclaim-vms",
+    "gpuclaim-node-annotations",
+    "gpuclaim-placeholders",
     "gpuclaim-budget-notices",
     "gpuclaim-frozen-annotation",
     "gpuclaim-typos",

@@ -1,6 +1,7 @@
 //! `eject`. It needs none of our services. Standard output is a shell script, and all else goes beside it.
 
 mod devices;
+mod holds;
 mod script;
 mod workloads;
 
@@ -57,7 +58,9 @@ pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
     let (ledger, script) = (engine.ledger(), script::lines(cluster, engine.ledger()).await?);
     let steps = plan(cluster, ledger).await?;
     if steps.is_empty() {
-        output::aside("gpuclaim has no hook, gate or finalizer left.");
+        output::aside(
+            "gpuclaim has no hook, gate, finalizer, placeholder or node annotation left.",
+        );
     } else {
         output::aside("The plan. Nothing that runs is stopped, and no GPU is reserved afterwards:");
         steps.iter().for_each(|step| output::aside(format!("  {}", step.title)));
@@ -140,6 +143,7 @@ async fn plan(cluster: &Cluster, ledger: &Ledger) -> Result<Vec<Step>> {
         let gates = pod.pending.as_ref().map_or(&[][..], |pending| &pending.gates);
         steps.extend(removal(Kind::Pod, &pod.meta.key, gates, SCHEDULING_GATE));
     }
+    steps.extend(holds::steps(cluster).await?);
     steps.extend(ledger.all::<ResourceClaim>().flat_map(|it| devices::steps(ledger, it)));
     for claim in ledger.all::<Claim>() {
         steps.extend(removal(Kind::Claim, &claim.meta.key, &claim.finalizers, CLAIM_FINALIZER));

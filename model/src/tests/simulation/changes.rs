@@ -170,6 +170,23 @@ impl Play {
             Move::GangPod { name, size, need } => {
                 self.world.submit(of_gang(with_need(raw_pod(name, 1), *need, name), "gang", *size));
             }
+            Move::Lend(index, lends) => {
+                self.edit_claim(*index, json!({"whenIdle": if *lends { "Lend" } else { "Keep" }}))
+            }
+            Move::ExpireAndStop(index, seconds) => {
+                let time = self.world.api.stamp() + Duration::from_secs(*seconds);
+                self.edit_claim(*index, json!({"expiresAt": time, "onExpiry": "Stop"}))
+            }
+            Move::Borrow { name, units, is_vm: true, need } => {
+                self.world
+                    .api
+                    .create(borrowing(vm(name, &units.to_string())).guest(guest_with(*need, name)));
+            }
+            Move::Borrow { name, units, need, .. } => {
+                let pod = with_need(borrowing(raw_pod(name, *units)), *need, name);
+                self.world.submit(pod.with(owned_by("Job", "owner", "owner")));
+            }
+            Move::SlowKubelets(are_slow) => self.world.are_kubelets_slow = *are_slow,
             Move::Delete(kind, index) => _ = self.world.api.delete(*kind, &self.nth(*kind, *index)),
             // A stated limit of promise 2: no read shows a launcher that is admitted and not yet stored.
             Move::Remove(Kind::Vmi, index)
@@ -222,6 +239,11 @@ impl Play {
                     ClassEdit::Tolerates(is_on) => {
                         json!({"tolerations": is_on.then(|| json!([{"key": "repair", "operator": "Exists"}]))})
                     }
+                    ClassEdit::Lends(is_on) => {
+                        json!({"defaultWhenIdle": if *is_on { "Lend" } else { "Keep" }})
+                    }
+                    ClassEdit::HasPlaceholders(true) => with_placeholders("4Gi"),
+                    ClassEdit::HasPlaceholders(false) => json!({"placeholder": null}),
                     ClassEdit::Stays(is_on) => {
                         json!({"onCordon": if *is_on { "Stay" } else { "Move" }})
                     }

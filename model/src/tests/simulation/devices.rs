@@ -25,6 +25,8 @@ struct Play {
     world: World,
     rng: Rng,
     has_twins: bool,
+    /// Whether claims lend, and pods with a template claim borrow.
+    has_loans: bool,
     /// Our writes and rivals' allocations that may yet be stored, with when they were sent. True for ours.
     on_the_way: Vec<(Write, Timestamp, bool)>,
     stalled: Option<Kind>,
@@ -43,6 +45,7 @@ pub fn play(seed: u64, skips_drain: bool) -> Result<(), String> {
         world,
         rng,
         has_twins,
+        has_loans: seed % 16 == 8,
         on_the_way: Vec::new(),
         stalled: None,
         given: BTreeMap::new(),
@@ -110,6 +113,9 @@ impl Play {
         let is_tenants = |it: &Value| it["metadata"]["ownerReferences"].is_null();
         let is_rivals = |it: &Value| it["metadata"]["annotations"].is_null();
         match roll {
+            0..6 if self.has_loans => {
+                _ = self.world.api.create(claim(name, count + 1).spec(of(class)).spec(lend()))
+            }
             0..6 => _ = self.world.api.create(claim(name, count).spec(of(class))),
             6..8 => {
                 _ = self
@@ -120,6 +126,9 @@ impl Play {
                 _ = self.any(Kind::Claim, is_tenants).map(|key| {
                     self.world.api.patch(Kind::Claim, &key, &json!({"spec": {"count": count}}))
                 })
+            }
+            10..13 | 20 | 21 if self.has_loans && self.rng.bool() => {
+                self.world.submit(borrowing(pod(workload, &count.to_string())))
             }
             10..13 => self.world.submit(pod(workload, entries)),
             13 => _ = self.world.api.create(vm("v", entries)),
@@ -265,7 +274,9 @@ impl Play {
         // The owner always gets back in.
         let stored = &self.world.api.stored;
         let is_stuck = |reason: &Option<String>| {
-            reason.as_deref().is_some_and(|it| ["DevicesUnavailable", "WriteRefused"].contains(&it))
+            reason.as_deref().is_some_and(|it| {
+                ["DevicesUnavailable", "WriteRefused", "Reclaiming"].contains(&it)
+            })
         };
         let stuck = stored
             .live_pods()

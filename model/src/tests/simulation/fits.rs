@@ -57,7 +57,7 @@ pub fn wants<'a>(stored: &'a Stored, pod: &'a Pod) -> Option<Vec<Want<'a>>> {
                 && vm.is_some()
                 && it.for_vm.as_deref() == vm
                 && it.class == "gpu"
-                && !it.is_released()
+                && (!it.is_released() || it.stops_on_expiry)
         };
         let mut wants =
             stored.all_claims().filter(is_tied).map(named).collect::<Option<Vec<_>>>()?;
@@ -84,7 +84,9 @@ pub fn fitting_node<'a>(
         stored.class(want.class).stays && home.is_some_and(|node| node.is_cordoned)
     };
     let fits = |node: &&Node| {
-        suits(node) && stored.classes.values().all(|class| has_units(stored, wants, class, node))
+        suits(node)
+            && super::placeholders::surely_fit(stored, wants, node)
+            && stored.classes.values().all(|class| has_units(stored, wants, class, node))
     };
     let node = stored.nodes.values().map(|node| &**node).find(fits)?;
     (!wants.iter().any(must_stay) && is_affordable(stored, namespace, wants)).then_some(&node.name)

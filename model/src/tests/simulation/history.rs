@@ -64,6 +64,8 @@ pub enum ClassEdit {
     Selects(Option<&'static str>),
     Tolerates(bool),
     Stays(bool),
+    Lends(bool),
+    HasPlaceholders(bool),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -123,6 +125,17 @@ pub enum Move {
         size: u64,
         need: Need,
     },
+    Lend(usize, bool),
+    /// With onExpiry Stop, in so many seconds from now.
+    ExpireAndStop(usize, u64),
+    Borrow {
+        name: String,
+        units: u64,
+        is_vm: bool,
+        need: Need,
+    },
+    /// While it is on, no deleted pod ends.
+    SlowKubelets(bool),
     Delete(Kind, usize),
     /// Past its finalizers and its kubelet.
     Remove(Kind, usize),
@@ -204,6 +217,52 @@ pub fn history(seed: u64) -> Vec<Move> {
         moves.push(next);
         moves.extend(is_early.then(attach_before_launcher).into_iter().flatten());
         moves.extend((is_paced && is_start_or_stop).then_some(Move::Rounds(5)));
+    }
+    if shares_idle_units(seed) {
+        with_loans_and_placeholders(rng, moves, &NAMESPACES[..namespaces])
+    } else {
+        moves
+    }
+}
+
+/// Whether the history has loans, placeholders and the annotations against scale-down.
+pub fn shares_idle_units(seed: u64) -> bool {
+    matches!(seed % 5, 0 | 2)
+}
+
+fn with_loans_and_placeholders(rng: &mut Rng, plain: Vec<Move>, namespaces: &[&str]) -> Vec<Move> {
+    let (lends, has_placeholders) =
+        pick(rng, &[(true, false), (true, false), (true, true), (false, true)]);
+    let mut moves = Vec::from(
+        [ClassEdit::Lends(lends), ClassEdit::HasPlaceholders(has_placeholders)]
+            .map(Move::EditClass),
+    );
+    let borrow = |rng: &mut Rng| Move::Borrow {
+        name: format!("{}/{}", pick(rng, namespaces), pick(rng, &["b1", "b2", "b3"])),
+        units: pick(rng, &[1, 1, 2]),
+        is_vm: rng.u8(..4) == 0,
+        need: if rng.u8(..3) == 0 { need(rng) } else { Need::Nothing },
+    };
+    // Chance alone would seldom leave no free unit beside an idle claim.
+    if lends && rng.bool() {
+        moves.extend(CLAIMS.map(|name| spare_order(name, rng.u64(1..3))));
+        moves.extend([Move::Rounds(4), borrow(rng), borrow(rng), borrow(rng), Move::Rounds(10)]);
+    }
+    for next in plain {
+        let index = rng.usize(..12);
+        match rng.u8(..64) {
+            0..6 => moves.extend([borrow(rng), Move::Rounds(pick(rng, &[1, 8]))]),
+            6..9 => moves.push(Move::Lend(index, rng.bool())),
+            9 => moves.push(Move::ExpireAndStop(index, pick(rng, &[0, 20]))),
+            10..13 => moves.push(Move::SlowKubelets(rng.bool())),
+            13 => moves.push(Move::EditClass(if rng.bool() {
+                ClassEdit::Lends(rng.bool())
+            } else {
+                ClassEdit::HasPlaceholders(rng.bool())
+            })),
+            _ => {}
+        }
+        moves.push(next);
     }
     moves
 }

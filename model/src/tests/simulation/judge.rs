@@ -8,6 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::idle;
+use super::loans::{self, Consent};
 use super::owners::Owners;
 use super::ranks::Ranks;
 use super::sets::{self, Orders};
@@ -42,6 +43,7 @@ pub struct Judge {
     last_id: u64,
     pub owners: Owners,
     pub orders: Orders,
+    consent: Consent,
     /// By a claim set's UID: the most members and the fewest replicas that the controller may believe it to have.
     set_sizes: BTreeMap<String, (usize, u64)>,
     ranks: Ranks,
@@ -102,6 +104,7 @@ impl Judge {
                 (stored.members(set).count().max(*members), set.replicas.min(*replicas));
         }
         self.owners.look(stored);
+        self.consent.look(&world.api)?;
         self.judge_admissions(world)?;
         self.judge_running(stored)
     }
@@ -112,7 +115,8 @@ impl Judge {
             node.is_ready
                 && stored.classes.values().all(|class| {
                     let (name, resource) = (&node.name, &class.resource);
-                    let needed = stored.taken(name, resource).max(self.most_served(name, resource));
+                    let needed = (stored.held(name, resource) + stored.unclaimed(name, resource))
+                        .max(self.most_served(name, resource));
                     stored.served(node, resource) >= needed
                         && (class.selects(node) || (is_known && stored.held(name, resource) == 0))
                 })
@@ -178,6 +182,7 @@ impl Judge {
                 after.set(write.kind, &write.key, Some(&old.clone().with(patch.clone())));
             }
         }
+        new.iter().try_for_each(|write| loans::judge_start(&api.stored, write))?;
         self.owners.judge(api, &after)?;
         self.ranks.judge(api, &new, &after, &self.owners)
     }
@@ -190,6 +195,8 @@ impl Judge {
     pub fn apply(&mut self, world: &mut World, write: &Write) -> Result<Outcome, String> {
         let claim = world.api.stored.claims.get(&write.key).cloned();
         let pod = world.api.stored.pods.get(&write.key).cloned();
+        self.consent.look(&world.api)?;
+        self.consent.judge(&world.api.stored, write)?;
         let outcome = world.api.apply(write);
         if outcome != Outcome::Applied {
             return Ok(outcome);
@@ -210,7 +217,7 @@ impl Judge {
                 }
             }
             (Kind::Pod, _, Some(old)) if matches!(write.action, Action::Delete { .. }) => {
-                ensure(old.node.is_none(), || {
+                ensure(old.node.is_none() || old.is_placeholder(), || {
                     format!("promise 4: the running pod {} was deleted", write.key)
                 })?;
             }
@@ -228,7 +235,10 @@ impl Judge {
         ensure(new.held <= old.held.max(new.count), || {
             format!("{key} holds more than it asks for")
         })?;
-        if let Some(node) = new.home.as_ref().filter(|node| !old.is_on(node) || new.held > old.held)
+        if let Some(node) = new
+            .home
+            .as_ref()
+            .filter(|node| !old.is_on(node) || new.held - new.borrowed > old.held - old.borrowed)
         {
             let held = stored.held(node, resource);
             let served = self.most_served(node, resource);
@@ -325,7 +335,9 @@ impl Judge {
         for node in stored.nodes.values().filter(|node| !self.failed.contains_key(&node.name)) {
             for resource in stored.classes.values().map(|class| &class.resource) {
                 let name = &node.name;
-                let there = stored.live_pods().filter(|pod| pod.node.as_ref() == Some(name));
+                let there = stored
+                    .live_pods()
+                    .filter(|pod| pod.is_let_in() && pod.node.as_ref() == Some(name));
                 let others: u64 =
                     there.map(|pod| stored.uncovered(pod, resource, |it| it.is_on(name))).sum();
                 let (held, served) = (stored.held(name, resource), stored.served(node, resource));

@@ -8,7 +8,9 @@ mod fits;
 mod history;
 mod idle;
 mod judge;
+mod loans;
 mod owners;
+mod placeholders;
 mod play;
 mod ranks;
 mod rest;
@@ -154,6 +156,13 @@ fn the_histories_reach_every_kind_of_booking_write() {
         Purpose::Place,
         Purpose::CreateGang,
         Purpose::DeleteGang,
+        Purpose::Lend,
+        Purpose::EndLoan,
+        Purpose::Disrupt,
+        Purpose::Stop,
+        Purpose::CreatePlaceholder,
+        Purpose::DeletePlaceholder,
+        Purpose::ProtectNode,
     ];
     for seed in DEFAULT_SEEDS {
         let mut play = Play::new(seed, Sabotage::None);

@@ -72,6 +72,7 @@ impl Play {
             when_not_ready,
             starvation_after,
             repacks: rng.u8(..8) > 0,
+            protects_nodes: super::history::shares_idle_units(seed),
             ..Rules::default()
         };
         let mut world = World::under(rules, objects);

@@ -8,6 +8,7 @@ use super::history::Move;
 use super::idle;
 use super::judge::ensure;
 use super::play::Play;
+use super::{loans, placeholders};
 use crate::objects::{Key, Kind};
 use crate::tests::world::naive;
 use crate::tests::world::objects::{launcher_of, vmi_of};
@@ -23,7 +24,7 @@ impl Play {
             self.make(&Move::Arrive(0))?;
         }
         let refused = std::mem::take(&mut self.world.refusing);
-        self.world.scheduler.delays_binds = false;
+        (self.world.scheduler.delays_binds, self.world.are_kubelets_slow) = (false, false);
         self.world.set_scheduler_up(self.scheduler_faults.is_some());
         if let Some((namespace, _)) = self.broken {
             self.check_others_go_on(namespace, &refused)?;
@@ -34,6 +35,8 @@ impl Play {
         self.check_waiters()?;
         idle::check_at_rest(&self.world.api, &self.judge.owners)?;
         self.judge.orders.check_at_rest(&self.world.api.stored)?;
+        loans::check_at_rest(&self.world.api)?;
+        placeholders::check_at_rest(&self.world)?;
         self.check_refused()?;
         // Only now, since it writes what it finds missing.
         self.world.check_wakes()?;
@@ -58,6 +61,7 @@ impl Play {
             "a claim set outlives its gang".into()
         })?;
         self.clear(&[Kind::ClaimSet, Kind::Claim])?;
+        placeholders::check_at_rest(&self.world)?;
         let classes = &self.world.api.stored.classes;
         ensure(classes.values().all(|it| !it.has_finalizer), || {
             "a class keeps its finalizer".into()
@@ -150,7 +154,7 @@ impl Play {
         let suits = |pod: &Pod, node: &Node| {
             !skipped.contains(&node.name)
                 && stored.suits(pod, node)
-                && stored.has_room_beside_gpus(pod, node)
+                && placeholders::leave_room_for(stored, pod, node)
         };
         let pods = stored.live_pods().filter(|pod| pod.waits_for_us()).filter_map(|pod| {
             let wants = wants(stored, pod)?;

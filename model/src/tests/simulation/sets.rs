@@ -144,7 +144,9 @@ fn check_waiter(stored: &Stored, pod: &Pod) -> Result<(), String> {
         return Ok(());
     };
     let (class, key): (_, &Key) = (stored.class("gpu"), &pod.key);
-    let suits = |node: &Node| stored.suits(pod, node) && stored.has_room_beside_gpus(pod, node);
+    let suits = |node: &Node| {
+        stored.suits(pod, node) && super::placeholders::leave_room_for(stored, pod, node)
+    };
     let is_open = |node: &Node| {
         node.is_ready
             && !node.is_cordoned

@@ -114,9 +114,15 @@ impl World {
     pub fn run_scheduler(&mut self) {
         self.run_our_scheduler();
         let waiting = self.api.stored.live_pods().filter(|pod| {
-            !pod.is_deleting && pod.node.is_none() && pod.gates.is_empty() && !pod.is_routed()
+            !pod.is_deleting
+                && pod.node.is_none()
+                && pod.gates.is_empty()
+                && !pod.is_routed()
+                && pod.spec["schedulerName"] != "gpuclaim-placeholder"
         });
-        for pod in waiting.cloned().collect::<Vec<_>>() {
+        let mut waiting = Vec::from_iter(waiting.cloned());
+        waiting.sort_by_key(|pod| !pod.is_placeholder());
+        for pod in waiting {
             let stored = &self.api.stored;
             let node = stored
                 .nodes
@@ -163,7 +169,9 @@ impl World {
             .clone()
             .map(|name| self.api.get::<Node>(&Key::cluster(name)))
         {
-            Some(Some(node)) => pod.meta.is_deleting && node.down_since.is_none(),
+            Some(Some(node)) => {
+                pod.meta.is_deleting && node.down_since.is_none() && !self.are_kubelets_slow
+            }
             Some(None) => true,
             None => false,
         };

@@ -101,7 +101,7 @@ impl Api {
             let metadata = &new["metadata"];
             let is_kept = metadata["deletionTimestamp"].is_null()
                 || metadata["finalizers"][0].is_string()
-                || metadata["deletionGracePeriodSeconds"] == 30;
+                || metadata["deletionGracePeriodSeconds"].as_u64() > Some(0);
             self.store(kind, key.clone(), is_kept.then_some(new));
         }
         is_changed
@@ -111,9 +111,28 @@ impl Api {
     pub fn delete(&mut self, kind: Kind, key: &Key) -> bool {
         let is_running = kind == Kind::Pod
             && self.get::<Pod>(key).is_some_and(|pod| pod.node.is_some() && !pod.has_ended);
-        let metadata = json!({"deletionTimestamp": self.stamp(), "deletionGracePeriodSeconds": if is_running { 30 } else { 0 }});
+        let grace = self
+            .json(kind, key)
+            .and_then(|it| it["spec"]["terminationGracePeriodSeconds"].as_u64())
+            .unwrap_or(30);
+        let metadata = json!({"deletionTimestamp": self.stamp(), "deletionGracePeriodSeconds": if is_running { grace } else { 0 }});
         self.json(kind, key).is_some_and(|old| old["metadata"]["deletionTimestamp"].is_null())
             && self.patch(kind, key, &json!({"metadata": metadata}))
+    }
+
+    /// A deletion with a grace of its own, which may also shorten that of an earlier one.
+    fn stop(&mut self, kind: Kind, key: &Key, grace: Option<u64>) -> bool {
+        let Some(old) =
+            self.json(kind, key).map(|it| it["metadata"]["deletionGracePeriodSeconds"].as_u64())
+        else {
+            return false;
+        };
+        let is_running = kind == Kind::Pod
+            && self.get::<Pod>(key).is_some_and(|pod| pod.node.is_some() && !pod.has_ended);
+        match grace.filter(|grace| is_running && old.is_none_or(|old| *grace < old)) {
+            Some(grace) => self.patch(kind, key, &json!({"metadata": {"deletionTimestamp": self.stamp(), "deletionGracePeriodSeconds": grace}})),
+            None => self.delete(kind, key),
+        }
     }
 
     /// Whatever its finalizers.
@@ -128,7 +147,11 @@ impl Api {
         let version = self.json(kind, key).map(|stored| &stored["metadata"]["resourceVersion"]);
         let is_current =
             |base: &Value| version.is_some_and(|version| self.ignores_versions || version == base);
+        let is_same = |uid: &Value| {
+            self.json(kind, key).is_some_and(|stored| stored["metadata"]["uid"] == *uid)
+        };
         let is_changed = match &write.action {
+            Action::Stop { uid, grace } if is_same(&json!(uid)) => self.stop(kind, key, *grace),
             Action::Confirm => false,
             Action::Create(object) if version.is_none() => self.create(object.clone()),
             Action::Delete { .. } if is_current(&json!(write.base)) => self.delete(kind, key),
@@ -144,7 +167,8 @@ impl Api {
                 )
             }
             Action::Patch(patch) | Action::PatchStatus(patch)
-                if is_current(&patch["metadata"]["resourceVersion"]) =>
+                if is_current(&patch["metadata"]["resourceVersion"])
+                    || is_same(&patch["metadata"]["uid"]) =>
             {
                 match patch["status"]["conditions"].get(0).filter(|_| kind == Kind::Pod) {
                     Some(condition) => self.set_pod_condition(key, condition.clone()),

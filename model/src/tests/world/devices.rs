@@ -214,9 +214,17 @@ impl World {
                 .filter(|it| it["claimUID"] == claim.uid && it["conflictOf"].is_null())
                 .map(name_of);
             let fenced = BTreeSet::from_iter(fenced);
+            // A lent device is allocated and fenced for its borrower.
+            let borrowers =
+                stored.all_claims().filter(|it| it.borrowed > 0 && claim.lent.is_some());
+            let lent = Vec::from_iter(
+                borrowers.flat_map(|it| items(&status(&it.key)["devices"]).map(name_of)),
+            );
+            let kept = BTreeSet::from_iter(held.iter().filter(|it| !lent.contains(it)).cloned());
             if held.len() as u64 != claim.held
-                || !held.iter().all(|it| allocated.contains(it))
-                || fenced != BTreeSet::from_iter(held.clone())
+                || !kept.iter().all(|it| allocated.contains(it))
+                || fenced != kept
+                || claim.lent.unwrap_or(0) != (held.len() - kept.len()) as u64
             {
                 return Err(format!(
                     "{} holds {held:?}, but has {allocated:?} allocated and {fenced:?} fenced",

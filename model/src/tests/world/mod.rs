@@ -52,6 +52,8 @@ pub struct World {
     refused: BTreeMap<(Kind, Key), Value>,
     /// Nodes on which the scheduler places nothing, for reasons that we cannot see.
     pub refusing: BTreeSet<String>,
+    /// Whether kubelets leave deleted pods running.
+    pub are_kubelets_slow: bool,
     pub webhook_reads_fail: bool,
     pub is_webhook_down: bool,
     /// Decides for each write whether it fails, and how.
@@ -84,6 +86,7 @@ impl World {
             admitted: Vec::new(),
             last_refusal: String::new(),
             refusing: BTreeSet::new(),
+            are_kubelets_slow: false,
             webhook_reads_fail: false,
             is_webhook_down: false,
             fault: None,

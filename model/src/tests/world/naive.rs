@@ -24,10 +24,14 @@ fn served(objects: &Ledger, node: &Node, resource: &Name) -> u64 {
 }
 
 fn held(objects: &Ledger, node: &Name, resource: &Name) -> u64 {
-    claims_with(objects, resource)
-        .filter(|claim| claim.home() == Some(node))
-        .map(|claim| claim.status.held)
-        .sum()
+    let sum = |of: fn(&Claim) -> u64| {
+        claims_with(objects, resource)
+            .filter(|claim| claim.home() == Some(node))
+            .map(of)
+            .sum::<u64>()
+    };
+    sum(|it| it.status.held)
+        - sum(|it| it.status.borrowed).min(sum(|it| it.status.lent.map_or(0, |_| it.status.held)))
 }
 
 /// Each live pod past the gate with the units of it that no held claim covers, and that no Lost one does either.

@@ -149,6 +149,25 @@ pub fn on_set(workload: Value, set: &str) -> Value {
     }
 }
 
+/// A pod or VM that agrees to be stopped.
+pub fn borrowing(workload: Value) -> Value {
+    let agreed = json!({"metadata": {"annotations": {"gpu.cozystack.io/borrow": "true"}}});
+    if workload["kind"] == "Pod" {
+        workload.with(agreed)
+    } else {
+        workload.spec(json!({"template": agreed}))
+    }
+}
+
+pub fn lend() -> Value {
+    json!({"whenIdle": "Lend"})
+}
+
+/// For the spec of a class.
+pub fn with_placeholders(memory: &str) -> Value {
+    json!({"placeholder": {"resourcesPerUnit": {"memory": memory}}})
+}
+
 pub fn of_gang(pod: Value, job: &str, size: u64) -> Value {
     pod.with(owned_by("Job", job, job))
         .with(json!({"metadata": {"annotations": {GANG_SIZE_ANNOTATION: size.to_string()}}}))

@@ -180,6 +180,15 @@ pub struct Claim {
     pub phase: String,
     /// What it is charged for.
     pub held: u64,
+    /// How many of those are lent to it.
+    pub borrowed: u64,
+    /// Set while it offers its units.
+    pub lent: Option<u64>,
+    pub when_idle: Option<String>,
+    pub stops_on_expiry: bool,
+    pub resources_held: Option<bool>,
+    /// What its `lastUse` records.
+    pub last_memory: u64,
     /// Where it holds its units.
     pub home: Option<String>,
     /// Where it held them, if it is Lost.
@@ -218,6 +227,15 @@ impl Claim {
                 .any(|it| *it == format!("{OURS}/claim-protection")),
             ordered_at: time(&status["requeuedAt"]).unwrap_or(created),
             held: status["heldCount"].as_u64().unwrap_or(0),
+            borrowed: status["borrowedCount"].as_u64().unwrap_or(0),
+            lent: status["lentCount"].as_u64(),
+            when_idle: text(&spec["whenIdle"]),
+            stops_on_expiry: spec["onExpiry"] == "Stop",
+            resources_held: text(&condition(json, "ResourcesHeld")["status"])
+                .map(|it| it == "True"),
+            last_memory: status["lastUse"]["requests"]
+                .get("memory")
+                .map_or(0, |it| amount("memory", it)),
             home: node_in(&["Bound", "Attached"]),
             lost_on: node_in(&["Lost"]),
             attached: text(&status["attachedTo"]["uid"]),
@@ -319,6 +337,9 @@ pub struct Pod {
     pub entries: Option<Vec<Entry>>,
     pub claim_set: Option<String>,
     pub gang_size: Option<u64>,
+    pub borrows: bool,
+    /// Of a placeholder: the UID of its claim.
+    pub stands_for: Option<String>,
     /// The UID of its first owner.
     pub owner: Option<String>,
     pub spec: Value,
@@ -356,6 +377,10 @@ impl Pod {
             gang_size: text(&metadata["annotations"][format!("{OURS}/gang-size")])
                 .and_then(|it| it.parse().ok()),
             owner: text(&metadata["ownerReferences"][0]["uid"]),
+            borrows: metadata["annotations"][format!("{OURS}/borrow")] == "true",
+            stands_for: text(&metadata["annotations"][format!("{OURS}/held-for")])
+                .filter(|_| metadata["namespace"] == "gpuclaim-system")
+                .and_then(|it| Some(it.rsplit_once('/')?.1.into())),
             spec: spec.clone(),
             requests,
             node: text(&spec["nodeName"]),
@@ -366,6 +391,10 @@ impl Pod {
             reason: text(&told["reason"])
                 .filter(|_| told["status"] == "False" && told["message"] != ""),
         }
+    }
+
+    pub fn is_placeholder(&self) -> bool {
+        self.stands_for.is_some()
     }
 
     pub fn is_gated(&self) -> bool {
@@ -381,9 +410,9 @@ impl Pod {
         self.is_gated() || self.is_routed()
     }
 
-    /// Whether it is live, and nothing of ours stands between it and a node.
+    /// Whether it is a live workload, and nothing of ours stands between it and a node.
     pub fn is_let_in(&self) -> bool {
-        !self.has_ended && !self.waits_for_us()
+        !self.is_placeholder() && !self.has_ended && !self.waits_for_us()
     }
 
     pub fn place(&self) -> Option<&str> {

@@ -154,8 +154,34 @@ impl Stored {
         self.all_claims().filter(move |claim| self.class(&claim.class).resource == resource)
     }
 
+    /// Lent units count once.
     pub fn held(&self, node: &str, resource: &str) -> u64 {
-        self.claims_with(resource).filter(|claim| claim.is_on(node)).map(|claim| claim.held).sum()
+        self.claims_with(resource)
+            .filter(|claim| claim.is_on(node))
+            .map(|claim| claim.held - claim.borrowed)
+            .sum()
+    }
+
+    /// What idle claims offer there less what is borrowed, which is negative while units are being taken back.
+    pub fn to_borrow(&self, node: &str, resource: &str) -> i64 {
+        let there = self.claims_with(resource).filter(|claim| claim.is_on(node));
+        there.map(|it| it.lent.map_or(0, |_| it.held) as i64 - it.borrowed as i64).sum()
+    }
+
+    pub fn lends(&self, claim: &Claim) -> bool {
+        let default = text(&self.class(&claim.class).spec["defaultWhenIdle"]);
+        !claim.is_template
+            && self.set_of(claim).is_none_or(|set| !set.is_for_gang)
+            && claim.when_idle.as_ref().or(default.as_ref()).is_some_and(|it| it == "Lend")
+    }
+
+    /// Whether it is to have a placeholder while it is idle.
+    pub fn is_backed(&self, claim: &Claim) -> bool {
+        let is_of_gang = self.set_of(claim).is_some_and(|set| set.is_for_gang);
+        self.class(&claim.class).spec["placeholder"].is_object()
+            && !claim.is_template
+            && !is_of_gang
+            && !self.lends(claim)
     }
 
     /// What the pod asks for beyond those of its claims that `counts` accepts.
@@ -172,7 +198,9 @@ impl Stored {
     }
 
     pub fn taken(&self, node: &str, resource: &str) -> u64 {
-        self.held(node, resource) + self.unclaimed(node, resource)
+        self.held(node, resource)
+            + self.unclaimed(node, resource)
+            + self.to_borrow(node, resource).min(0).unsigned_abs()
     }
 
     /// The VirtualMachines that name the claim, or that it is `for`.

@@ -1,0 +1,132 @@
+//! Gives an owner the units that borrowers or a placeholder have. Its claims are attached first, which ends their offer and
+//! has those pods stopped. Its own pod is kept back until the kubelet has confirmed their end.
+
+use gpuclaim_api::conditions::WaitReason;
+
+use super::Planner;
+use super::booking::Goal;
+use super::set::Set;
+use crate::ledger::Consumer;
+use crate::objects::{Claim, Kind, Pod};
+use crate::schedule::{self, Assignment, Member};
+use crate::wait::Wait;
+
+impl<'a> Planner<'a> {
+    /// True if nothing else is to be done for the consumer now.
+    pub(super) fn hand_over(&mut self, consumer: &Consumer<'a>, set: &Set<'a>) -> bool {
+        let Some(preferred) = set.choices.first() else { return false };
+        let claims = || preferred.iter().filter_map(|member| member.claim);
+        if !claims().any(|claim| self.may_need_hand_over(claim)) {
+            return false;
+        }
+        let (has_begun, is_complete) = (
+            claims().any(|it| it.status.is_changing_hands()),
+            self.is_complete(consumer, preferred),
+        );
+        let to = match claims().find_map(Claim::home).filter(|_| has_begun && is_complete) {
+            Some(home) => Assignment::of(preferred.clone(), home),
+            None => match self.choose(consumer, set) {
+                Ok((to, _)) if !self.must_see_pod(consumer, &to.members, Some(&to.node)) => to,
+                _ => return false,
+            },
+        };
+        let wait = self.hand_over_wait(consumer, &to);
+        // A routed pod gets its claims only at `bind`, and a borrower or a placeholder could come before that.
+        let is_shared_at_home = |it: &Member<'_>| {
+            it.claim.is_some_and(|it| it.home() == Some(&to.node) && self.is_shared_when_idle(it))
+        };
+        let is_at_home =
+            to.members.iter().all(|it| it.claim.and_then(Claim::home) == Some(&to.node));
+        let comes_first = !is_complete
+            && is_at_home
+            && to.members.iter().any(is_shared_at_home)
+            && consumer.waiting.is_some_and(|pod| self.ledger.is_routed(pod));
+        if wait.is_none() && !has_begun && !comes_first {
+            return false;
+        }
+        wait.iter().for_each(|wait| self.refuse_bind(wait));
+        self.book(&to, Goal::HandOver { consumer, wait: wait.as_ref() });
+        if let Some(wait) = wait.filter(|_| !self.has_writes()) {
+            self.plan.intent = Default::default();
+            // A placeholder is in the way of every start, and for a moment only.
+            self.warn(consumer, Some(&wait).filter(|it| it.reason == WaitReason::Reclaiming));
+            self.write(consumer.waiting.and_then(|pod| self.tell_pod(pod, Some(&wait))));
+        }
+        true
+    }
+
+    pub(super) fn is_shared_when_idle(&self, claim: &Claim) -> bool {
+        self.ledger.class(&claim.class).is_some_and(|class| claim.is_shared_when_idle(class))
+    }
+
+    /// A quick test, which most starts fail.
+    fn may_need_hand_over(&self, claim: &Claim) -> bool {
+        let ledger = self.ledger;
+        let place =
+            claim.home().zip(ledger.resource_of(&claim.class)).filter(|_| !claim.is_template);
+        place.is_some_and(|(node, resource)| {
+            claim.status.is_changing_hands()
+                || self.is_shared_when_idle(claim)
+                || ledger.borrowed(node, resource) > 0
+                || ledger.placeholders_of(&claim.meta.key).next().is_some()
+        })
+    }
+
+    /// What the consumer must wait for before it starts on the assignment.
+    pub(super) fn hand_over_wait(
+        &mut self,
+        consumer: &Consumer<'a>,
+        to: &Assignment<'_>,
+    ) -> Option<Wait> {
+        let ledger = self.ledger;
+        let there =
+            to.members.iter().filter_map(|it| it.claim).filter(|it| it.home() == Some(&to.node));
+        let claims = Vec::from_iter(there.filter(|it| self.may_need_hand_over(it)));
+        if claims.is_empty() {
+            return None;
+        }
+        // One that is being created would take the units from under the pod.
+        self.plan
+            .relies_on
+            .extend(claims.iter().filter_map(|it| Some((Kind::Pod, ledger.placeholder_key(it)?))));
+        let is_in_the_way = |pod: &Pod| !pod.has_ended && pod.place() == Some(&to.node);
+        if schedule::must_wait_for_borrowers(ledger, consumer, to) {
+            Some(Wait::reclaiming(&to.node))
+        } else {
+            let mut placeholders =
+                claims.iter().flat_map(|claim| ledger.placeholders_of(&claim.meta.key));
+            placeholders.any(is_in_the_way).then(|| Wait::placeholder_ending(&to.node))
+        }
+    }
+
+    /// The same for the node that holds all members, if the consumer's own plan would go there.
+    pub(super) fn hand_over_at_home(
+        &mut self,
+        consumer: &Consumer<'a>,
+        members: &[Member<'a>],
+    ) -> Option<Wait> {
+        let claim =
+            members.iter().filter_map(|it| it.claim).find(|it| self.may_need_hand_over(it))?;
+        let wait =
+            self.hand_over_wait(consumer, &Assignment::of(members.to_vec(), claim.home()?))?;
+        (claim.status.is_changing_hands() || self.may_start_at_home(consumer, members))
+            .then_some(wait)
+    }
+
+    /// Whether all members are held on one node that suits the consumer by the rules that we know, however full it is.
+    pub(super) fn may_start_at_home(
+        &mut self,
+        consumer: &Consumer<'a>,
+        members: &[Member<'a>],
+    ) -> bool {
+        let Ok(mut request) = self.request(consumer, members) else { return false };
+        request.avoided.clear();
+        let home = request
+            .common_home()
+            .and_then(|home| self.ledger.store.named::<crate::objects::Node>(home));
+        home.is_some_and(|node| {
+            self.ledger.least_load(consumer).fits_in(&node.allocatable)
+                && schedule::fit(self.ledger, &request, node.meta.name()).is_ok()
+        })
+    }
+}

@@ -1,0 +1,66 @@
+//! Finds a borrower units that idle claims offer, once no node has enough free ones.
+
+use super::devices::{Ask, cards_on_offer, choose_devices};
+use super::fit::{called_by_others, filter_node, fit_load, is_saved_for_another};
+use super::{Assignment, Request, wants};
+use crate::ledger::{Ledger, Level, NodeTest};
+use crate::objects::{Name, Resources};
+
+/// How many units the request would borrow on the node, beside the free ones there. `None` if it does not fit so.
+pub(crate) fn loan(ledger: &Ledger, request: &Request<'_>, name: &Name) -> Option<u64> {
+    let part = request
+        .parts
+        .first()
+        .filter(|it| request.may_borrow && it.home() != Some(name) && ledger.rules.enabled)?;
+    let (node, resource) = (filter_node(ledger, request, name).ok()?, &part.class.spec.resource);
+    let to_borrow = ledger.to_borrow(node, resource, |id| request.consumer.as_ref() != Some(id));
+    if to_borrow == 0 || fit_load(ledger, request, node, Resources::default()).is_err() {
+        return None;
+    }
+    let taken = [
+        ledger.held(name, resource),
+        ledger.unclaimed(name, resource),
+        called_by_others(ledger, request, name, resource),
+    ];
+    let free = match is_saved_for_another(ledger, request, node) {
+        true => 0,
+        false => taken.into_iter().fold(ledger.served(node, resource), u64::saturating_sub),
+    };
+    let borrowed = match part.ask() {
+        None => part.units.saturating_sub(free),
+        Some(ask) => {
+            let class = part.class.name();
+            let cards =
+                choose_devices(ledger, name, &[Ask { borrows_from: Some(class), ..ask }])?.pop()?;
+            cards_on_offer(ledger, name, class)
+                .filter(|it| cards.iter().any(|card| card.is_same(it)))
+                .count() as u64
+        }
+    };
+    ((1..=to_borrow).contains(&borrowed) && part.units - borrowed <= free).then_some(borrowed)
+}
+
+/// The node on which its booking has begun, or else the fullest that will do.
+pub(super) fn assign<'a>(ledger: &Ledger, request: &Request<'a>) -> Option<Assignment<'a>> {
+    let part =
+        request.parts.first().filter(|_| request.may_borrow && !request.has_too_many_rules())?;
+    let on = |node: &Name| {
+        Some(Assignment {
+            borrowed: loan(ledger, request, node)?,
+            ..Assignment::new(request, node)
+        })
+    };
+    let search = || {
+        ledger
+            .class_nodes(part.class.name())?
+            .lending(part.units)
+            .find(|node| loan(ledger, request, node).is_some())
+    };
+    // Tried once more, so that the decision depends on this one node.
+    let found = request.begun_on.as_ref().and_then(on).or_else(|| on(ledger.unrecorded(search)?));
+    if found.is_none() {
+        let test = || NodeTest { borrows: true, ..wants::test_of(ledger, request, Level::Free) };
+        ledger.want(|| wants::on_any_node(ledger, test(), None));
+    }
+    found
+}
