@@ -37,6 +37,8 @@ enum Name {
     Dra,
     /// The time from an order to Bound
     Latency,
+    /// What a placeholder or a borrower adds to a VM's start
+    Starts,
     /// The webhook's time to answer
     Admission,
     /// The controller's and the webhook's memory at 5,000 nodes
@@ -49,6 +51,8 @@ enum Name {
     Sets,
     /// A month of orders, replayed on the model
     Month,
+    /// The same month with a queue of borrowers
+    Lending,
     /// The agent's time for a sync, and its memory
     Agent,
 }
@@ -94,6 +98,7 @@ fn launch(name: Name, runs: u32) -> Result<String> {
     let runs = ["--runs".to_owned(), runs.to_string()];
     match name {
         Name::Agent => bench_target("sync", &[]),
+        Name::Lending => bench_target("month", &["--lending".into()]),
         Name::Decisions | Name::Sets | Name::Month => bench_target(word.get_name(), &runs),
         _ => of_services(word.get_name(), &runs),
     }

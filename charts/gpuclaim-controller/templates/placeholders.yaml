@@ -31,7 +31,7 @@ spec:
         !object.spec.?automountServiceAccountToken.orValue(true) &&
         !object.spec.?hostNetwork.orValue(false) && !object.spec.?hostPID.orValue(false) && !object.spec.?hostIPC.orValue(false) &&
         object.spec.?volumes.orValue([]).all(volume, !has(volume.hostPath) && !has(volume.secret)) &&
-        (object.spec.containers + object.spec.?initContainers.orValue([])).all(container,
-        !container.?securityContext.?privileged.orValue(false))
+        object.spec.containers.all(container, !container.?securityContext.?privileged.orValue(false)) &&
+        object.spec.?initContainers.orValue([]).all(container, !container.?securityContext.?privileged.orValue(false))
       reason: Forbidden
       message: gpuclaim's controller creates no pod that has an account, a Secret's volume, or a way onto its node

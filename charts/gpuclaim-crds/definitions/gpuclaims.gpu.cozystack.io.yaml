@@ -114,6 +114,13 @@ spec:
                   them, once another has room.
                 maxProperties: 32
                 type: object
+              onExpiry:
+                description: What becomes of the VM or pod that uses a claim when that expires.
+                enum:
+                - Wait
+                - Stop
+                nullable: true
+                type: string
               priorityClassName:
                 description: |-
                   A PriorityClass, whose value ranks the claim in the queue. It takes no other claim's units away. A budget's
@@ -123,8 +130,8 @@ spec:
                 nullable: true
                 type: string
                 x-kubernetes-validations:
-                - message: "the system- classes are for the cluster's own pods: name another PriorityClass"
-                  rule: "!self.startsWith('system-')"
+                - message: "the system- classes and gpuclaim-placeholder are for the cluster's own pods: name another PriorityClass"
+                  rule: "!self.startsWith('system-') && self != 'gpuclaim-placeholder'"
               releaseAfterIdle:
                 description: |-
                   How long the claim may stay idle before it is Released, such as 8h or 7d. It queues again when a VM or
@@ -195,6 +202,13 @@ spec:
                     rule: "!has(self.tolerationSeconds) || (has(self.effect) && self.effect == 'NoExecute')"
                 maxItems: 32
                 type: array
+              whenIdle:
+                description: What a claim does with its units while it is idle.
+                enum:
+                - Keep
+                - Lend
+                nullable: true
+                type: string
             required:
             - className
             type: object
@@ -227,6 +241,13 @@ spec:
                 x-kubernetes-validations:
                 - message: set exactly one of vmi and pod
                   rule: has(self.vmi) != has(self.pod)
+              borrowedCount:
+                description: "Of a borrower's template claim: how many of its units idle claims have lent it."
+                format: int32
+                maximum: 1024.0
+                minimum: 0.0
+                nullable: true
+                type: integer
               boundAt:
                 description: Since when the units are on that node.
                 format: date-time
@@ -236,7 +257,7 @@ spec:
                 description: |-
                   Ready is True while the units are held. Waiting is there while the claim or its consumer waits, and
                   says why and what would end the wait. Resizing is there while a new count waits, and Expiring shortly
-                  before the claim is Released.
+                  before the claim is Released. ResourcesHeld says whether an idle claim's placeholder holds its CPU and memory.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -481,6 +502,13 @@ spec:
                       type: string
                     type: array
                 type: object
+              lentCount:
+                description: "Set while the idle claim offers its units: how many of them borrowers use."
+                format: int32
+                maximum: 1024.0
+                minimum: 0.0
+                nullable: true
+                type: integer
               nodeName:
                 description: The node that holds the units; for a Lost claim, the last one that did.
                 maxLength: 253

@@ -141,6 +141,13 @@ spec:
                     description: Labels that each member's node must have, beside those of its class.
                     maxProperties: 32
                     type: object
+                  onExpiry:
+                    description: What becomes of the VM or pod that uses a claim when that expires.
+                    enum:
+                    - Wait
+                    - Stop
+                    nullable: true
+                    type: string
                   priorityClassName:
                     description: A PriorityClass, whose value ranks the members in the queue.
                     maxLength: 253
@@ -148,8 +155,8 @@ spec:
                     nullable: true
                     type: string
                     x-kubernetes-validations:
-                    - message: "the system- classes are for the cluster's own pods: name another PriorityClass"
-                      rule: "!self.startsWith('system-')"
+                    - message: "the system- classes and gpuclaim-placeholder are for the cluster's own pods: name another PriorityClass"
+                      rule: "!self.startsWith('system-') && self != 'gpuclaim-placeholder'"
                   releaseAfterIdle:
                     description: |-
                       How long a member may stay idle before it is Released, such as 8h or 7d. It queues again when a new VM or
@@ -220,6 +227,13 @@ spec:
                         rule: "!has(self.tolerationSeconds) || (has(self.effect) && self.effect == 'NoExecute')"
                     maxItems: 32
                     type: array
+                  whenIdle:
+                    description: What a claim does with its units while it is idle.
+                    enum:
+                    - Keep
+                    - Lend
+                    nullable: true
+                    type: string
                 required:
                 - className
                 type: object

@@ -51,6 +51,13 @@ spec:
                     write whole numbers of up to 6 digits, each with the unit ms, s, m, h or d,
                     such as 30m, 1h30m or 7d
                   rule: self.matches(r'^([0-9]{1,6}(ms|s|m|h|d)){1,5}$')
+              defaultWhenIdle:
+                description: What a claim does with its units while it is idle.
+                enum:
+                - Keep
+                - Lend
+                nullable: true
+                type: string
               displayName:
                 description: A name for people to read.
                 maxLength: 256
@@ -109,12 +116,51 @@ spec:
                 - Move
                 - Stay
                 type: string
+              placeholder:
+                description: |-
+                  Backs each idle claim with a pod that holds its GPUs, CPU and memory where schedulers and autoscalers see
+                  them, and each waiting claim with one that makes an autoscaler add a node.
+                nullable: true
+                properties:
+                  resourcesPerUnit:
+                    additionalProperties:
+                      maxLength: 64
+                      minimum: 0.0
+                      x-kubernetes-int-or-string: true
+                      x-kubernetes-validations:
+                      - message: write a number and a unit with no B and no space, such as 500m or 120Gi
+                        rule: >-
+                          type(self) == int ||
+                          self.matches(r'^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$')
+                    description: |-
+                      What it asks for with each unit, such as cpu: 12 and memory: 120Gi. The keys are cpu, memory,
+                      ephemeral-storage and hugepages-SIZE.
+                    maxProperties: 8
+                    type: object
+                    x-kubernetes-validations:
+                    - message: "name only cpu, memory, ephemeral-storage or hugepages, such as hugepages-1Gi: a placeholder asks for its GPUs by itself"
+                      rule: >-
+                        self.all(key, key in ['cpu', 'memory', 'ephemeral-storage', 'hugepages-2Mi',
+                        'hugepages-32Mi', 'hugepages-512Mi', 'hugepages-1Gi', 'hugepages-16Gi'])
+                type: object
               profile:
                 description: The vGPU profile, such as L40S-24Q. Set exactly when mode is vgpu.
                 maxLength: 253
                 minLength: 1
                 nullable: true
                 type: string
+              reclaimGrace:
+                description: |-
+                  The most time that a borrower, or a workload on a claim with onExpiry Stop, gets to shut down, such as 2m.
+                  Unset: 30s.
+                maxLength: 40
+                nullable: true
+                type: string
+                x-kubernetes-validations:
+                - message: >-
+                    write whole numbers of up to 6 digits, each with the unit ms, s, m, h or d,
+                    such as 30m, 1h30m or 7d
+                  rule: self.matches(r'^([0-9]{1,6}(ms|s|m|h|d)){1,5}$')
               source:
                 description: How nodes offer the units.
                 properties:

@@ -99,33 +99,52 @@ impl Cluster {
         loop {
             let mut writes = Vec::new();
             around(&mut || {
-                stored[answered..]
-                    .iter()
-                    .for_each(|it| self.engine.finish(it.id, Outcome::Applied, self.now));
+                for write in &stored[answered..] {
+                    let outcome = if write.action == Action::Confirm {
+                        Outcome::Unchanged
+                    } else {
+                        Outcome::Applied
+                    };
+                    self.engine.finish(write.id, outcome, self.now);
+                }
                 changes.drain(..).for_each(|change| self.engine.observe(change, self.now));
                 writes = self.engine.step_to_rest(self.now);
             });
             if writes.is_empty() {
                 return stored;
             }
-            changes.extend(writes.iter().map(|write| Change::Applied(self.apply(write))));
+            changes.extend(writes.iter().filter_map(|write| self.apply(write)));
             answered = stored.len();
             stored.extend(writes);
         }
     }
 
-    fn apply(&mut self, write: &Write) -> Object {
+    /// A pod that is stopped stays until it is removed.
+    fn apply(&mut self, write: &Write) -> Option<Change> {
+        let deletion = |grace| json!({"metadata": {"deletionTimestamp": format!("{:.0}", self.now), "deletionGracePeriodSeconds": grace}});
         let patch = match &write.action {
-            Action::Patch(patch) | Action::PatchStatus(patch) => patch,
+            Action::Patch(patch) | Action::PatchStatus(patch) => patch.clone(),
             Action::Create(object) => {
-                return self.create((write.kind, write.key.clone(), object.clone()));
+                return Some(Change::Applied(self.create((
+                    write.kind,
+                    write.key.clone(),
+                    object.clone(),
+                ))));
             }
-            _ => panic!("no benchmark has objects to delete: {write:?}"),
+            Action::Delete { .. } => deletion(None),
+            Action::Stop { grace, .. } => deletion(*grace),
+            Action::Confirm => return None,
+            Action::Bind(_) => panic!("no benchmark has a scheduler: {write:?}"),
         };
-        let version =
-            &self.objects[&(write.kind, write.key.clone())]["metadata"]["resourceVersion"];
-        assert_eq!(*version, json!(write.base), "{write:?}");
-        self.change(write.kind, &write.key, patch)
+        let id = (write.kind, write.key.clone());
+        let version = &self.objects[&id]["metadata"]["resourceVersion"];
+        assert!(write.base.as_ref().is_none_or(|base| *version == json!(base)), "{write:?}");
+        let changed = self.change(write.kind, &write.key, &patch);
+        let metadata = &self.objects[&id]["metadata"];
+        let is_gone = write.kind != Kind::Pod
+            && metadata["deletionTimestamp"].is_string()
+            && metadata["finalizers"][0].is_null();
+        Some(if is_gone { self.remove(write.kind, &write.key) } else { Change::Applied(changed) })
     }
 
     fn store(&mut self, kind: Kind, key: Key, mut object: Value) -> Object {

@@ -42,7 +42,8 @@ impl Ledger {
     ) -> u64 {
         let name = node.meta.name();
         let offered = self.offered(name, resource);
-        if offered == 0 {
+        // Claims are about to be Lost on a node that serves too few.
+        if offered == 0 || self.shortfall(node, resource) > 0 {
             return 0;
         }
         let called = self
@@ -50,7 +51,7 @@ impl Ledger {
             .filter(|(id, _)| counts(id))
             .map(|(_, call)| call.loan.get(resource));
         let taken = called.fold(self.borrowed(name, resource), u64::saturating_add);
-        offered.saturating_sub(taken).saturating_sub(self.shortfall(node, resource))
+        offered.saturating_sub(taken)
     }
 
     /// The claims that are stored as holding units of this resource name there.

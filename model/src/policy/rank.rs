@@ -52,6 +52,14 @@ pub(crate) fn rank(ledger: &Ledger, subject: Subject) -> Rank {
             (tier, claim_priority(ledger, claim), created, key.clone())
         }),
         Subject::Devices(key) => Some((Tier::Held, 0, Timestamp::MIN, key.clone())),
+        // An owner waits for its placeholder to go, and an idle claim's memory is open to others until it comes.
+        Subject::Placeholder(key) => {
+            ledger.get::<Claim>(key).filter(|it| it.home().is_some()).map(|claim| {
+                let tier =
+                    if claim.status.attached.is_some() { Tier::UnderWay } else { Tier::Held };
+                (tier, 0, Timestamp::MIN, key.clone())
+            })
+        }
         Subject::ClaimSet(key) => match ledger.claim_set(key) {
             Some(set) => {
                 let (tier, created) = turn_of_set(ledger, set);

@@ -150,7 +150,8 @@ fn crash_after(world: &mut World, writes: usize) -> bool {
 fn a_new_leader_finishes_or_undoes_the_order_after_any_write() {
     let mut half_written = 0;
     for (loses_nodes, writes) in (0..40).flat_map(|writes| [(false, writes), (true, writes)]) {
-        let mut world = World::new(nodes(6, 8));
+        let mut world =
+            World::under(crate::Rules { protects_nodes: false, ..Default::default() }, nodes(6, 8));
         world.api.create(claim_set("a", 4, 8));
         world.api.create(claim_set("b", 4, 8));
         let was_cut_off = crash_after(&mut world, writes);

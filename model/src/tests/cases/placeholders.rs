@@ -41,10 +41,8 @@ fn filler(name: &str, memory: &str) -> Value {
 #[test]
 fn an_idle_claim_keeps_its_memory_and_its_owner_waits_for_the_kubelet() {
     for mut world in [World::new([backed(), node("n1", 2)]), routed([backed(), node("n1", 2)])] {
-        world.store([
-            claim("a", 2),
-            vm("v", "a").guest(json!({"domain": {"memory": {"guest": "40Gi"}}})),
-        ]);
+        world.store([claim("a", 2)]);
+        world.store([vm("v", "a").guest(json!({"domain": {"memory": {"guest": "40Gi"}}}))]);
         assert_eq!((world.pods("v"), places(&world)), ("runs@n1".into(), String::new()));
         world.run_strategy("v", "Halted");
         let [pod] = placeholders(&world)[..] else { panic!("{}", world.sketch()) };
@@ -63,7 +61,7 @@ fn an_idle_claim_keeps_its_memory_and_its_owner_waits_for_the_kubelet() {
             (world.pods("v"), resources_held(&world, "a")),
             ("runs@n1".into(), String::new())
         );
-        assert!(world.warnings("v").is_empty());
+        assert_eq!(world.warnings("v"), [""; 0]);
     }
 }
 

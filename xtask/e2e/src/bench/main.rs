@@ -20,6 +20,7 @@ mod row;
 mod service;
 mod shapes;
 mod site;
+mod starts;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -56,6 +57,7 @@ enum Name {
     Claimless,
     Dra,
     Latency,
+    Starts,
     Admission,
     Memory,
     Idle,
@@ -81,6 +83,7 @@ async fn run(options: &Options) -> Result<()> {
             Name::Claimless => claimless::measure(options).await,
             Name::Dra => dra::measure(options).await,
             Name::Latency => latency::measure(options).await,
+            Name::Starts => starts::measure(options).await,
             Name::Admission => admission::measure(options).await,
             Name::Memory => memory::measure(options).await,
             Name::Idle => idle::measure(options).await,

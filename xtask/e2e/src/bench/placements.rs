@@ -92,6 +92,11 @@ impl Placements {
         }
     }
 
+    /// For an object that was placed before the watch began, and will change.
+    pub fn ignore(&mut self, name: &str) {
+        self.seen.insert(name.into());
+    }
+
     async fn open(&mut self) -> Result<()> {
         let request = http::Request::get(format!("{}&resourceVersion={}", self.uri, self.version));
         self.lines = self.client.request_stream(request.body(Vec::new())?).await?.lines().boxed();

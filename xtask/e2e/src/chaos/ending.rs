@@ -25,7 +25,7 @@ pub async fn come_to_rest(rig: &Rig) -> Result<()> {
         .context("without the card")?;
     card::set_present(rig, true)?;
     dra::come_to_rest(rig).await?;
-    residents::start_the_owner(rig).await.context("promise 2")?;
+    residents::start_the_owners(rig).await.context("promise 2")?;
     let state = at_rest(rig, &site::site(), Some(site::FAILING)).await?;
     let gated = state
         .pods
@@ -65,12 +65,27 @@ pub async fn empty(rig: &Rig) -> Result<()> {
     for kind in [REPLICA_SET, VM, POD] {
         delete_all(rig, kind).await?;
     }
-    none_left(rig, &[VM, VMI, POD]).await?;
+    none_left(rig, &[VM, VMI]).await?;
+    rig.until("the tenants' pods to go", async || {
+        let pods = rig.admin.list(POD, "").await?;
+        let left = pods.iter().find(|pod| pod.namespace() != crate::SYSTEM_NAMESPACE);
+        ensure!(left.is_none(), "{:?} is left", left.map(|pod| pod.key(POD)));
+        Ok(())
+    })
+    .await?;
     // With no pod left, this finds every template claim, attachment and finalizer.
     at_rest(rig, &site::site(), None).await?;
     delete_all(rig, CLAIM_SET).await?;
     delete_all(rig, CLAIM).await?;
-    none_left(rig, &[CLAIM_SET, CLAIM, WORKLOAD, RESOURCE_CLAIM]).await?;
+    none_left(rig, &[CLAIM_SET, CLAIM, POD, WORKLOAD, RESOURCE_CLAIM]).await?;
+    rig.until("the annotations against scale-down to go", async || {
+        ensure!(
+            !rig.admin.list(NODE, "").await?.iter().any(crate::harness::is_protected),
+            "a node has them"
+        );
+        Ok(())
+    })
+    .await?;
     dra::come_to_rest(rig).await?;
     delete_all(rig, CLASS).await?;
     none_left(rig, &[CLASS]).await

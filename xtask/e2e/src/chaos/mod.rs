@@ -130,7 +130,7 @@ async fn run_with_faults(rig: &Rig, proxy: &Proxy, mut dice: Rng, length: Durati
     let mut tenants =
         site::NAMESPACES.map(|namespace| Tenant::new(&rig.admin, namespace, dice.fork()));
     let (mut fault_dice, node_dice, card_dice) = (dice.fork(), dice.fork(), dice.fork());
-    let dra_dice = dice.fork();
+    let (dra_dice, lender_dice) = (dice.fork(), dice.fork());
     let api_faults = async {
         loop {
             // No call fails at first, so that the first disruption finds work to disturb.
@@ -145,6 +145,7 @@ async fn run_with_faults(rig: &Rig, proxy: &Proxy, mut dice: Rng, length: Durati
         () = site::trouble_nodes(&rig.admin, node_dice) => bail!("the nodes' troubles have stopped"),
         ended = card::lose_again_and_again(rig, card_dice) => bail!("the card's troubles have stopped: {ended:?}"),
         () = dra::work(&rig.admin, dra_dice) => bail!("the DRA tenant has stopped"),
+        () = residents::lend_and_take_back(&rig.admin, lender_dice) => bail!("the lender has stopped"),
         () = api_faults => bail!("the random faults have stopped"),
     };
     proxy.set_api_faults(ApiFaults::default());
@@ -189,7 +190,11 @@ fn conclude(rig: &Rig, verdict: Verdict, played: Result<()>, is_long: bool) -> R
         "cards returned",
         "pods started that only some nodes suit",
     ];
-    for what in rarer.chain(always).chain(FAILED_WRITES.map(|(_, what)| what)) {
+    for what in rarer
+        .chain(always)
+        .chain(checker::EXPECTED_OF_IDLE_CLAIMS)
+        .chain(FAILED_WRITES.map(|(_, what)| what))
+    {
         let count = verdict.counts.get(what).copied().unwrap_or(0);
         ensure!(count > 0, "there were no {what}, so the run shows too little: make it longer");
     }

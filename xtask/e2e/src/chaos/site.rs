@@ -23,10 +23,18 @@ pub const LAB: &str = "lab";
 /// Every write of the controller there fails, from the first fault until the clean-up.
 pub const FAILING: &str = "unwritable";
 pub const NAMESPACES: [&str; 5] = [ACME, DEV, BETA, LAB, FAILING];
-pub const CLASSES: [&str; 2] = ["a100", "l40"];
+pub const CLASSES: [&str; 2] = ["a100", Site::BACKED_CLASS];
 /// Units of each class.
-const NODES: [(&str, [u32; 2]); 5] =
-    [(STEADY_NODE, [4, 0]), ("n2", [3, 0]), ("n3", [2, 2]), ("n4", [0, 3]), ("n5", [2, 2])];
+const NODES: [(&str, [u32; 2]); 6] = [
+    (STEADY_NODE, [4, 0]),
+    ("n2", [3, 0]),
+    ("n3", [2, 2]),
+    ("n4", [0, 3]),
+    ("n5", [2, 2]),
+    (LENDERS_NODE, [1, 0]),
+];
+/// A claim that lends has all of it.
+pub const LENDERS_NODE: &str = "n6";
 pub const STEADY_NODE: &str = "n1";
 /// Only these go down. Elsewhere, a claim may be Lost only with a card.
 pub const FRAIL_NODES: [&str; 2] = ["n2", "n5"];
@@ -94,8 +102,11 @@ pub fn resource(class: &str) -> String {
 
 fn class(name: &str) -> Value {
     let source = json!({"devicePlugin": {"resourceName": resource(name)}});
+    let placeholder =
+        (name == Site::BACKED_CLASS).then(|| json!({"resourcesPerUnit": {"memory": "1Gi"}}));
     blank(&CLASS.key("", name))
         .spec(json!({"vendor": "NVIDIA", "model": name, "mode": "passthrough", "source": source}))
+        .spec(json!({"reclaimGrace": "2s", "placeholder": placeholder}))
 }
 
 fn node<'a>(name: &str, units: impl IntoIterator<Item = (&'a str, u32)>) -> Value {

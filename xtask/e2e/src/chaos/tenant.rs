@@ -63,7 +63,9 @@ impl Tenant {
         let run = |strategy| json!({"spec": {"runStrategy": strategy}});
         let spare = CLAIM.key(self.namespace, self.pick(&SPARE_CLAIMS));
         let created = match self.dice.u8(..42) {
-            0..4 => blank(&claim).spec(json!({"className": class, "count": count})),
+            0..4 => {
+                blank(&claim).spec(json!({"className": class, "count": count})).spec(self.terms())
+            }
             4 => blank(&legacy_claim)
                 .spec(json!({"className": CLASSES[0], "for": {"virtualMachine": LEGACY_VM}})),
             5..9 => self.vm(&vm),
@@ -75,7 +77,7 @@ impl Tenant {
             20..22 => return self.client.patch(&vm, run("Halted")).await.map(drop),
             22..24 => return self.client.delete(&VMI.key(self.namespace, &vm.name)).await,
             24..26 => return self.client.delete(&vm).await,
-            26..28 => blank(&spare).spec(json!({"className": class})),
+            26..28 => blank(&spare).spec(json!({"className": class})).spec(self.terms()),
             28..30 => return self.client.delete(&spare).await,
             35.. => return self.act_on_sets().await,
             _ => {
@@ -109,6 +111,11 @@ impl Tenant {
             _ => return self.client.delete(&gang).await,
         };
         self.client.create(&created).await.map(drop)
+    }
+
+    /// They are not edited later, so the checker knows what held at each write.
+    fn terms(&mut self) -> Value {
+        json!({"whenIdle": self.pick(&["Keep", "Lend"]), "onExpiry": self.pick(&["Wait", "Stop"])})
     }
 
     fn edit(&mut self) -> Value {
@@ -152,7 +159,13 @@ impl Tenant {
         let ends_at_once = self.dice.u8(..4) == 0;
         let pod = pod(&key).annotated(json!({EXIT_CODE: ends_at_once.then_some("0")}));
         self.pods.push_back(key);
-        let claims = match self.dice.u8(..8) {
+        let claims = match self.dice.u8(..11) {
+            8.. => {
+                return pod
+                    .using(&json!([self.template()]).to_string())
+                    .borrowing()
+                    .slow_to_stop(3);
+            }
             6.. => return pod.on_set(self.pick(&SETS)),
             0 => return pod.asking(&site::resource(self.pick(&CLASSES)), self.dice.u32(1..=2)),
             1 => json!([self.named_claim()]),

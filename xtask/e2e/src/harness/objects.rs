@@ -9,7 +9,7 @@ use crate::kinds::{
 };
 use crate::object::{Object, blank};
 use crate::simulator::hardware::CARDS;
-use crate::simulator::ready_node;
+use crate::simulator::{SLOW_STOP, ready_node};
 
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
 const SCENARIO_LABEL: &str = "e2e.gpu.cozystack.io/scenario";
@@ -173,6 +173,10 @@ pub trait Build: Sized {
     fn using(self, claims: &str) -> Value;
     /// Makes a pod, a VMI or a VM take any member of a claim set.
     fn on_set(self, name: &str) -> Value;
+    /// Lets a pod, a VMI or a VM run on lent units.
+    fn borrowing(self) -> Value;
+    /// Makes a pod, a VMI or a VM take all of this grace to stop.
+    fn slow_to_stop(self, seconds: u32) -> Value;
     /// Makes a pod, a VMI or a VM ask for GPUs by resource name.
     fn asking(self, resource: &str, count: u32) -> Value;
 }
@@ -204,6 +208,15 @@ impl Build for Value {
 
     fn on_set(self, name: &str) -> Value {
         self.running(json!({}).annotated(json!({"gpu.cozystack.io/claim-set": name})))
+    }
+
+    fn borrowing(self) -> Value {
+        self.running(json!({}).annotated(json!({"gpu.cozystack.io/borrow": "true"})))
+    }
+
+    fn slow_to_stop(self, seconds: u32) -> Value {
+        let grace = json!({"spec": {"terminationGracePeriodSeconds": seconds}});
+        self.running(grace.annotated(json!({SLOW_STOP: "true"})))
     }
 
     fn asking(mut self, resource: &str, count: u32) -> Value {

@@ -15,12 +15,14 @@ mod helm;
 mod holding;
 mod idle_claims;
 mod isolation;
+mod lending;
 mod monitoring;
 mod mutators;
 mod nodes;
 mod operation;
 mod outages;
 mod owners;
+mod placeholders;
 mod placement;
 mod plugin;
 mod policies;
@@ -50,6 +52,8 @@ pub fn all() -> Vec<Scenario> {
         placement::scenarios(),
         claim_sets::scenarios(),
         gangs::scenarios(),
+        lending::scenarios(),
+        placeholders::scenarios(),
         nodes::scenarios(),
         recovery::scenarios(),
         scheduling::scenarios(),

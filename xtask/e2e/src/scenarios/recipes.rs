@@ -20,6 +20,7 @@ pub fn scenarios() -> Vec<Scenario> {
         scenario!(recipe_inference_keeps_its_gpus_through_a_rollout),
         scenario!(recipe_training_gets_all_its_gpus_or_none),
         scenario!(recipe_classroom_keeps_its_gpus_between_lessons),
+        scenario!(recipe_borrowing_job_gives_way_to_the_lender_and_goes_on),
     ]
 }
 
@@ -174,4 +175,20 @@ async fn recipe_classroom_keeps_its_gpus_between_lessons(w: &World) -> Result<()
         w.set_has("classroom", 3, 0).await?;
     }
     w.never_scheduled("rival").await
+}
+
+async fn recipe_borrowing_job_gives_way_to_the_lender_and_goes_on(w: &World) -> Result<()> {
+    w.offer(&[("n1", 1)]).await?;
+    apply_recipe(w, "lending.yaml").await?;
+    w.lends("desk", 0).await?;
+    apply_recipe(w, "borrowing.yaml").await?;
+    let first = w.pod_runs("sweep", "n1").await?;
+    ensure_gpus(w, &first, "1")?;
+
+    w.set_run_strategy("desk", "Always").await?;
+    w.vm_runs("desk", "n1").await?;
+    w.gone(&first.key(POD)).await?;
+    w.stop_vm("desk").await?;
+    w.complete(&w.pod_runs("sweep", "n1").await?).await?;
+    w.condition_is(&w.key(JOB, "sweep"), "Complete", true).await.map(drop)
 }

@@ -66,8 +66,8 @@ async fn roles_give_each_service_only_the_rights_of_its_job(w: &World) -> Result
         (&status(GPU_NODES), ["", "patch", "patch"]),
         ("pods", [follow, "list watch patch delete", "list"]),
         ("pods/binding", ["", "create", ""]),
-        ("nodes", [follow, follow, "get"]),
-        (instances, [follow, "list watch patch", ""]),
+        ("nodes", [follow, "list watch patch", "get"]),
+        (instances, [follow, "list watch patch delete", ""]),
         (machines, ["list", "list watch patch", ""]),
         ("resourcequotas", ["list", "", ""]),
         (leases, ["", "", ""]),
@@ -104,6 +104,8 @@ async fn every_policy_passes_the_type_check(w: &World) -> Result<()> {
         "resource-claims",
         "others-resource-claims",
         "pods-name-claims",
+        "node-annotations",
+        "placeholders",
     ] {
         let key = kind.key("", &format!("gpuclaim-{name}"));
         let checked = |policy: &Value| policy.at("/status/typeChecking").is_object();

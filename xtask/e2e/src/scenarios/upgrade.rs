@@ -36,6 +36,13 @@ async fn upgrade_keeps_what_the_last_release_stored(w: &World) -> Result<()> {
     old.set_waits("new", "Capacity", &[]).await?;
     old.patch(&old.key(CLAIM_SET, "new"), json!({"spec": {"replicas": 1}})).await?;
     old.claim_is("new-0", "Bound", "n1").await?;
+    // A claim that the last release stored can lend, and its class can get placeholders.
+    old.back_with("1Gi").await?;
+    old.placeholder_runs("new-0", "n1").await?;
+    old.patch(&old.key(CLAIM, "of-vm"), json!({"spec": {"whenIdle": "Lend"}})).await?;
+    old.create(old.raw_pod("borrower", 1).borrowing()).await?;
+    old.pod_runs("borrower", "n1").await?;
+    old.lends("of-vm", 1).await?;
     tenant.check().await
 }
 

@@ -2,10 +2,13 @@
 
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{EXIT_CODE, NOT_RESERVED, Nodes, driver};
+use super::queue::Queue;
+use super::{EXIT_CODE, NOT_RESERVED, Nodes, SLOW_STOP, driver};
 use crate::client::{Answer, Client, if_unchanged};
 use crate::kinds::{Key, NODE, POD};
 use crate::mirror::{Change, Mirror, Objects};
@@ -16,6 +19,7 @@ const NOT_READY: &str = "node.kubernetes.io/not-ready";
 pub struct Kubelet {
     client: Client,
     mirror: Arc<Mirror>,
+    queue: Queue,
     nodes: Nodes,
     /// Pods, by key and UID, that were let in but that the mirror may not show as Running yet.
     starting: Mutex<HashSet<(Key, String)>>,
@@ -36,8 +40,14 @@ pub fn affected(objects: &Objects, change: &Change) -> Vec<Key> {
 }
 
 impl Kubelet {
-    pub fn new(client: &Client, mirror: &Arc<Mirror>, nodes: Nodes) -> Self {
-        Self { client: client.clone(), mirror: mirror.clone(), nodes, starting: Mutex::default() }
+    pub fn new(client: &Client, mirror: &Arc<Mirror>, queue: &Queue, nodes: Nodes) -> Self {
+        Self {
+            client: client.clone(),
+            mirror: mirror.clone(),
+            queue: queue.clone(),
+            nodes,
+            starting: Mutex::default(),
+        }
     }
 
     fn served_node(&self, name: &str) -> Option<Arc<Value>> {
@@ -72,6 +82,10 @@ impl Kubelet {
         let Some(node) = self.served_node(pod.node()).filter(|node| node.is("Ready")) else {
             return Ok(());
         };
+        if let Some(left) = time_to_stop(&pod) {
+            self.queue.push_after(key.clone(), left);
+            return Ok(());
+        }
         let exit_code = pod.annotation(EXIT_CODE).and_then(|code| code.parse().ok());
         let status = if pod.is_deleting() {
             // A finalizer keeps the object, and its holder (the Job controller, say) waits for a final phase.
@@ -157,6 +171,13 @@ impl Kubelet {
         starting.insert(identity(pod));
         Ok(())
     }
+}
+
+/// For how much longer a deleted pod runs. The API server has rounded its deadline down to a second.
+fn time_to_stop(pod: &Value) -> Option<Duration> {
+    pod.annotation(SLOW_STOP).filter(|_| pod.phase() == "Running")?;
+    let deadline: Timestamp = pod.text("/metadata/deletionTimestamp").parse().ok()?;
+    (deadline + Duration::from_secs(1)).duration_since(Timestamp::now()).try_into().ok()
 }
 
 /// Kubelet checks a pod's node affinity again, whoever bound it. Of that check, this is the part about node names.

@@ -9,6 +9,7 @@
 //! | give a node cards and an agent | create it with the annotation [`hardware::CARDS`] |
 //! | give a node cards that come through DRA | annotate it with [`driver::DRA_CARDS`] |
 //! | end a pod | patch its `status.phase`, or annotate it with [`EXIT_CODE`] |
+//! | have a pod take its whole grace to stop, and keep its devices until then | annotate it with [`SLOW_STOP`] |
 //! | power a guest off from inside | end its launcher with `Succeeded`, or patch the VMI's `status.phase` |
 //! | start or stop a `Manual` VM | patch its `status.stateChangeRequests`, such as `[{"action":"Start"}]` |
 //! | lengthen the wait of a refused VM or VMI | annotate it with [`kubevirt::EARLIER_REFUSALS`] |
@@ -42,6 +43,9 @@ use crate::object::{Object, blank, now};
 
 /// On a pod: its containers exit with this code as soon as they run.
 pub const EXIT_CODE: &str = "simulator.gpu.cozystack.io/exit-code";
+
+/// On a pod or a VMI, with any value: it ignores the signal to stop, and is killed when its grace is over.
+pub const SLOW_STOP: &str = "simulator.gpu.cozystack.io/slow-stop";
 
 /// Why a pod fails whose ResourceClaim is not reserved for it.
 pub const NOT_RESERVED: &str = "FailedPrepareDynamicResources";
@@ -143,8 +147,8 @@ impl Simulator {
         let mirror = Arc::new(mirror.await);
         Ok(Self {
             client: client.clone(),
+            kubelet: Kubelet::new(client, &mirror, &queue, nodes),
             queue,
-            kubelet: Kubelet::new(client, &mirror, nodes),
             kubevirt: KubeVirt::new(client, &mirror)?,
             mirror,
             hardware: None,

@@ -36,6 +36,14 @@ impl Queue {
         }
     }
 
+    pub fn push_after(&self, key: Key, delay: Duration) {
+        let queue = self.clone();
+        tokio::spawn(async move {
+            tokio::time::sleep(delay).await;
+            queue.push(key);
+        });
+    }
+
     /// Calls `sync` for each pushed key, for ever.
     pub async fn work<F: Future<Output = Answer<()>>>(&self, sync: impl Fn(Key) -> F) {
         let mut busy = HashSet::new();

@@ -17,11 +17,12 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
+use serde_json::json;
 
 pub use self::revision::Revision;
 pub use self::tenant::Tenant;
-use crate::harness::{Build, Cluster, Local, Place, Setup, World};
-use crate::kinds::{CLAIM_SET, POD};
+use crate::harness::{Build, Cluster, Local, Place, Setup, World, lending};
+use crate::kinds::{CLAIM, CLAIM_SET, CLASS, POD};
 use crate::object::Object;
 
 pub const SETUP: Setup = Setup {
@@ -108,6 +109,9 @@ impl Run<'_> {
         self.use_a_claim_set().await?;
         self.passed("a claim set has served a pod, and is deleted for the rollback").await?;
 
+        self.lend_and_keep().await?;
+        self.passed("a loan and a placeholder have come, and are ended for the rollback").await?;
+
         if !old.has_chart("scheduler") {
             self.leave_the_scheduler(new).await?;
             self.passed("no pod waits for the scheduler any more").await?;
@@ -130,6 +134,23 @@ impl Run<'_> {
         w.delete(&w.key(POD, "p")).await?;
         w.delete(&set.key(CLAIM_SET)).await?;
         w.free(2).await
+    }
+
+    /// Ends both as docs/upgrading.md says.
+    async fn lend_and_keep(&self) -> Result<()> {
+        let w = World::new(&self.cluster, "loans").await?;
+        w.offer(&[("n1", 2)]).await?;
+        w.back_with("1Gi").await?;
+        w.create(w.claim("kept", 1)).await?;
+        w.placeholder_runs("kept", "n1").await?;
+        let lender = w.create(lending(w.claim("lent", 1))).await?;
+        w.create(w.raw_pod("borrower", 1).borrowing()).await?;
+        w.pod_runs("borrower", "n1").await?;
+        w.patch(&lender.key(CLAIM), json!({"spec": {"whenIdle": "Keep"}})).await?;
+        w.gone(&w.key(POD, "borrower")).await?;
+        w.patch(&w.key(CLASS, "gpu"), json!({"spec": {"placeholder": null}})).await?;
+        w.no_placeholder("kept").await?;
+        w.no_placeholder("lent").await
     }
 
     /// What docs/upgrading.md asks for before a rollback to a release that has no scheduler.

@@ -33,6 +33,8 @@ pub struct Limit {
 impl Site {
     pub const RESOURCE_PREFIX: &str = "nvidia.com/";
     pub const RACK: &str = "example.com/rack";
+    /// The class with placeholders.
+    pub const BACKED_CLASS: &str = "l40";
     /// The name of each tenant's `AllOrNothing` set.
     pub const WHOLE_SET: &str = "whole";
 
@@ -73,6 +75,11 @@ pub struct Claim {
     pub phase: String,
     pub node: String,
     pub held: u32,
+    /// Of those.
+    pub borrowed: u32,
+    pub lends: bool,
+    /// Whether it has an expiry that stops its consumer.
+    pub stops: bool,
     /// The UID of its consumer.
     pub consumer: String,
     pub waits_for: String,
@@ -102,6 +109,10 @@ pub struct Pod {
     pub set: String,
     /// The name of its owner, if it is of a gang.
     pub gang: String,
+    pub borrows: bool,
+    /// The UID of the claim whose placeholder it is.
+    pub stands_for: String,
+    /// None for a placeholder, since it is judged with its claim.
     pub units: Units,
     pub selector: Labels,
     pub node: String,
@@ -158,6 +169,9 @@ impl Claim {
             phase: claim.phase().into(),
             node: claim.node().into(),
             held: number("/status/heldCount"),
+            borrowed: number("/status/borrowedCount"),
+            lends: claim.at("/spec/whenIdle") == "Lend",
+            stops: claim.at("/spec/onExpiry") == "Stop" && time("/spec/expiresAt").is_some(),
             consumer: claim.text("/status/attachedTo/uid").into(),
             waits_for: reason(claim.condition("Waiting"), "True"),
         }
@@ -216,7 +230,10 @@ impl Pod {
             *templates.entry(template.text("/className").into()).or_default() +=
                 template["count"].as_u64().unwrap_or(1) as u32;
         }
+        let held_for = pod.annotation("gpu.cozystack.io/held-for").unwrap_or_default();
         Self {
+            borrows: pod.annotation("gpu.cozystack.io/borrow") == Some("true"),
+            stands_for: held_for.rsplit('/').next().unwrap_or_default().into(),
             templates,
             set: pod.annotation("gpu.cozystack.io/claim-set").unwrap_or_default().into(),
             gang: pod
@@ -231,7 +248,7 @@ impl Pod {
                 .iter()
                 .filter_map(|entry| entry["claim"].as_str().map(String::from))
                 .collect(),
-            units: gpus.collect(),
+            units: gpus.filter(|_| held_for.is_empty()).collect(),
             selector: labels(pod.at("/spec/nodeSelector")),
             node: pod.node().into(),
             is_gated: pod
@@ -294,6 +311,11 @@ impl State {
 
 pub fn total<'a>(claims: impl IntoIterator<Item = &'a Claim>) -> u32 {
     claims.into_iter().map(|claim| claim.held).sum()
+}
+
+/// What they take of a node, where a lent unit counts once.
+pub fn owned<'a>(claims: impl IntoIterator<Item = &'a Claim>) -> u32 {
+    claims.into_iter().map(|claim| claim.held.saturating_sub(claim.borrowed)).sum()
 }
 
 pub fn labels(map: &Value) -> Labels {

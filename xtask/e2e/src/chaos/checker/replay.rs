@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::cards::Reports;
 use super::changes;
 use super::devices::{self, DeviceJudge};
-use super::facts::{Claim, Site, State, total};
+use super::facts::{Claim, Site, State, owned};
 use super::history::{Event, History, Version};
+use super::loans;
 use super::owners::LastUses;
 use super::safety::{
     exceeded_limits, misstated_booking, names, overbooked_nodes, stopped_work, trespassers,
@@ -18,6 +19,12 @@ const MOVES_JUDGED: &str = "chosen moves judged by a last use";
 const ORDERED_TOGETHER: &str = "members of AllOrNothing orders booked";
 const ON_SETS: &str = "pods started on claim sets";
 const IN_GANGS: &str = "pods of gangs started";
+const LOANS: &str = "loans";
+const BORROWERS_STOPPED: &str = "borrowers stopped";
+const EXPIRED_STOPPED: &str = "pods stopped on expiry";
+const PLACEHOLDERS: &str = "placeholders bound";
+/// What every run must have seen.
+pub const EXPECTED_OF_IDLE_CLAIMS: [&str; 3] = [LOANS, BORROWERS_STOPPED, PLACEHOLDERS];
 /// What a long run must have put to the test.
 pub const EXPECTED_TRIALS: [&str; 6] =
     [DISPLACED, CARD_LONG_GONE, MOVES_JUDGED, ORDERED_TOGETHER, ON_SETS, IN_GANGS];
@@ -31,6 +38,12 @@ pub struct Testimony {
     pub downed_nodes: BTreeSet<String>,
 }
 
+impl Testimony {
+    pub(super) fn has_deleted(&self, pod: &super::facts::Pod) -> bool {
+        self.deleted_pods.contains(&format!("{}/{}", pod.namespace, pod.name))
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Verdict {
     /// Each with the first revision at which it was seen.
@@ -42,6 +55,7 @@ pub struct Verdict {
 struct Replay<'a> {
     site: &'a Site,
     testimony: &'a Testimony,
+    consenting: BTreeSet<String>,
     state: State,
     reports: Reports,
     last_uses: LastUses,
@@ -52,7 +66,16 @@ struct Replay<'a> {
 pub fn judge(site: &Site, history: &mut History, testimony: &Testimony) -> Verdict {
     history.events.sort_by_key(|event| event.revision);
     let (state, reports, last_uses, devices, verdict) = Default::default();
-    let mut replay = Replay { site, testimony, state, reports, last_uses, devices, verdict };
+    let mut replay = Replay {
+        site,
+        testimony,
+        consenting: loans::consenting(&history.events),
+        state,
+        reports,
+        last_uses,
+        devices,
+        verdict,
+    };
     for events in history.events.chunk_by(|a, b| a.revision == b.revision) {
         let revision = events[0].revision;
         // A list after a gap skips versions.
@@ -69,6 +92,7 @@ pub fn judge(site: &Site, history: &mut History, testimony: &Testimony) -> Verdi
             verdict.count("revisions within a takeover", !excesses.is_empty());
             found.extend(overbooked_nodes(site, state, &excesses));
             found.extend(trespassers(state, &excesses));
+            found.extend(loans::faults(site, state));
             found.extend(devices.violations());
             found.extend(exceeded_limits(site, state, &excesses));
         }
@@ -103,7 +127,16 @@ impl Replay<'_> {
                     .count("pods started that only some nodes suit", has_started && is_particular);
                 self.verdict.count(ON_SETS, has_started && !new.set.is_empty());
                 self.verdict.count(IN_GANGS, has_started && !new.gang.is_empty());
-                stopped_work(new, self.testimony)
+                let is_stopped =
+                    new.is_deleting && !old.is_deleting && self.testimony.has_deleted(new);
+                self.verdict
+                    .count(PLACEHOLDERS, !new.stands_for.is_empty() && old.node != new.node);
+                self.verdict.count(BORROWERS_STOPPED, is_stopped && new.borrows);
+                self.verdict.count(
+                    EXPIRED_STOPPED,
+                    is_stopped && !new.borrows && !new.units.is_empty() && !new.node.is_empty(),
+                );
+                stopped_work(new, self.testimony, &self.consenting)
             }
             Version::Inventory(new) => {
                 let growth = self.reports.add(new);
@@ -139,6 +172,7 @@ impl Replay<'_> {
         self.verdict.count("bookings", !old.is_charged() && new.is_held());
         self.verdict.count(ORDERED_TOGETHER, new.is_of_order && !old.is_charged() && new.is_held());
         self.verdict.count("moves", is_moved);
+        self.verdict.count(LOANS, old.borrowed == 0 && new.borrowed > 0);
         self.verdict.count("claims lost", old.is_held() && new.phase == "Lost");
         changes::kinds(old, new).for_each(|(what, happened)| self.verdict.count(what, happened));
         if !is_next {
@@ -188,7 +222,7 @@ impl Replay<'_> {
             .pods
             .values()
             .any(|pod| (new.is_for(pod) || new.is_member_for(pod)) && pod.node == new.node);
-        let held = total(self.state.held_on(&new.node, &new.class));
+        let held = owned(self.state.held_on(&new.node, &new.class));
         (new.is_held() && new.held > had && held > most && !takes_over).then(|| {
             (
                 1,

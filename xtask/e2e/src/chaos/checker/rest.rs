@@ -3,8 +3,8 @@
 
 use std::collections::BTreeSet;
 
-use super::facts::{Claim, Excess, Labels, Pod, Site, State, Units, total};
-use super::sets;
+use super::facts::{Claim, Excess, Labels, Pod, Site, State, Units, owned, total};
+use super::{loans, sets};
 
 /// What is still wrong. It expects every node to be Ready and uncordoned.
 ///
@@ -39,6 +39,7 @@ pub fn unsettled(site: &Site, state: &State, unwritable: Option<&str>) -> Vec<St
         .chain(excesses)
         .chain(twins)
         .chain(stayers)
+        .chain(loans::left_over(state, is_judged))
         .chain(sets::faults(site, state, is_judged))
         .collect()
 }
@@ -48,7 +49,7 @@ fn idle_on_short_nodes(site: &Site, state: &State, unwritable: Option<&str>) -> 
     let is_writable = |claim: &&Claim| Some(claim.namespace.as_str()) != unwritable;
     let idle = state.claims.values().filter(is_writable).filter(|claim| claim.phase == "Bound");
     let fault = |claim: &Claim| {
-        let held = total(state.held_on(&claim.node, &claim.class).filter(is_writable));
+        let held = owned(state.held_on(&claim.node, &claim.class).filter(is_writable));
         let served = site.capacity(&claim.node, &claim.class);
         (held > served).then(|| {
             format!(
@@ -63,6 +64,8 @@ fn idle_on_short_nodes(site: &Site, state: &State, unwritable: Option<&str>) -> 
 fn pod_fault(site: &Site, state: &State, pod: &Pod) -> Option<String> {
     if pod.is_deleting {
         Some("is still being deleted".into())
+    } else if !pod.stands_for.is_empty() {
+        None
     } else if !pod.waits_for_us() {
         (pod.phase == "Pending").then(|| "is past the gate and does not start".into())
     } else if pod.waits_for.is_empty() {
@@ -191,8 +194,8 @@ fn room<'a>(
                 claim.class == *class && claim.earmark == **node && !claim.is_deleting
             };
             let served = site.capacity(node, class);
-            let taken = total(state.held_on(node, class).filter(is_other));
-            if *wanted <= total(state.held_on(node, class).filter(|claim| !is_other(claim))) {
+            let taken = owned(state.held_on(node, class).filter(is_other));
+            if *wanted <= owned(state.held_on(node, class).filter(|claim| !is_other(claim))) {
                 return wanted + taken <= served;
             }
             // A Lost claim has first right to its last node.

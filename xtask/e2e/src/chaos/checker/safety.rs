@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use super::facts::{Claim, Excess, Limit, Pod, Site, State, total};
+use super::facts::{Claim, Excess, Limit, Pod, Site, State, owned, total};
 use super::replay::Testimony;
 
 pub fn overbooked_nodes(site: &Site, state: &State, excesses: &[Excess]) -> Vec<String> {
     let held = state.claims.values().filter(|claim| claim.is_held());
     let places: BTreeSet<_> = held.map(|claim| (&claim.node, &claim.class)).collect();
     let violation = |(node, class): (&String, &String)| {
-        let (held, served) = (total(state.held_on(node, class)), site.capacity(node, class));
+        let (held, served) = (owned(state.held_on(node, class)), site.capacity(node, class));
         let here = excesses.iter().filter(|it| it.pod.node == *node && it.class == class);
         let unbooked: u32 = here.map(|excess| excess.units).sum();
         (held + unbooked > served).then(|| {
@@ -61,9 +61,14 @@ pub fn misstated_booking(claim: &Claim) -> Option<(u8, String)> {
 }
 
 /// A claim that is moved away from under a pod shows as a trespasser.
-pub fn stopped_work(pod: &Pod, testimony: &Testimony) -> Option<String> {
+pub fn stopped_work(
+    pod: &Pod,
+    testimony: &Testimony,
+    consenting: &BTreeSet<String>,
+) -> Option<String> {
     let name = format!("{}/{}", pod.namespace, pod.name);
-    (!pod.node.is_empty() && testimony.deleted_pods.contains(&name))
+    let has_agreed = consenting.contains(&pod.consumer) || !pod.stands_for.is_empty();
+    (!pod.node.is_empty() && !has_agreed && testimony.has_deleted(pod))
         .then(|| format!("promise 4: we deleted pod {name}, which was on {}", pod.node))
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::facts::{Claim, Pod, Site, State, total};
+use super::facts::{Claim, Pod, Site, State, owned};
 use super::safety::names;
 
 /// The run's `AllOrNothing` sets are never scaled, so each is one order. They all keep to one rack.
@@ -45,7 +45,7 @@ pub fn member_for<'a>(site: &Site, state: &'a State, pod: &Pod) -> Option<&'a Cl
             && !member.is_deleting
             && pod.units.get(&member.class).is_some_and(|asked| *asked <= member.held)
             && site.suits(&member.node, &pod.selector)
-            && total(state.held_on(&member.node, &member.class))
+            && owned(state.held_on(&member.node, &member.class))
                 <= site.capacity(&member.node, &member.class)
     })
 }

@@ -412,3 +412,53 @@ fn an_order_that_is_half_booked_or_in_two_racks_is_not_at_rest() {
     );
     assert!(faults([bound("m0", 1, "n1"), bound("m1", 1, "n1")], &[user]).contains("m0 is idle"));
 }
+
+/// The template claim of the pod `p`, on borrowed units.
+fn loan() -> Value {
+    attached("p-gpu-0", 1, "n1").with(json!({
+        "metadata": {"labels": {"gpu.cozystack.io/template-claim": "true"}}, "status": {"borrowedCount": 1},
+    }))
+}
+
+fn borrower() -> Value {
+    running(1, "n1").with(json!({"metadata": {"annotations": {"gpu.cozystack.io/borrow": "true"}}}))
+}
+
+fn lender() -> Value {
+    bound("x", 2, "n1").with(json!({"spec": {"whenIdle": "Lend"}}))
+}
+
+fn placeholder(claim: &str) -> Value {
+    let held_for = json!({"gpu.cozystack.io/held-for": format!("a/{claim}/{claim}")});
+    running(1, "n1").with(json!({"metadata": {"name": "h", "uid": "h", "annotations": held_for}}))
+}
+
+#[test]
+fn only_a_borrower_gets_units_and_only_those_that_are_lent() {
+    check(&[lender(), loan(), borrower()], &[]);
+    check(&[lender(), loan(), running(1, "n1")], &["promise 2 at 3"]);
+    check(&[bound("x", 2, "n1"), loan(), borrower()], &["promise 2 at 3"]);
+    check_rest(&[lender(), loan(), borrower()], &[]);
+    check_rest(&[loan(), borrower()], &["borrows what nobody lends"]);
+}
+
+#[test]
+fn an_owner_beside_its_borrower_or_its_placeholder_is_caught() {
+    let owned = lender().with(json!({"status": {"phase": "Attached", "attachedTo": {"uid": "o"}}}));
+    let owner = running(2, "n1").with(json!({"metadata": {"name": "o", "uid": "o"}}));
+    check(&[owned.clone(), loan(), in_phase(borrower(), "Failed"), owner.clone()], &[]);
+    check(&[owned.clone(), loan(), borrower(), owner.clone()], &["promise 2 at 4"]);
+    check(&[owned, placeholder("x"), owner], &["promise 2 at 3"]);
+    check_rest(&[placeholder("x")], &["has outlived its claim"]);
+    check_rest(&[bound("x", 1, "n1"), placeholder("x")], &["should on []"]);
+}
+
+#[test]
+fn a_borrower_may_be_stopped_only_on_borrowed_units() {
+    let testimony = Testimony { deleted_pods: ["a/p".into()].into(), ..Testimony::default() };
+    assert!(broken(history(&[lender(), loan(), borrower()]), &testimony).is_empty());
+    assert_eq!(
+        broken(history(&[attached("x", 1, "n1"), borrower()]), &testimony),
+        ["promise 4 at 2"]
+    );
+}

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 
 use super::shell::Shell;
-use crate::harness::{Build, Scenario, Setup, World, is_gated};
+use crate::harness::{Build, Scenario, Setup, World, is_gated, is_protected};
 use crate::kinds::{CLAIM, CLASS, GPU_NODE, KUBEVIRT, NODE, POD, STATEFUL_SET};
 use crate::object::Object;
 use crate::scenario;
@@ -95,6 +95,7 @@ async fn plugin_discovers_classes_and_checks_the_install(w: &World) -> Result<()
 
 async fn plugin_ejects_with_every_service_down(w: &World) -> Result<()> {
     w.offer(&[("n1", 3)]).await?;
+    w.back_with("1Gi").await?;
     w.hold("train", 2, "n1").await?;
     w.hold("idle", 1, "n1").await?;
     w.create(w.vm("trainer").using("train")).await?;
@@ -110,6 +111,8 @@ async fn plugin_ejects_with_every_service_down(w: &World) -> Result<()> {
     for pod in ["gated", "bare", "routed"] {
         w.pod_waits(pod, "Capacity", &[]).await?;
     }
+    w.placeholder_runs("idle", "n1").await?;
+    w.until(&w.key(NODE, "n1"), "protected", is_protected).await?;
     let sh = Shell::admin(w)?;
     sh.awaits("kubectl gpu eject --yes", 1, &["is running, and would undo this"]).await?;
 
@@ -120,23 +123,31 @@ async fn plugin_ejects_with_every_service_down(w: &World) -> Result<()> {
     }
     sh.awaits("kubectl gpu doctor", 1, &["No replica leads", "It does not answer"]).await?;
     sh.run(
-        "kubectl gpu eject --dry-run=server",
+        "kubectl gpu eject --dry-run=server | sed -E 's/idle-[0-9a-f]{10}/idle-DIGEST/'",
         0,
         &[
             "lift the gate of Pod @/gated",
             "delete Pod @/routed-0",
             "that it gave them: @/bare",
             "StatefulSet @/paused",
+            "delete the placeholder",
+            "let autoscalers remove Node @-n1",
         ],
     )
     .await?;
     sh.run("echo n | kubectl gpu eject 2>&1 | tail -2", 1, &["cancelled"]).await?;
     w.pod_waits("gated", "Capacity", &[]).await?;
     sh.run("echo y | kubectl gpu eject 2>/dev/null | sh", 0, &["trainer patched"]).await?;
-    sh.run("kubectl gpu eject", 0, &["no hook, gate or finalizer left"]).await?;
+    sh.run("kubectl gpu eject", 0, &["placeholder or node annotation left"]).await?;
 
     w.until(&w.key(POD, "gated"), "ungated", |pod| !is_gated(pod)).await?;
     w.pod_runs("routed", "n1").await?;
+    w.no_placeholder("idle").await?;
+    let node = w.get(&w.key(NODE, "n1")).await?;
+    ensure!(
+        !is_protected(&node) && node.annotation("gpu.cozystack.io/protected").is_none(),
+        "the node is {node}"
+    );
     let left = w.get(&w.key(CLAIM, "train")).await?;
     ensure!(*left.at("/metadata/finalizers") == json!([theirs]), "the claim is {left}");
     ensure!(w.vm_runs("trainer", "n1").await?.uid() == vmi.uid(), "the VM was restarted");

@@ -1,9 +1,9 @@
-//! The commands for sizes, timers, repacking and earmarks.
+//! The commands for sizes, timers, loans, repacking and earmarks.
 
 use anyhow::Result;
 
 use super::shell::Shell;
-use crate::harness::{Scenario, World};
+use crate::harness::{Build, Scenario, World};
 use crate::kinds::CLAIM;
 use crate::object::Object;
 use crate::scenario;
@@ -12,6 +12,7 @@ use crate::scenarios::idle_claims::{IMPATIENT, scatter};
 pub fn scenarios() -> Vec<Scenario> {
     vec![
         scenario!(plugin_resizes_and_extends).local(),
+        scenario!(plugin_shows_loans).local(),
         scenario!(plugin_shows_an_earmark_and_a_plan_to_repack).on(&IMPATIENT).alone(),
     ]
 }
@@ -55,4 +56,22 @@ async fn plugin_shows_an_earmark_and_a_plan_to_repack(w: &World) -> Result<()> {
     sh.run("kubectl gpu repack --dry-run", 0, &plan).await?;
     w.claim_is("b", "Bound", "n2").await?;
     sh.matches("repack")
+}
+
+async fn plugin_shows_loans(w: &World) -> Result<()> {
+    w.offer(&[("n1", 2)]).await?;
+    let admin = Shell::admin(w)?;
+    let sh = admin.tenant(w).await?;
+    sh.run("kubectl gpu claim desk --class @-gpu --count 2 --lend 2>/dev/null", 0, &["created"])
+        .await?;
+    w.lends("desk", 0).await?;
+    w.create(w.raw_pod("batch", 1).borrowing()).await?;
+    w.pod_runs("batch", "n1").await?;
+    w.lends("desk", 1).await?;
+    sh.run("kubectl gpu list", 0, &["LOAN"]).await?;
+    sh.run("kubectl gpu why desk", 0, &["borrow"]).await?;
+    sh.run("kubectl gpu why pod/batch", 0, &["borrow"]).await?;
+    admin.run("kubectl gpu top @-gpu", 0, &["LENT"]).await?;
+    admin.run("kubectl gpu drain-check @-n1", 1, &["desk", "batch-gpu-0"]).await?;
+    sh.matches("loans")
 }

@@ -4,7 +4,9 @@
 //! variant serves the same demand.
 
 #[expect(dead_code, reason = "the other benchmarks use the rest")]
+#[path = "../common/mod.rs"]
 mod common;
+mod lending;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -16,7 +18,7 @@ use gpuclaim_model::ledger::Change;
 use gpuclaim_model::objects::{Key, Kind};
 use gpuclaim_model::{Purpose, Rules, Write};
 use jiff::Timestamp;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use self::common::cluster::{Cluster, GPU, UNITS_PER_NODE, object, order};
 use self::common::{Row, quantile};
@@ -45,6 +47,9 @@ struct Outcome {
 }
 
 fn main() {
+    if std::env::args().any(|arg| arg == "--lending") {
+        return lending::measure();
+    }
     for load in LOADS {
         let neither = replay(load, false, false);
         let row =
@@ -75,9 +80,13 @@ fn main() {
 fn replay(load: f64, repacks: bool, earmarks: bool) -> Vec<Outcome> {
     let starvation_after = if earmarks { Rules::default().starvation_after } else { Duration::MAX };
     let rules = &Rules { repacks, starvation_after, ..Rules::default() };
+    for_each_seed(|seed| Month::new(rules.clone(), load, seed).play(|_, _| {}))
+}
+
+fn for_each_seed<T: Send>(play: impl Fn(u64) -> T + Sync) -> Vec<T> {
+    let play = &play;
     std::thread::scope(|scope| {
-        let threads =
-            SEEDS.map(|seed| scope.spawn(move || Month::new(rules.clone(), load, seed).play()));
+        let threads = SEEDS.map(|seed| scope.spawn(move || play(seed)));
         Vec::from_iter(threads).into_iter().map(|thread| thread.join().expect("it ends")).collect()
     })
 }
@@ -88,6 +97,14 @@ enum Act {
     Start,
     Stop,
     Delete,
+
+    /// A borrower's pod comes.
+    Borrow,
+}
+
+enum Seen<'a> {
+    Act(&'a Key, Act),
+    Write(&'a Write),
 }
 
 struct Order {
@@ -111,6 +128,14 @@ fn hours(dice: &mut Rng, mean: f64) -> Duration {
     Duration::from_secs((-(1.0 - dice.f64()).ln() * mean * 3600.0) as u64 + 1)
 }
 
+fn pod(key: &Key, count: u64, annotations: Value) -> (Kind, Key, Value) {
+    let container = json!({"name": "main", "resources": {"limits": {GPU: count}}});
+    let spec = json!({"containers": [container], "schedulingGates": [{"name": SCHEDULING_GATE}]});
+    let mut pod = object(Kind::Pod, key, spec);
+    pod.2["metadata"]["annotations"] = annotations;
+    pod
+}
+
 impl Month {
     fn new(rules: Rules, load: f64, seed: u64) -> Self {
         let cluster =
@@ -129,7 +154,8 @@ impl Month {
         month
     }
 
-    fn play(mut self) -> Outcome {
+    /// `watch` sees each act on a pod and each write, and may add to the agenda.
+    fn play(mut self, mut watch: impl FnMut(&mut Self, Seen<'_>)) -> Outcome {
         while let Some((time, key, act)) =
             self.agenda.first().cloned().filter(|next| next.0 < self.span.1)
         {
@@ -137,13 +163,15 @@ impl Month {
             self.cluster.now = timer.unwrap_or(time).max(self.cluster.now);
             let change = timer.is_none().then(|| {
                 self.agenda.pop_first();
+                watch(&mut self, Seen::Act(&key, act));
                 self.act(&key, act)
             });
-            let writes = self.cluster.settle(change, |turn| turn());
-            writes
-                .iter()
-                .filter(|write| write.purpose == Purpose::Bind)
-                .for_each(|write| self.note_bound(write));
+            for write in self.cluster.settle(change, |turn| turn()) {
+                if write.purpose == Purpose::Bind && self.orders.contains_key(&write.key) {
+                    self.note_bound(&write);
+                }
+                watch(&mut self, Seen::Write(&write));
+            }
         }
         self.outcome()
     }
@@ -165,16 +193,15 @@ impl Month {
     }
 
     fn act(&mut self, key: &Key, act: Act) -> Change {
-        let count = self.orders[key].count;
         match act {
-            Act::Order => Change::Applied(self.cluster.create(order(key, count))),
-            Act::Start => {
-                let container = json!({"name": "main", "resources": {"limits": {GPU: count}}});
-                let spec = json!({"containers": [container], "schedulingGates": [{"name": SCHEDULING_GATE}]});
-                let mut pod = object(Kind::Pod, key, spec);
-                pod.2["metadata"]["annotations"] = json!({CLAIMS_ANNOTATION: key.name});
-                Change::Applied(self.cluster.create(pod))
-            }
+            Act::Order => Change::Applied(self.cluster.create(order(key, self.orders[key].count))),
+            Act::Start => Change::Applied(self.cluster.create(pod(
+                key,
+                self.orders[key].count,
+                json!({CLAIMS_ANNOTATION: key.name}),
+            ))),
+            Act::Borrow => Change::Applied(self.cluster.create(lending::borrower(key))),
+
             Act::Stop => self.cluster.remove(Kind::Pod, key),
             Act::Delete => self.cluster.remove(Kind::Claim, key),
         }
