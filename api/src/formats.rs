@@ -90,6 +90,12 @@ pub(crate) fn resources_per_unit(_: &mut schemars::SchemaGenerator) -> schemars:
         "self.all(key, key in ['cpu', 'memory', 'ephemeral-storage', 'hugepages-2Mi', 'hugepages-32Mi', 'hugepages-512Mi', 'hugepages-1Gi', 'hugepages-16Gi'])",
     )
     .message("name only cpu, memory, ephemeral-storage or hugepages, such as hugepages-1Gi: a placeholder asks for its GPUs by itself");
+    let memory = Rule::new("!('memory' in self) || !isQuantity(string(self['memory'])) || quantity(string(self['memory'])).compareTo(quantity('1Mi')) >= 0 && quantity(string(self['memory'])).compareTo(quantity('1Pi')) <= 0")
+        .message("memory must be between 1Mi and 1Pi: write a unit, such as 120Gi");
+    let huge_pages = Rule::new(
+        "'cpu' in self || 'memory' in self || self.all(key, !key.startsWith('hugepages-'))",
+    )
+    .message("a pod with hugepages must ask for cpu or memory too, so add one of those");
     schemars::json_schema!({
         "type": "object",
         "maxProperties": 8,
@@ -99,6 +105,6 @@ pub(crate) fn resources_per_unit(_: &mut schemars::SchemaGenerator) -> schemars:
             "minimum": 0,
             "x-kubernetes-validations": [amount],
         },
-        "x-kubernetes-validations": [keys],
+        "x-kubernetes-validations": [keys, memory, huge_pages],
     })
 }

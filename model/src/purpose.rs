@@ -63,6 +63,8 @@ pub enum Purpose {
     /// A pod or VMI that has agreed to it is deleted.
     Stop,
     CreatePlaceholder,
+    /// It is nominated to its node, or ungated.
+    EditPlaceholder,
     DeletePlaceholder,
     /// A node's annotations against scale-down change.
     ProtectNode,
@@ -122,6 +124,7 @@ impl Purpose {
             Self::Disrupt => "disrupt",
             Self::Stop => "stop",
             Self::CreatePlaceholder => "create-placeholder",
+            Self::EditPlaceholder => "edit-placeholder",
             Self::DeletePlaceholder => "delete-placeholder",
             Self::ProtectNode => "protect-node",
             Self::MarkMigrated => "migrated",

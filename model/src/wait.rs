@@ -138,10 +138,15 @@ impl Wait {
         Self::new(WaitReason::DevicesUnavailable, message)
     }
 
-    pub fn reclaiming(node: &Name) -> Self {
-        let message = format!(
-            "Borrowers on {node} are being stopped, to give the units back. This ends when they have ended, within the class's reclaimGrace"
-        );
+    pub fn reclaiming(node: &Name, is_held_up: bool) -> Self {
+        let end = match is_held_up {
+            true => {
+                "But the API server refuses or fails writes to a borrower. An administrator can find the cause in the events WriteRefused"
+            }
+            false => "This ends when they have ended, within the class's reclaimGrace",
+        };
+        let message =
+            format!("Borrowers on {node} are being stopped, to give the units back. {end}");
         Self::new(WaitReason::Reclaiming, message)
     }
 

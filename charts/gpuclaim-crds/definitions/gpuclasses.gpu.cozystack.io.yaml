@@ -142,6 +142,10 @@ spec:
                       rule: >-
                         self.all(key, key in ['cpu', 'memory', 'ephemeral-storage', 'hugepages-2Mi',
                         'hugepages-32Mi', 'hugepages-512Mi', 'hugepages-1Gi', 'hugepages-16Gi'])
+                    - message: "memory must be between 1Mi and 1Pi: write a unit, such as 120Gi"
+                      rule: "!('memory' in self) || !isQuantity(string(self['memory'])) || quantity(string(self['memory'])).compareTo(quantity('1Mi')) >= 0 && quantity(string(self['memory'])).compareTo(quantity('1Pi')) <= 0"
+                    - message: a pod with hugepages must ask for cpu or memory too, so add one of those
+                      rule: "'cpu' in self || 'memory' in self || self.all(key, !key.startsWith('hugepages-'))"
                 type: object
               profile:
                 description: The vGPU profile, such as L40S-24Q. Set exactly when mode is vgpu.

@@ -69,6 +69,8 @@ pub(super) fn admit(
         && !set.has_dra()
         && !pod.is_gated()
         && set.named().all(|claim| !route::awaits_hand_over(view, claim))
+        // The cluster's scheduler would leave the room to a placeholder that is nominated.
+        && set.named().all(|claim| view.ledger.placeholders_of(&claim.meta.key).next().is_none())
         && !needs_scheduler(view, pod, &set, vmi);
     let Some(node) = node.filter(|node| may_be_pinned && may_pin(view, pod, &set, vmi, node))
     else {

@@ -186,8 +186,8 @@ impl Failures {
     fn note_change(&mut self, (kind, key, purpose, _): &Attempt) {
         self.changed_claims.extend(
             (matches!(kind, Kind::Claim | Kind::ClaimSet | Kind::ResourceClaim)
-                || *purpose == Purpose::CreatePlaceholder)
-                .then(|| (*kind, key.clone())),
+                || matches!(purpose, Purpose::CreatePlaceholder | Purpose::EditPlaceholder))
+            .then(|| (*kind, key.clone())),
         );
         self.changed_namespaces.insert(key.namespace.clone());
     }

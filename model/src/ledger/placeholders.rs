@@ -20,6 +20,15 @@ impl Ledger {
 
     /// The name stands for the claim, its node and its size, so a pod with any other is out of date.
     pub(crate) fn placeholder_key(&self, claim: &Claim) -> Option<Key> {
+        self.placeholder_named("placeholder-", claim)
+    }
+
+    /// Of the pod that keeps the room from the placeholder's end until the owner is bound.
+    pub(crate) fn start_placeholder_key(&self, claim: &Claim) -> Option<Key> {
+        self.placeholder_named("starting-", claim)
+    }
+
+    fn placeholder_named(&self, prefix: &str, claim: &Claim) -> Option<Key> {
         let each = self.class(&claim.class)?.spec.placeholder.as_ref()?;
         let amounts =
             Vec::from_iter(each.iter().map(|(name, amount)| format!("{name}={amount}"))).join(",");
@@ -29,6 +38,6 @@ impl Ledger {
             digest(&format!("{} {node} {} {amounts}", claim.meta.uid, claim.units()))
         );
         let name = format!("{}-{}", claim.meta.namespace(), claim.name());
-        Some(Key::new(self.rules.own_namespace.as_str(), fitted("placeholder-", &name, &suffix)))
+        Some(Key::new(self.rules.own_namespace.as_str(), fitted(prefix, &name, &suffix)))
     }
 }

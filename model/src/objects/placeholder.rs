@@ -34,6 +34,15 @@ impl Placeholder {
 }
 
 impl Pod {
+    /// Whether it is a placeholder that waits at its gate, for another to end or for an owner to start.
+    pub(crate) fn is_successor(&self) -> bool {
+        self.pending.iter().flat_map(|it| &it.gates).any(|gate| gate == PLACEHOLDER_LABEL)
+    }
+
+    pub(crate) fn nominated(&self) -> Option<&Name> {
+        self.pending.as_ref()?.nominated.as_ref()
+    }
+
     /// A placeholder counts as asking for nothing, since its claim is charged for all that it does ask for.
     pub(crate) fn check_placeholder(&mut self, our_namespace: &str) {
         if self.meta.namespace() != our_namespace {

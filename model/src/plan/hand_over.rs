@@ -89,9 +89,15 @@ impl<'a> Planner<'a> {
         self.plan
             .relies_on
             .extend(claims.iter().filter_map(|it| Some((Kind::Pod, ledger.placeholder_key(it)?))));
-        let is_in_the_way = |pod: &Pod| !pod.has_ended && pod.place() == Some(&to.node);
+        let is_unseen = |pod: &Pod| {
+            pod.is_successor() && consumer.waiting.is_none_or(Pod::awaits_our_scheduler)
+        };
+        let is_in_the_way =
+            |pod: &Pod| !pod.has_ended && pod.place() == Some(&to.node) && !is_unseen(pod);
         if schedule::must_wait_for_borrowers(ledger, consumer, to) {
-            Some(Wait::reclaiming(&to.node))
+            let is_held_up =
+                ledger.borrowers_on(&to.node).any(|it| !ledger.can_wake_pods(it.meta.namespace()));
+            Some(Wait::reclaiming(&to.node, is_held_up))
         } else {
             let mut placeholders =
                 claims.iter().flat_map(|claim| ledger.placeholders_of(&claim.meta.key));

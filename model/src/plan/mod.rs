@@ -45,6 +45,7 @@ mod running;
 mod set;
 mod start;
 mod stop;
+mod successor;
 mod verdicts;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use gpuclaim_api::conditions::{RESOURCES_HELD, WaitReason};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::claim_status::Waiting;
 use super::{Planner, placeholder_pod};
-use crate::objects::{Claim, Class, Condition, Key, Kind, Node, Pod};
+use crate::objects::{Claim, Class, Condition, Key, Kind, Name, Node, Pod};
 use crate::purpose::Purpose;
 use crate::write::{Regarding, Write};
 
@@ -24,10 +24,23 @@ impl<'a> Planner<'a> {
         }
         let claim = ledger.get::<Claim>(key);
         let wanted = claim.and_then(|claim| {
-            let class =
-                ledger.class(&claim.class).filter(|class| self.needs_placeholder(claim, class))?;
-            Some((claim, class, ledger.placeholder_key(claim)?))
+            let class = ledger.class(&claim.class)?;
+            let key = match claim.status.attached {
+                Some(_) => ledger
+                    .start_placeholder_key(claim)
+                    .filter(|_| self.keeps_room_for_start(claim, class)),
+                None => {
+                    ledger.placeholder_key(claim).filter(|_| self.needs_placeholder(claim, class))
+                }
+            };
+            Some((claim, class, key?))
         });
+        if let Some((claim, class, key)) = &wanted {
+            self.prepare_successor(claim, class, key);
+        }
+        if self.has_writes() {
+            return;
+        }
         let is_wanted = |pod: &&Pod| wanted.as_ref().is_some_and(|(.., key)| *key == pod.meta.key);
         for pod in
             ledger.placeholders_of(key).filter(|pod| !is_wanted(pod) && !pod.meta.is_deleting)
@@ -38,15 +51,17 @@ impl<'a> Planner<'a> {
             return;
         }
         match (claim, wanted) {
-            (_, Some((claim, class, key))) => self.provide_placeholder(claim, class, &key),
-            (Some(claim), None) => self.tell_resources(claim, None),
-            (None, None) => {}
+            (_, Some((claim, class, key))) if claim.status.attached.is_none() => {
+                self.provide_placeholder(claim, class, &key)
+            }
+            (Some(claim), _) => self.tell_resources(claim, None),
+            (None, _) => {}
         }
     }
 
     /// A waiting template claim has none: its own pod shows an autoscaler what is needed.
     fn needs_placeholder(&self, claim: &Claim, class: &Class) -> bool {
-        if claim.is_template || claim.status.attached.is_some() || claim.meta.is_deleting {
+        if claim.is_template || claim.meta.is_deleting {
             return false;
         }
         if claim.home().is_some() {
@@ -82,21 +97,15 @@ impl<'a> Planner<'a> {
             let is_open = claim.home().is_none() || node.is_some_and(Node::is_in_service);
             // A booking under way is about to make it needless.
             if is_open && ledger.booked_node(&claim.meta.key).is_none() {
-                let (object, regarding) = (
-                    placeholder_pod::pod(key, class, claim, &spec),
-                    Regarding::new(Kind::Claim, &claim.meta),
-                );
-                self.write(Write::create(
-                    Kind::Pod,
-                    key,
-                    Purpose::CreatePlaceholder,
-                    object,
-                    regarding,
-                ));
+                self.write(create(key, claim, placeholder_pod::pod(key, class, claim, &spec)));
             }
             return;
         };
         let Some(own) = pod.placeholder.as_ref().filter(|_| !pod.meta.is_deleting) else { return };
+        self.release_successor(claim, pod);
+        if self.has_writes() || pod.is_successor() {
+            return;
+        }
         // One that runs stays through an upgrade, since its successor could lose the room.
         let is_outdated = !own.is_running && own.digest != placeholder_pod::digest_of(&spec);
         if is_outdated || (pod.has_ended && self.has_passed(pod.meta.created, PAUSE_AFTER_FAILURE))
@@ -161,6 +170,11 @@ impl<'a> Planner<'a> {
                 .find(|it| ledger.unclaimed(name, it) > node.allocatable.get(it))
                 .cloned()
         };
+        let is_too_large = |resource: &Name| {
+            ledger
+                .placeholder_charge(claim, name)
+                .is_some_and(|load| load.get(resource) > node.allocatable.get(resource))
+        };
         match (&pod.node, fault) {
             _ if pod.has_ended => lost(
                 "PlaceholderFailed",
@@ -185,6 +199,13 @@ impl<'a> Planner<'a> {
                 claim.status.conditions.get(RESOURCES_HELD).cloned()
             }
             (None, _) => match short_of() {
+                Some(resource) if is_too_large(&resource) => lost(
+                    NODE_FULL,
+                    format!(
+                        "Its placeholder needs more {resource} than {name} has. An administrator can lower spec.placeholder of GPUClass {}",
+                        claim.class
+                    ),
+                ),
                 Some(resource) => lost(
                     NODE_FULL,
                     format!(
@@ -230,6 +251,16 @@ impl<'a> Planner<'a> {
         !claim.meta.is_deleting
             && claim.status.conditions.get(RESOURCES_HELD).is_some_and(|it| it.reason == NODE_FULL)
     }
+}
+
+pub(super) fn create(key: &Key, claim: &Claim, pod: Value) -> Write {
+    Write::create(
+        Kind::Pod,
+        key,
+        Purpose::CreatePlaceholder,
+        pod,
+        Regarding::new(Kind::Claim, &claim.meta),
+    )
 }
 
 fn delete(pod: &Pod) -> Write {

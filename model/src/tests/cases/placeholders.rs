@@ -207,3 +207,59 @@ fn a_node_is_protected_while_it_holds_a_claim_and_we_remove_only_what_we_set() {
     world.settle();
     assert_eq!(annotations(&world), json!({autoscaler: "false"}));
 }
+
+#[test]
+fn a_pod_that_waits_for_memory_gets_none_at_a_start_or_a_new_size() {
+    let large = json!({"domain": {"memory": {"guest": "40Gi"}}});
+    let mut world = routed([backed(), node("n1", 2), claim("a", 2)]);
+    world.store([filler("waiting", "30Gi")]);
+    world.api.patch(
+        Kind::Class,
+        &crate::objects::Key::cluster("gpu"),
+        &json!({"spec": with_placeholders("25Gi")}),
+    );
+    world.settle();
+    assert_eq!(Vec::from_iter(placeholders(&world).iter().map(|it| it.asks("memory"))), [50 << 30]);
+    assert_eq!((places(&world), world.pods("waiting")), ("n1".into(), "pending".into()));
+    world.store([vm("v", "a").guest(large)]);
+    assert_eq!(
+        (world.pods("v waiting"), places(&world)),
+        ("runs@n1 pending".into(), String::new())
+    );
+}
+
+#[test]
+fn an_owner_starts_though_no_pod_can_be_made_to_keep_its_room() {
+    let mut world = routed([backed(), node("n1", 2), claim("a", 2)]);
+    for purpose in [Purpose::CreatePlaceholder, Purpose::EditPlaceholder] {
+        world.fault = match purpose {
+            Purpose::CreatePlaceholder => Some(|it| {
+                (it.purpose == Purpose::CreatePlaceholder).then(|| Outcome::Refused("no".into()))
+            }),
+            _ => Some(|it| {
+                (it.purpose == Purpose::EditPlaceholder).then(|| Outcome::Refused("no".into()))
+            }),
+        };
+        world.create(pod("p", "a"));
+        world.wait(2);
+        assert_eq!(world.pods("p"), "runs@n1", "{purpose:?}");
+        world.fault = None;
+        world.delete(Kind::Pod, "p");
+        world.wait(15);
+        assert_eq!(places(&world), "n1");
+    }
+}
+
+#[test]
+fn a_placeholder_that_is_larger_than_its_node_blames_the_class() {
+    let mut world = World::new([backed(), node("n1", 2), claim("a", 2)]);
+    world.api.patch(
+        Kind::Class,
+        &crate::objects::Key::cluster("gpu"),
+        &json!({"spec": with_placeholders("1Ti")}),
+    );
+    world.settle();
+    assert_names(&resources_held(&world, "a"), &["False NodeFull", "lower spec.placeholder"]);
+    world.store([filler("other", "30Gi")]);
+    assert_eq!(world.pods("other"), "runs@n1");
+}

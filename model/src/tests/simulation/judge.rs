@@ -221,7 +221,9 @@ impl Judge {
                     format!("promise 4: the running pod {} was deleted", write.key)
                 })?;
             }
-            (Kind::Pod, _, Some(old)) if old.waits_for_us() => {
+            (Kind::Pod, _, Some(old))
+                if old.waits_for_us() && !matches!(write.action, Action::Stop { .. }) =>
+            {
                 judge_pin(stored, &self.outside, &stored.pods[&write.key])?
             }
             _ => {}

@@ -69,8 +69,9 @@ pub fn judge_start(stored: &Stored, write: &Write) -> Result<(), String> {
             .filter(|it| !it.is_template && it.attached.as_ref() == Some(&pod.consumer))
     };
     let there = || stored.live_pods().filter(|it| it.place() == Some(&node));
-    let is_its_placeholder =
-        |other: &Pod| named().any(|claim| other.stands_for.as_ref() == Some(&claim.uid));
+    let is_its_placeholder = |other: &Pod| {
+        other.gates.is_empty() && named().any(|claim| other.stands_for.as_ref() == Some(&claim.uid))
+    };
     ensure(!there().any(is_its_placeholder), || {
         format!("promise 2: {} is let go before its placeholder has ended", pod.key)
     })?;

@@ -161,6 +161,7 @@ fn the_histories_reach_every_kind_of_booking_write() {
         Purpose::Disrupt,
         Purpose::Stop,
         Purpose::CreatePlaceholder,
+        Purpose::EditPlaceholder,
         Purpose::DeletePlaceholder,
         Purpose::ProtectNode,
     ];

@@ -18,7 +18,16 @@ pub fn check_at_rest(world: &World) -> Result<(), String> {
             None => pod.node.is_none() && it.reason.as_deref().is_some_and(|why| why != "Budget"),
         };
         let is_right = claim.is_some_and(|it| {
-            it.attached.is_none() && is_needed(it) && pod.asks(GPU) == it.units()
+            let is_starting = |consumer: &String| {
+                stored
+                    .live_pods()
+                    .all(|it| it.consumer != *consumer || it.is_routed() && it.node.is_none())
+            };
+            it.attached
+                .as_ref()
+                .map_or(pod.gates.is_empty(), |it| !pod.gates.is_empty() && is_starting(it))
+                && is_needed(it)
+                && pod.asks(GPU) == it.units()
         });
         ensure(is_right, || format!("{} stands for {claim:?}", pod.key))?;
     }

@@ -124,10 +124,10 @@ impl World {
         waiting.sort_by_key(|pod| !pod.is_placeholder());
         for pod in waiting {
             let stored = &self.api.stored;
-            let node = stored
-                .nodes
-                .values()
-                .rfind(|node| self.is_open_to(&pod, node) && stored.has_room(&pod, node, |_| true));
+            let node = stored.nodes.values().rfind(|node| {
+                self.is_open_to(&pod, node)
+                    && stored.has_room(&self.with_nominees(&pod, node), node, |_| true)
+            });
             let Some(node) = node.map(|node| node.name.clone()) else {
                 let refusal =
                     json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable"});
@@ -137,6 +137,28 @@ impl World {
             volume_claims(&pod).for_each(|claim| self.provide_local_volume(&claim, &node));
             self.api.patch(Kind::Pod, &pod.key, &json!({"spec": {"nodeName": node}}));
         }
+    }
+
+    /// The pod, with the requests of the placeholders for which the cluster's scheduler keeps room there.
+    fn with_nominees(&self, pod: &stored::Pod, node: &stored::Node) -> stored::Pod {
+        let waiting = self
+            .api
+            .stored
+            .live_pods()
+            .filter(|it| it.is_placeholder() && it.node.is_none() && it.key != pod.key);
+        let is_nominated = |it: &&stored::Pod| {
+            self.api
+                .json(Kind::Pod, &it.key)
+                .is_some_and(|it| it["status"]["nominatedNodeName"] == node.name)
+        };
+        let mut larger = pod.clone();
+        for nominee in waiting.filter(is_nominated) {
+            larger
+                .requests
+                .iter_mut()
+                .for_each(|(name, amount)| *amount = amount.saturating_add(nominee.asks(name)));
+        }
+        larger
     }
 
     /// However full it is.

@@ -1,4 +1,4 @@
-//! Runs scenarios: one cluster per [`Setup`], one after another, and many scenarios at a time on each.
+//! Runs scenarios: one or more clusters per [`Setup`], and many scenarios at a time on each.
 //!
 //! A scenario is an `async fn(&World) -> Result<()>`. Its [`World`] gives it a namespace, and names for nodes,
 //! classes and resources that no other scenario has. It waits on conditions and never sleeps: that something does
@@ -102,7 +102,7 @@ impl Scenario {
         Self { local: true, ..self }
     }
 
-    /// It stops services or changes what all scenarios share, so it runs by itself, after the others of its setup.
+    /// It stops services or changes what all scenarios share, so no other runs on its cluster meanwhile.
     /// The harness starts the services again.
     pub fn alone(self) -> Self {
         Self { local: true, alone: true, ..self }

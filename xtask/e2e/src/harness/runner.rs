@@ -14,7 +14,9 @@ use super::{Cluster, Local, Place, STANDARD, Scenario, Setup, World, mentions, s
 /// Scenarios mostly wait, so this is more than there are cores.
 const AT_ONCE: usize = 10;
 /// The standard cluster runs alone: it keeps two cores busy, and beside another its API server misses deadlines.
-const SMALL_CLUSTERS_AT_ONCE: usize = 2;
+const SMALL_CLUSTERS_AT_ONCE: usize = 3;
+/// How many of the standard scenarios that run alone share a cluster.
+const ALONE_IN_A_ROW: usize = 8;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -33,6 +35,13 @@ pub struct Options {
 /// A scenario and its id, which does not depend on which others run.
 type Chosen<'a> = (String, &'a Scenario);
 
+/// The scenarios of one cluster.
+struct Batch<'a> {
+    name: String,
+    setup: &'static Setup,
+    chosen: Vec<Chosen<'a>>,
+}
+
 pub async fn run(options: &Options, scenarios: &[Scenario]) -> Result<()> {
     let started = Instant::now();
     let (chosen, skipped): (Vec<_>, Vec<_>) = choose(options, scenarios)?
@@ -42,20 +51,39 @@ pub async fn run(options: &Options, scenarios: &[Scenario]) -> Result<()> {
         println!("skipped {}: it needs the local cluster's processes", scenario.name);
     }
     fs::create_dir_all(&options.place.work_dir)?;
-    let run_cluster = async |setup: &Setup| {
-        let own: Vec<_> = chosen.iter().filter(|(_, it)| it.setup == setup).cloned().collect();
-        println!("cluster {:?}: {} scenarios", setup.name, own.len());
-        run_setup(options, setup, &own).await
+    let run_cluster = async |batch: Batch<'_>| {
+        println!("cluster {:?}: {} scenarios", batch.name, batch.chosen.len());
+        run_batch(options, &batch).await
     };
-    let (standard, small): (Vec<_>, Vec<_>) = setups(chosen.iter().map(|(_, scenario)| *scenario))
-        .into_iter()
-        .partition(|setup| **setup == STANDARD);
+    let (standard, small): (Vec<_>, Vec<_>) =
+        batches(&chosen).into_iter().partition(|it| it.name == STANDARD.name);
     let small = stream::iter(small).map(run_cluster).buffer_unordered(SMALL_CLUSTERS_AT_ONCE);
     let failed: Vec<_> = stream::iter(standard).then(run_cluster).chain(small).try_concat().await?;
     let (passed, took) = (chosen.len() - failed.len(), started.elapsed());
     println!("{passed} passed, {} failed, {} skipped, in {took:.0?}", failed.len(), skipped.len());
     ensure!(failed.is_empty(), "these scenarios failed: {}", failed.join(" "));
     Ok(())
+}
+
+/// The standard scenarios that run alone mostly wait for a service to stop or start, so they get small clusters.
+fn batches<'a>(chosen: &[Chosen<'a>]) -> Vec<Batch<'a>> {
+    let mut batches = Vec::new();
+    for setup in setups(chosen.iter().map(|(_, scenario)| *scenario)) {
+        let own = chosen.iter().filter(|(_, it)| it.setup == setup).cloned();
+        let (apart, chosen): (Vec<_>, Vec<_>) =
+            own.partition(|(_, it)| it.alone && *setup == STANDARD);
+        batches.extend((!chosen.is_empty()).then(|| Batch {
+            name: setup.name.into(),
+            setup,
+            chosen,
+        }));
+        batches.extend(apart.chunks(ALONE_IN_A_ROW).enumerate().map(|(index, chosen)| Batch {
+            name: format!("{}-alone-{index}", setup.name),
+            setup,
+            chosen: chosen.to_vec(),
+        }));
+    }
+    batches
 }
 
 fn choose<'a>(options: &Options, scenarios: &'a [Scenario]) -> Result<Vec<Chosen<'a>>> {
@@ -80,16 +108,15 @@ fn choose<'a>(options: &Options, scenarios: &'a [Scenario]) -> Result<Vec<Chosen
 }
 
 /// Returns the names of those that failed.
-async fn run_setup(
+async fn run_batch(
     options: &Options,
-    setup: &Setup,
-    chosen: &[Chosen<'_>],
+    Batch { name, setup, chosen }: &Batch<'_>,
 ) -> Result<Vec<&'static str>> {
     let place = &options.place;
     if let Some(kubeconfig) = &options.kubeconfig {
         return run_on(place, Cluster::given(place, kubeconfig, setup).await?, chosen).await;
     }
-    let local = place.local(setup.name);
+    let local = place.local(name);
     let work = async {
         local.up(setup, &[]).await?;
         let failed = run_on(place, Cluster::of(place, &local).await?, chosen).await?;

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use crate::harness::{Build, PINNED, Scenario, World, is_protected, is_unschedulable};
-use crate::kinds::{CLAIM, NODE, POD, RESOURCE_QUOTA};
+use crate::kinds::{CLAIM, CLASS, NODE, POD, RESOURCE_QUOTA};
 use crate::object::{Object, blank};
 use crate::simulator::SLOW_STOP;
 use crate::{SYSTEM_NAMESPACE, scenario};
@@ -34,6 +34,10 @@ fn filler(w: &World, name: &str, memory: &str) -> Value {
 }
 
 async fn placeholder_keeps_a_stopped_vms_memory(w: &World) -> Result<()> {
+    fill_the_node_and_start(w, true).await
+}
+
+async fn fill_the_node_and_start(w: &World, is_routed: bool) -> Result<()> {
     w.offer(&[("n1", 2)]).await?;
     w.back_with("24Gi").await?;
     w.hold("a", 2, "n1").await?;
@@ -42,7 +46,7 @@ async fn placeholder_keeps_a_stopped_vms_memory(w: &World) -> Result<()> {
     w.vm_runs("v", "n1").await?;
     w.no_placeholder("a").await?;
     w.stop_vm("v").await?;
-    let placeholder = w.placeholder_runs("a", "n1").await?;
+    let first = w.placeholder_runs("a", "n1").await?;
     w.resources_are("a", "Held", &[]).await?;
 
     // Of 64 GiB, the placeholder leaves 16.
@@ -50,7 +54,13 @@ async fn placeholder_keeps_a_stopped_vms_memory(w: &World) -> Result<()> {
     w.pod_runs("small", "n1").await?;
     let large = w.create(filler(w, "large", "30Gi")).await?;
     w.unschedulable("large").await?;
-    w.delete(&large.key(POD)).await?;
+    w.back_with("23Gi").await?;
+    w.gone(&first.key(POD)).await?;
+    let placeholder = w.placeholder_runs("a", "n1").await?;
+    if !is_routed {
+        // Room cannot be kept from others and not from the owner, if one scheduler places both.
+        w.delete(&large.key(POD)).await?;
+    }
 
     // The kubelet would reject a launcher that came while the placeholder has the GPUs.
     w.patch(&placeholder.key(POD), json!({}).annotated(json!({SLOW_STOP: "true"}))).await?;
@@ -59,11 +69,12 @@ async fn placeholder_keeps_a_stopped_vms_memory(w: &World) -> Result<()> {
     let pods = w.pod_versions().await?;
     let rejected = pods.iter().find(|pod| pod.at("/status/reason") == "UnexpectedAdmissionError");
     ensure!(rejected.is_none(), "the kubelet rejected {rejected:?}");
+    w.no_placeholder("a").await?;
     w.never_scheduled("large").await
 }
 
 async fn placeholder_keeps_a_stopped_vms_memory_without_our_scheduler(w: &World) -> Result<()> {
-    placeholder_keeps_a_stopped_vms_memory(w).await
+    fill_the_node_and_start(w, false).await
 }
 
 async fn placeholder_lets_an_urgent_pod_preempt_beside_it(w: &World) -> Result<()> {
@@ -109,6 +120,15 @@ async fn placeholder_needs_no_force_in_a_drain(w: &World) -> Result<()> {
 
 async fn placeholder_asks_for_a_node_until_one_joins(w: &World) -> Result<()> {
     w.offer(&[]).await?;
+    for (each, words) in [
+        (json!({"memory": "120m"}), "between"),
+        (json!({"memory": 120}), "between"),
+        (json!({"memory": "1e30"}), "between"),
+        (json!({"hugepages-1Gi": "1Gi"}), "cpu or memory"),
+    ] {
+        let patch = json!({"spec": {"placeholder": {"resourcesPerUnit": each}}});
+        w.patch_refused(&w.key(CLASS, "gpu"), "", patch, &[words]).await?;
+    }
     w.back_with("8Gi").await?;
     w.create(w.claim("over-budget", 3)).await?;
     w.placeholder_is("over-budget", "Unschedulable", is_unschedulable).await?;
@@ -128,7 +148,13 @@ async fn placeholder_asks_for_a_node_until_one_joins(w: &World) -> Result<()> {
     w.add_node(w.node("n1", 2)).await?;
     w.placeholder_runs("a", "n1").await?;
     w.gone(&pod.key(POD)).await?;
-    w.never(&pod.key(POD), "bound", |it| !it.node().is_empty()).await
+    w.never(&pod.key(POD), "bound", |it| !it.node().is_empty()).await?;
+
+    // One that can never fit keeps no room from others.
+    w.back_with("1Ti").await?;
+    w.resources_are("a", "NodeFull", &["lower spec.placeholder"]).await?;
+    w.create(filler(w, "other", "60Gi")).await?;
+    w.pod_runs("other", "n1").await.map(drop)
 }
 
 async fn placeholder_that_cannot_run_leaves_the_gpus_held(w: &World) -> Result<()> {
