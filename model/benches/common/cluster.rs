@@ -138,10 +138,8 @@ impl Cluster {
         };
         let id = (write.kind, write.key.clone());
         let version = &self.objects[&id]["metadata"]["resourceVersion"];
-        assert!(
-            write.base.as_ref().is_none_or(|base| base.is_empty() || *version == json!(base)),
-            "{write:?}"
-        );
+        let condition = &patch["metadata"]["resourceVersion"];
+        assert!(condition.is_null() || condition == version, "{write:?}");
         let changed = self.change(write.kind, &write.key, &patch);
         let metadata = &self.objects[&id]["metadata"];
         let is_gone = write.kind != Kind::Pod
