@@ -98,7 +98,7 @@ fn launch(name: Name, runs: u32) -> Result<String> {
     let runs = ["--runs".to_owned(), runs.to_string()];
     match name {
         Name::Agent => bench_target("sync", &[]),
-        Name::Lending => bench_target("month", &["--lending".into()]),
+        Name::Lending => bench_target("month", &[&runs[..], &["--lending".into()]].concat()),
         Name::Decisions | Name::Sets | Name::Month => bench_target(word.get_name(), &runs),
         _ => of_services(word.get_name(), &runs),
     }

@@ -11,7 +11,7 @@ use gpuclaim_model::{Action, Purpose, Rules};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{Act, MONTH, Month, Outcome, Row, Seen, UNITS, for_each_seed, hours, pod};
+use super::{Act, MONTH, Month, Outcome, Row, Seen, UNITS, for_each_seed, hours, pod, runs};
 
 const LOAD: f64 = 0.9;
 const WAITING: usize = 20;
@@ -38,9 +38,10 @@ struct Tally {
     running: BTreeMap<Key, Run>,
 }
 
+/// A replay takes minutes, so there is one seed for each run.
 pub fn measure() {
     let [lent, kept] =
-        ["Lend", "Keep"].map(|when_idle| for_each_seed(|seed| play(when_idle, seed)));
+        ["Lend", "Keep"].map(|when_idle| for_each_seed(0..runs(), |seed| play(when_idle, seed)));
     let row = |what: &str, unit, of: fn(&(Tally, Outcome)) -> f64| Row {
         measure: format!("A month with borrowers: {what}"),
         unit,

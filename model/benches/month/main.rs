@@ -3,7 +3,6 @@
 //! A seed fixes when each order comes, how long it is kept once bound, and when it is in use, so every
 //! variant serves the same demand.
 
-#[expect(dead_code, reason = "the other benchmarks use the rest")]
 #[path = "../common/mod.rs"]
 mod common;
 mod lending;
@@ -21,7 +20,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use self::common::cluster::{Cluster, GPU, UNITS_PER_NODE, object, order};
-use self::common::{Row, quantile};
+use self::common::{Row, quantile, runs};
 
 const NODES: u64 = 100;
 const UNITS: f64 = (NODES * UNITS_PER_NODE) as f64;
@@ -80,13 +79,13 @@ fn main() {
 fn replay(load: f64, repacks: bool, earmarks: bool) -> Vec<Outcome> {
     let starvation_after = if earmarks { Rules::default().starvation_after } else { Duration::MAX };
     let rules = &Rules { repacks, starvation_after, ..Rules::default() };
-    for_each_seed(|seed| Month::new(rules.clone(), load, seed).play(|_, _| {}))
+    for_each_seed(SEEDS, |seed| Month::new(rules.clone(), load, seed).play(|_, _| {}))
 }
 
-fn for_each_seed<T: Send>(play: impl Fn(u64) -> T + Sync) -> Vec<T> {
+fn for_each_seed<T: Send>(seeds: Range<u64>, play: impl Fn(u64) -> T + Sync) -> Vec<T> {
     let play = &play;
     std::thread::scope(|scope| {
-        let threads = SEEDS.map(|seed| scope.spawn(move || play(seed)));
+        let threads = seeds.map(|seed| scope.spawn(move || play(seed)));
         Vec::from_iter(threads).into_iter().map(|thread| thread.join().expect("it ends")).collect()
     })
 }
