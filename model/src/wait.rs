@@ -202,7 +202,11 @@ impl From<Unorderable> for Wait {
 impl From<Blocked> for Wait {
     fn from(blocked: Blocked) -> Self {
         let (reason, message) = match blocked {
-            Blocked::ClassNotFound(class) => (
+            Blocked::NothingLent => (
+WaitReason::Capacity,
+"No lent units suit it, and free ones are left to a claim of a higher priority that has waited long. This ends when that is served, or an idle claim lends".into(),
+),
+Blocked::ClassNotFound(class) => (
                 WaitReason::ClassNotFound,
                 format!(
                     "There is no GPUClass {class}. Choose one from `kubectl get gpuclasses`, or ask an administrator to create it"

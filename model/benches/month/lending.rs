@@ -40,8 +40,10 @@ struct Tally {
 
 /// A replay takes minutes, so there is one seed for each run.
 pub fn measure() {
-    let [lent, kept] =
-        ["Lend", "Keep"].map(|when_idle| for_each_seed(0..runs(), |seed| play(when_idle, seed)));
+    let all = for_each_seed(0..2 * runs(), |it| {
+        play(if it < runs() { "Lend" } else { "Keep" }, it % runs())
+    });
+    let (lent, kept) = all.split_at(all.len() / 2);
     let row = |what: &str, unit, of: fn(&(Tally, Outcome)) -> f64| Row {
         measure: format!("A month with borrowers: {what}"),
         unit,

@@ -2,6 +2,7 @@
 
 use std::mem::discriminant;
 
+use super::loan::yields_free_units;
 use super::reclaim::is_recalled;
 use super::{Ask, Part, Request, choose_devices};
 use crate::ledger::{Account, Ledger, NodeAvailability};
@@ -274,8 +275,9 @@ pub(super) fn is_saved_for_another(ledger: &Ledger, request: &Request<'_>, node:
     let name = node.meta.name();
     let takes_more = |part: &&Part<'_>| part.home() != Some(name) || part.unpaid() > 0;
     let mut taking = request.parts.iter().filter(takes_more);
+    // A borrower's booking may have begun on lent units, which gives it no right to free ones.
     let may_pass_earmark = request.is_repair
-        || request.begun_on.as_ref() == Some(name)
+        || (request.begun_on.as_ref() == Some(name) && !request.may_borrow)
         || request.claims().any(|it| it.earmark() == Some(name));
     let is_own = |class: &Name| {
         request.ordered_by.is_some_and(|set| {
@@ -300,12 +302,13 @@ pub(super) fn is_saved_for_another(ledger: &Ledger, request: &Request<'_>, node:
         };
         kept > 0 && more() + kept > ledger.served(node, resource).saturating_sub(used())
     };
-    taking.any(|part| {
-        (!may_pass_earmark
-            && ledger.is_earmarked_against(part.class.name(), name, request.priority)
-            && !is_own(part.class.name()))
-            || (!is_returning && takes_kept_units(&part.class.spec.resource))
-    })
+    yields_free_units(ledger, request)
+        || taking.any(|part| {
+            (!may_pass_earmark
+                && ledger.is_earmarked_against(part.class.name(), name, request.priority)
+                && !is_own(part.class.name()))
+                || (!is_returning && takes_kept_units(&part.class.spec.resource))
+        })
 }
 
 /// The first resource of which the node has too little left, not counting what the consumer has there.

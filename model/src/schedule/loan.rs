@@ -5,6 +5,18 @@ use super::fit::{called_by_others, filter_node, fit_load, is_saved_for_another};
 use super::{Assignment, Request, wants};
 use crate::ledger::{Ledger, Level, NodeTest};
 use crate::objects::{Name, Resources};
+use crate::policy;
+
+/// Whether a borrower leaves all free units to a starving claim of a higher priority. It would be an ordinary holder on
+/// those, so a long queue of borrowers would otherwise take each unit as it comes free.
+pub(super) fn yields_free_units(ledger: &Ledger, request: &Request<'_>) -> bool {
+    let part = request.parts.first().filter(|it| request.may_borrow && it.home().is_none());
+    part.is_some_and(|part| {
+        ledger
+            .earmark_holders(part.class.name())
+            .any(|it| !it.is_template && policy::claim_priority(ledger, it) > request.priority)
+    })
+}
 
 /// How many units the request would borrow on the node, beside the free ones there. `None` if it does not fit so.
 pub(crate) fn loan(ledger: &Ledger, request: &Request<'_>, name: &Name) -> Option<u64> {

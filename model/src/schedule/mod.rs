@@ -123,6 +123,8 @@ pub(crate) enum Blocked {
     },
     /// With the GPUs that the pod asks for.
     NoRoomOutsideClasses(Resources),
+    /// A borrower finds no lent units, and may take no free ones.
+    NothingLent,
 }
 
 pub(crate) fn assign<'a>(
@@ -134,6 +136,9 @@ pub(crate) fn assign<'a>(
         return Ok(Assignment::new(request, running.node));
     }
     check_purchase(ledger, request)?;
+    if loan::yields_free_units(ledger, request) {
+        return loan::assign(ledger, request).ok_or(Blocked::NothingLent);
+    }
     match place(ledger, request) {
         Err(blocked @ Blocked::NoNode { .. }) => loan::assign(ledger, request).ok_or(blocked),
         placed => Ok(Assignment::new(request, &placed?)),

@@ -368,3 +368,39 @@ fn on_expiry_stop_ends_the_consumer_and_its_vm_waits_until_the_claim_is_extended
         }
     }
 }
+
+#[test]
+fn a_borrower_of_a_lower_priority_leaves_free_units_to_a_starving_claim() {
+    for mut world in both_ways(&[node("n1", 2)]) {
+        world.create(pod("p", "2"));
+        world.store([claim("large", 2)]);
+        world.wait(1000);
+        world.store([node("n2", 1)]);
+        world.create(borrower("low", 1).spec(json!({"priority": -1})));
+        assert!(world.pods("low").ends_with("/Capacity"), "{}", world.sketch());
+
+        // It may still borrow.
+        world.store([lender("a", 1)]);
+        assert_eq!(world.pods("low"), "runs@n2");
+        world.store([node("n3", 1), node("n4", 1)]);
+        world.create(borrower("next", 1).spec(json!({"priority": -1})));
+        world.create(borrower("equal", 1));
+        assert!(
+            world.pods("equal").starts_with("runs") && world.pods("next").ends_with("/Capacity")
+        );
+        world.delete(Kind::Claim, "large");
+        assert!(world.pods("next").starts_with("runs"), "{}", world.sketch());
+    }
+}
+
+#[test]
+fn a_booking_that_begins_as_a_loan_takes_no_earmarked_unit() {
+    for mut world in both_ways(&[node("n1", 2), lender("a", 1), claim("large", 2)]) {
+        world.wait(1000);
+        world.create(borrower("b", 1));
+        assert_eq!(
+            (world.pods("b"), count(&world, "b-gpu-0", "borrowedCount")),
+            ("runs@n1".into(), Some(1))
+        );
+    }
+}
