@@ -275,9 +275,9 @@ pub(super) fn is_saved_for_another(ledger: &Ledger, request: &Request<'_>, node:
     let name = node.meta.name();
     let takes_more = |part: &&Part<'_>| part.home() != Some(name) || part.unpaid() > 0;
     let mut taking = request.parts.iter().filter(takes_more);
-    // A borrower's booking may have begun on lent units, which gives it no right to free ones.
+
     let may_pass_earmark = request.is_repair
-        || (request.begun_on.as_ref() == Some(name) && !request.may_borrow)
+        || (request.begun_on.as_ref() == Some(name) && !request.began_as_loan)
         || request.claims().any(|it| it.earmark() == Some(name));
     let is_own = |class: &Name| {
         request.ordered_by.is_some_and(|set| {

@@ -10,7 +10,9 @@ use crate::policy;
 /// Whether a borrower leaves all free units to a starving claim of a higher priority. It would be an ordinary holder on
 /// those, so a long queue of borrowers would otherwise take each unit as it comes free.
 pub(super) fn yields_free_units(ledger: &Ledger, request: &Request<'_>) -> bool {
-    let part = request.parts.first().filter(|it| request.may_borrow && it.home().is_none());
+    let has_begun = request.begun_on.is_some() && !request.began_as_loan;
+    let part =
+        request.parts.first().filter(|it| request.may_borrow && it.home().is_none() && !has_begun);
     part.is_some_and(|part| {
         ledger
             .earmark_holders(part.class.name())

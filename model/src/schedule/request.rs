@@ -92,6 +92,8 @@ pub(crate) struct Request<'a> {
     pub is_repair: bool,
     /// The node on which it is halfway booked, or has first call. An earmark that came there since is too late.
     pub begun_on: Option<Name>,
+    /// Whether that was on lent units, which gives it no right to free ones.
+    pub began_as_loan: bool,
     /// Set if the consumer runs on these units already.
     pub running: Option<Running<'a>>,
     pub priority: i32,
