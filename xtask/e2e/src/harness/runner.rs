@@ -15,7 +15,9 @@ use super::{Cluster, Local, Place, STANDARD, Scenario, Setup, World, mentions, s
 const AT_ONCE: usize = 10;
 /// The standard cluster runs alone: it keeps two cores busy, and beside another its API server misses deadlines.
 const SMALL_CLUSTERS_AT_ONCE: usize = 3;
-/// How many of the standard scenarios that run alone share a cluster.
+/// Scenarios leave their nodes and classes behind, and with hundreds of those a debug build falls behind.
+const TOGETHER_IN_A_ROW: usize = 60;
+/// These mostly wait for a service to stop or start, so their clusters count as small.
 const ALONE_IN_A_ROW: usize = 8;
 
 #[derive(clap::Args)]
@@ -39,6 +41,8 @@ type Chosen<'a> = (String, &'a Scenario);
 struct Batch<'a> {
     name: String,
     setup: &'static Setup,
+    /// Whether other clusters can run beside it.
+    is_small: bool,
     chosen: Vec<Chosen<'a>>,
 }
 
@@ -56,7 +60,7 @@ pub async fn run(options: &Options, scenarios: &[Scenario]) -> Result<()> {
         run_batch(options, &batch).await
     };
     let (standard, small): (Vec<_>, Vec<_>) =
-        batches(&chosen).into_iter().partition(|it| it.name == STANDARD.name);
+        batches(&chosen, options.kubeconfig.is_none()).into_iter().partition(|it| !it.is_small);
     let small = stream::iter(small).map(run_cluster).buffer_unordered(SMALL_CLUSTERS_AT_ONCE);
     let failed: Vec<_> = stream::iter(standard).then(run_cluster).chain(small).try_concat().await?;
     let (passed, took) = (chosen.len() - failed.len(), started.elapsed());
@@ -65,23 +69,26 @@ pub async fn run(options: &Options, scenarios: &[Scenario]) -> Result<()> {
     Ok(())
 }
 
-/// The standard scenarios that run alone mostly wait for a service to stop or start, so they get small clusters.
-fn batches<'a>(chosen: &[Chosen<'a>]) -> Vec<Batch<'a>> {
+/// The standard scenarios are spread over several clusters, unless one is given.
+fn batches<'a>(chosen: &[Chosen<'a>], may_split: bool) -> Vec<Batch<'a>> {
     let mut batches = Vec::new();
     for setup in setups(chosen.iter().map(|(_, scenario)| *scenario)) {
-        let own = chosen.iter().filter(|(_, it)| it.setup == setup).cloned();
-        let (apart, chosen): (Vec<_>, Vec<_>) =
-            own.partition(|(_, it)| it.alone && *setup == STANDARD);
-        batches.extend((!chosen.is_empty()).then(|| Batch {
-            name: setup.name.into(),
-            setup,
-            chosen,
-        }));
-        batches.extend(apart.chunks(ALONE_IN_A_ROW).enumerate().map(|(index, chosen)| Batch {
-            name: format!("{}-alone-{index}", setup.name),
-            setup,
-            chosen: chosen.to_vec(),
-        }));
+        let own = Vec::from_iter(chosen.iter().filter(|(_, it)| it.setup == setup).cloned());
+        if *setup != STANDARD || !may_split {
+            batches.push(Batch { name: setup.name.into(), setup, is_small: true, chosen: own });
+            continue;
+        }
+        let (alone, together): (Vec<_>, Vec<_>) = own.into_iter().partition(|(_, it)| it.alone);
+        for (word, all, most) in
+            [("", together, TOGETHER_IN_A_ROW), ("-alone", alone, ALONE_IN_A_ROW)]
+        {
+            batches.extend(all.chunks(most).enumerate().map(|(index, chosen)| Batch {
+                name: format!("{}{word}-{index}", setup.name),
+                setup,
+                is_small: !word.is_empty(),
+                chosen: chosen.to_vec(),
+            }));
+        }
     }
     batches
 }
@@ -110,7 +117,7 @@ fn choose<'a>(options: &Options, scenarios: &'a [Scenario]) -> Result<Vec<Chosen
 /// Returns the names of those that failed.
 async fn run_batch(
     options: &Options,
-    Batch { name, setup, chosen }: &Batch<'_>,
+    Batch { name, setup, chosen, .. }: &Batch<'_>,
 ) -> Result<Vec<&'static str>> {
     let place = &options.place;
     if let Some(kubeconfig) = &options.kubeconfig {

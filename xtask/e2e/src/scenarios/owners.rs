@@ -47,6 +47,11 @@ async fn hold_on_n1(w: &World, special: Value) -> Result<()> {
 async fn run_and_stop(w: &World, vm: Value) -> Result<()> {
     w.create(vm.using("a")).await?;
     w.vm_runs("owner", "n1").await?;
+    // A busy controller could miss so short a run.
+    let is_recorded = |it: &Value| {
+        it.at("/status/lastUse").is_object() && it.at("/status/lastUse/unrecorded") != "PodNotSeen"
+    };
+    w.until(&w.key(CLAIM, "a"), "with the launcher's needs", is_recorded).await?;
     w.stop_vm("owner").await?;
     w.claim_is("a", "Bound", "n1").await.map(drop)
 }
