@@ -8,7 +8,7 @@ use serde_json::json;
 use tokio::process::Command;
 
 use super::certificates::OPERATIONS;
-use crate::harness::{Build, Local, Scenario, World};
+use crate::harness::{Build, Local, Scenario, World, lending};
 use crate::kinds::{BUDGET, CLAIM, CLASS, POD};
 use crate::scenario;
 
@@ -38,6 +38,17 @@ async fn metrics_match_their_reference_and_pass_promtool(w: &World) -> Result<()
     w.pod_runs("user", "n1").await?;
     w.create(w.claim("large", 4)).await?;
     w.patch(&w.key(CLAIM, "held"), json!({"spec": {"expiresAt": "2001-01-01T00:00:00Z"}})).await?;
+
+    // The metrics of loans appear with the first one. It has a class of its own, so that the sums below stay.
+    let other = World::new(&w.cluster, "loans").await?;
+    other.offer(&[("n1", 2)]).await?;
+    for name in ["a", "b"] {
+        other.create(lending(other.claim(name, 1))).await?;
+        other.create(other.raw_pod(name, 1).borrowing()).await?;
+        other.pod_runs(name, "n1").await?;
+    }
+    other.create(other.pod("owner").using("a")).await?;
+    other.pod_runs("owner", "n1").await?;
 
     let of_class = format!(r#"{{class="{class}"}}"#);
     let of_budget = format!(r#"{{budget="{}",key="total"}}"#, w.name("team"));
