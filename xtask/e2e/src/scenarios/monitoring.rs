@@ -44,6 +44,9 @@ async fn metrics_match_their_reference_and_pass_promtool(w: &World) -> Result<()
     other.offer(&[("n1", 2)]).await?;
     for name in ["a", "b"] {
         other.create(lending(other.claim(name, 1))).await?;
+        other.lends(name, 0).await?;
+    }
+    for name in ["a", "b"] {
         other.create(other.raw_pod(name, 1).borrowing()).await?;
         other.pod_runs(name, "n1").await?;
     }
