@@ -123,7 +123,7 @@ async fn plugin_ejects_with_every_service_down(w: &World) -> Result<()> {
     }
     sh.awaits("kubectl gpu doctor", 1, &["No replica leads", "It does not answer"]).await?;
     sh.run(
-        "kubectl gpu eject --dry-run=server | sed -E 's/idle-[0-9a-f]{10}/idle-DIGEST/'",
+        "kubectl gpu eject --dry-run=server 2>&1 | sed -E 's/idle-[0-9a-f]{10}/idle-DIGEST/'",
         0,
         &[
             "lift the gate of Pod @/gated",
