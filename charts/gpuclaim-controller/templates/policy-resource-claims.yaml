@@ -8,6 +8,10 @@ spec:
   matchConditions:
     - name: our-prefix
       expression: "(object == null ? oldObject : object).metadata.name.startsWith('gpuclaim-')"
+    # It is trusted, and going through a long reservedFor would slow down each start.
+    - name: not-the-controller
+      expression: >-
+        request.userInfo.username != {{ include "gpuclaim.user" . }}
   variables:
     {{- include "gpuclaim-controller.actors" . | nindent 4 }}
     {{- range $name, $claim := dict "Before" "oldObject" "After" "object" }}

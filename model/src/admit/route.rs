@@ -83,8 +83,7 @@ pub(super) fn is_free_for(view: &View<'_>, claim: &Claim, vmi: Option<&ConsumerR
 
 /// Whether borrowers or a placeholder may have the claim's units. The scheduler would preempt others for those.
 pub(super) fn awaits_hand_over(view: &View<'_>, claim: &Claim) -> bool {
-    let is_shared =
-        view.ledger.class(&claim.class).is_some_and(|class| claim.is_shared_when_idle(class));
+    let is_shared = view.ledger.is_shared_when_idle(claim);
     claim.status.is_changing_hands()
         || (is_shared && (claim.status.attached.is_none() || claim.status.has_other_wait()))
 }

@@ -33,7 +33,9 @@ impl<'a> Planner<'a> {
         let wait = self.hand_over_wait(consumer, &to);
         // A routed pod gets its claims only at `bind`, and a borrower or a placeholder could come before that.
         let is_shared_at_home = |it: &Member<'_>| {
-            it.claim.is_some_and(|it| it.home() == Some(&to.node) && self.is_shared_when_idle(it))
+            it.claim.is_some_and(|it| {
+                it.home() == Some(&to.node) && self.ledger.is_shared_when_idle(it)
+            })
         };
         let is_at_home =
             to.members.iter().all(|it| it.claim.and_then(Claim::home) == Some(&to.node));
@@ -55,10 +57,6 @@ impl<'a> Planner<'a> {
         true
     }
 
-    pub(super) fn is_shared_when_idle(&self, claim: &Claim) -> bool {
-        self.ledger.class(&claim.class).is_some_and(|class| claim.is_shared_when_idle(class))
-    }
-
     /// A quick test, which most starts fail.
     fn may_need_hand_over(&self, claim: &Claim) -> bool {
         let ledger = self.ledger;
@@ -66,7 +64,7 @@ impl<'a> Planner<'a> {
             claim.home().zip(ledger.resource_of(&claim.class)).filter(|_| !claim.is_template);
         place.is_some_and(|(node, resource)| {
             claim.status.is_changing_hands()
-                || self.is_shared_when_idle(claim)
+                || ledger.is_shared_when_idle(claim)
                 || ledger.borrowed(node, resource) > 0
                 || ledger.placeholders_of(&claim.meta.key).next().is_some()
         })

@@ -39,6 +39,7 @@ mod repack;
 mod repair;
 mod resize;
 mod resource_claim;
+mod resources_held;
 mod retry;
 mod routed;
 mod running;

@@ -2,17 +2,14 @@
 
 use std::time::Duration;
 
-use gpuclaim_api::conditions::{RESOURCES_HELD, WaitReason};
+use gpuclaim_api::conditions::WaitReason;
 use serde_json::{Value, json};
 
-use super::claim_status::Waiting;
 use super::{Planner, placeholder_pod};
-use crate::objects::{Claim, Class, Condition, Key, Kind, Name, Node, Pod};
+use crate::objects::{Claim, Class, Condition, Key, Kind, Node, Pod};
 use crate::purpose::Purpose;
 use crate::write::{Regarding, Write};
 
-/// The reason of `ResourcesHeld` for which a claim moves.
-const NODE_FULL: &str = "NodeFull";
 /// For how long one that the kubelet has rejected stays, so that it is not made again and again.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(30);
 
@@ -26,12 +23,11 @@ impl<'a> Planner<'a> {
         let wanted = claim.and_then(|claim| {
             let class = ledger.class(&claim.class)?;
             let key = match claim.status.attached {
-                Some(_) => ledger
-                    .start_placeholder_key(claim)
-                    .filter(|_| self.keeps_room_for_start(claim, class)),
-                None => {
-                    ledger.placeholder_key(claim).filter(|_| self.needs_placeholder(claim, class))
+                Some(_) if self.keeps_room_for_start(claim, class) => {
+                    ledger.start_placeholder_key(claim)
                 }
+                None if self.needs_placeholder(claim, class) => ledger.placeholder_key(claim),
+                _ => None,
             };
             Some((claim, class, key?))
         });
@@ -85,7 +81,7 @@ impl<'a> Planner<'a> {
     fn provide_placeholder(&mut self, claim: &'a Claim, class: &Class, key: &Key) {
         let ledger = self.ledger;
         let (pod, spec) =
-            (ledger.get::<Pod>(key), placeholder_pod::spec(&ledger.rules, class, claim));
+            (ledger.get::<Pod>(key), || placeholder_pod::spec(&ledger.rules, class, claim));
         let node = claim.home().and_then(|home| ledger.store.named::<Node>(home));
         if let Some(node) = node {
             self.tell_resources(claim, self.resources_held(claim, node, key, pod));
@@ -97,7 +93,7 @@ impl<'a> Planner<'a> {
             let is_open = claim.home().is_none() || node.is_some_and(Node::is_in_service);
             // A booking under way is about to make it needless.
             if is_open && ledger.booked_node(&claim.meta.key).is_none() {
-                self.write(create(key, claim, placeholder_pod::pod(key, class, claim, &spec)));
+                self.write(create(key, claim, placeholder_pod::pod(key, class, claim, &spec())));
             }
             return;
         };
@@ -106,8 +102,8 @@ impl<'a> Planner<'a> {
         if self.has_writes() || pod.is_successor() {
             return;
         }
-        // One that runs stays through an upgrade, since its successor could lose the room.
-        let is_outdated = !own.is_running && own.digest != placeholder_pod::digest_of(&spec);
+        // One that runs stays through an upgrade, so that an upgrade does not replace them all at once.
+        let is_outdated = !own.is_running && own.digest != placeholder_pod::digest_of(&spec());
         if is_outdated || (pod.has_ended && self.has_passed(pod.meta.created, PAUSE_AFTER_FAILURE))
         {
             self.write(delete(pod));
@@ -127,129 +123,6 @@ impl<'a> Planner<'a> {
                 json!({"conditions": [condition]}),
             ));
         }
-    }
-
-    /// `None` while a claim's first placeholder is on its way.
-    fn resources_held(
-        &self,
-        claim: &Claim,
-        node: &Node,
-        key: &Key,
-        pod: Option<&Pod>,
-    ) -> Option<Condition> {
-        let (ledger, name) = (self.ledger, node.meta.name());
-        let lost = |reason, why: String| {
-            Some(Condition::new(
-                RESOURCES_HELD,
-                false,
-                reason,
-                &format!("The claim holds its GPUs, but no CPU or memory. {why}"),
-            ))
-        };
-        let Some(pod) = pod.filter(|pod| !pod.meta.is_deleting) else {
-            return match ledger.write_failure_of(Kind::Pod, key) {
-                _ if !node.is_in_service() => lost(
-                    "NodeClosed",
-                    format!(
-                        "Node {name} is cordoned or down. This ends when it is back in service"
-                    ),
-                ),
-                Some(why) => lost("PlaceholderRefused", why.to_string()),
-                None => claim
-                    .status
-                    .conditions
-                    .get(RESOURCES_HELD)
-                    .and(lost("PlaceholderPending", "Its placeholder is being made anew".into())),
-            };
-        };
-        let fault = pod.placeholder.as_ref().and_then(|it| it.fault.as_ref());
-        let short_of = || {
-            let load = ledger.placeholder_charge(claim, name)?;
-            load.iter()
-                .map(|(it, _)| it)
-                .find(|it| ledger.unclaimed(name, it) > node.allocatable.get(it))
-                .cloned()
-        };
-        let is_too_large = |resource: &Name| {
-            ledger
-                .placeholder_charge(claim, name)
-                .is_some_and(|load| load.get(resource) > node.allocatable.get(resource))
-        };
-        match (&pod.node, fault) {
-            _ if pod.has_ended => lost(
-                "PlaceholderFailed",
-                format!(
-                    "Its placeholder, pod {key}, has ended ({}). It is made anew",
-                    fault.map_or("no reason", |it| it)
-                ),
-            ),
-            (Some(_), Some(fault)) => {
-                let message = format!(
-                    "Its placeholder holds CPU and memory on {name}, but does not run ({fault}). An administrator can see why on pod {key}"
-                );
-                Some(Condition::new(RESOURCES_HELD, true, "PlaceholderNotRunning", &message))
-            }
-            (Some(_), None) => Some(Condition::new(
-                RESOURCES_HELD,
-                true,
-                "Held",
-                &format!("Its placeholder holds CPU and memory on {name}"),
-            )),
-            (None, _) if !pod.is_turned_down() => {
-                claim.status.conditions.get(RESOURCES_HELD).cloned()
-            }
-            (None, _) => match short_of() {
-                Some(resource) if is_too_large(&resource) => lost(
-                    NODE_FULL,
-                    format!(
-                        "Its placeholder needs more {resource} than {name} has. An administrator can lower spec.placeholder of GPUClass {}",
-                        claim.class
-                    ),
-                ),
-                Some(resource) => lost(
-                    NODE_FULL,
-                    format!(
-                        "Other pods have taken the {resource} of {name}. This ends when they leave, or when the claim can move to a node with room"
-                    ),
-                ),
-                None => lost(
-                    "PlaceholderUnschedulable",
-                    format!(
-                        "The scheduler does not place its placeholder on {name}. An administrator can see why on pod {key}"
-                    ),
-                ),
-            },
-        }
-    }
-
-    fn tell_resources(&mut self, claim: &Claim, condition: Option<Condition>) {
-        let (mut status, old) = (claim.status.clone(), claim.status.conditions.get(RESOURCES_HELD));
-        let is_trouble = |it: &&Condition| {
-            !it.holds()
-                && it.reason != "PlaceholderPending"
-                && old.is_none_or(|old| old.reason != it.reason)
-        };
-        let event = condition.as_ref().filter(is_trouble).map(|it| {
-            Regarding::new(Kind::Claim, &claim.meta).warning("ResourcesNotHeld", &*it.message)
-        });
-        match condition {
-            Some(condition) => {
-                status.conditions.set(condition, claim.meta.generation, self.stamp())
-            }
-            None => status.conditions.remove(RESOURCES_HELD),
-        }
-        if status != claim.status {
-            self.write(
-                self.set_status(claim, status, Waiting::AsItIs)
-                    .map(|write| Write { event, ..write }),
-            );
-        }
-    }
-
-    /// Whether other pods have taken what an idle claim's placeholder was to hold.
-    pub(super) fn has_lost_its_resources(&self, claim: &Claim) -> bool {
-        !claim.meta.is_deleting
-            && claim.status.conditions.get(RESOURCES_HELD).is_some_and(|it| it.reason == NODE_FULL)
     }
 }
 

@@ -332,7 +332,7 @@ impl<'a> Planner<'a> {
             matches!(wait.reason, WaitReason::NodeAffinity | WaitReason::NodeResources);
         // Borrowers or a placeholder would come back, and be stopped again at the scheduler's next try.
         let was_handed_over =
-            members.iter().filter_map(|it| it.claim).any(|it| self.is_shared_when_idle(it));
+            members.iter().filter_map(|it| it.claim).any(|it| self.ledger.is_shared_when_idle(it));
         let is_whole =
             is_whole && !(suits_no_node && consumer.waiting.is_some() && !was_handed_over);
         for member in members {

@@ -2,6 +2,7 @@
 
 use gpuclaim_api::WhenIdle;
 
+use crate::ledger::Ledger;
 use crate::objects::{Claim, Class, PODS, Resources};
 
 impl Claim {
@@ -18,9 +19,15 @@ impl Claim {
         load.add(&PODS, 1);
         Some(load)
     }
+}
 
+impl Ledger {
     /// Whether other pods may have its units while it is idle, so that a start begins with a hand-over.
-    pub(crate) fn is_shared_when_idle(&self, class: &Class) -> bool {
-        self.lends(class) || self.status.lent.is_some() || self.placeholder_load(class, 0).is_some()
+    pub(crate) fn is_shared_when_idle(&self, claim: &Claim) -> bool {
+        self.class(&claim.class).is_some_and(|class| {
+            claim.lends(class)
+                || claim.status.lent.is_some()
+                || claim.placeholder_load(class, 0).is_some()
+        })
     }
 }

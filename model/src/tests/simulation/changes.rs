@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::history::{ClassEdit, Move, Need, SetEdit};
+use super::moves::{ClassEdit, Move, Need, SetEdit};
 use super::play::Play;
 use crate::objects::{Key, Kind};
 use crate::tests::world::api::{key_of, kind_of};

@@ -9,6 +9,7 @@ mod history;
 mod idle;
 mod judge;
 mod loans;
+mod moves;
 mod owners;
 mod placeholders;
 mod play;
@@ -20,7 +21,8 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use self::history::{Move, history};
+use self::history::history;
+use self::moves::Move;
 use self::play::{Play, Sabotage};
 use crate::Purpose;
 

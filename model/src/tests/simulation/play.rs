@@ -8,8 +8,9 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::changes::{budget_source, zoned_node};
-use super::history::{Fate, Move, NAMESPACES, NODES};
+use super::history::{NAMESPACES, NODES};
 use super::judge::Judge;
+use super::moves::{Fate, Move};
 use crate::objects::Kind;
 use crate::tests::world::objects::*;
 use crate::tests::world::{World, naive};

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::fits::{Want, fitting_node, wants};
-use super::history::Move;
 use super::idle;
 use super::judge::ensure;
+use super::moves::Move;
 use super::play::Play;
 use super::{loans, placeholders};
 use crate::objects::{Key, Kind};

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use super::{Build, World, is_of, mentions};
+use super::{Build, World, is_of};
 use crate::kinds::{CLAIM, CLAIM_SET, DEPLOYMENT, POD};
 use crate::object::{Object, blank};
 
@@ -27,12 +27,7 @@ impl World {
 
     /// Waits until a claim set waits for `reason`, with a message that has all of `words`.
     pub async fn set_waits(&self, name: &str, reason: &str, words: &[&str]) -> Result<Value> {
-        let waits = |set: &Value| {
-            let waiting = set.condition("Waiting");
-            waiting["reason"] == reason && mentions(waiting.text("/message"), words)
-        };
-        self.until(&self.key(CLAIM_SET, name), &format!("waiting for {reason} {words:?}"), waits)
-            .await
+        self.condition_says(&self.key(CLAIM_SET, name), "Waiting", reason, words).await
     }
 
     /// The nodes on which this world's claims hold units, with repeats and in order.

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use super::{Build, World, mentions};
+use super::{Build, World};
 use crate::SYSTEM_NAMESPACE;
 use crate::kinds::{CLAIM, CLASS, POD};
 use crate::object::Object;
@@ -58,12 +58,7 @@ impl World {
 
     /// Waits until a claim's `ResourcesHeld` has this reason, and a message with all of `words`.
     pub async fn resources_are(&self, claim: &str, reason: &str, words: &[&str]) -> Result<Value> {
-        let says = |claim: &Value| {
-            let held = claim.condition("ResourcesHeld");
-            held["reason"] == reason && mentions(held.text("/message"), words)
-        };
-        self.until(&self.key(CLAIM, claim), &format!("with ResourcesHeld {reason} {words:?}"), says)
-            .await
+        self.condition_says(&self.key(CLAIM, claim), "ResourcesHeld", reason, words).await
     }
 
     /// Waits until a claim offers its units, and so many of them are borrowed.

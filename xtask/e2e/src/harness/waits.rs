@@ -146,6 +146,20 @@ impl World {
         Ok(past.into_iter().filter_map(|version| version.object).chain(present).collect())
     }
 
+    pub(super) async fn condition_says(
+        &self,
+        key: &Key,
+        condition: &str,
+        reason: &str,
+        words: &[&str],
+    ) -> Result<Value> {
+        let says = |it: &Value| {
+            let found = it.condition(condition);
+            found["reason"] == reason && mentions(found.text("/message"), words)
+        };
+        self.until(key, &format!("with {condition} {reason} {words:?}"), says).await
+    }
+
     /// Waits until an object's condition has this status.
     pub async fn condition_is(&self, key: &Key, condition: &str, status: bool) -> Result<Value> {
         let wanted = if status { "True" } else { "False" };

@@ -66,10 +66,13 @@ pub fn stopped_work(
     testimony: &Testimony,
     consenting: &BTreeSet<String>,
 ) -> Option<String> {
-    let name = format!("{}/{}", pod.namespace, pod.name);
     let has_agreed = consenting.contains(&pod.consumer) || !pod.stands_for.is_empty();
-    (!pod.node.is_empty() && !has_agreed && testimony.has_deleted(pod))
-        .then(|| format!("promise 4: we deleted pod {name}, which was on {}", pod.node))
+    (!pod.node.is_empty() && !has_agreed && testimony.has_deleted(pod)).then(|| {
+        format!(
+            "promise 4: we deleted pod {}/{}, which was on {}",
+            pod.namespace, pod.name, pod.node
+        )
+    })
 }
 
 pub fn names<'a>(claims: impl IntoIterator<Item = &'a Claim>) -> String {

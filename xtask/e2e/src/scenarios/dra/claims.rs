@@ -1,14 +1,15 @@
 //! Claims of a DRA class, as their owners and their neighbours see them.
 
+use std::ops::Range;
+
 use anyhow::{Result, ensure};
-use http::Method;
 use serde_json::{Value, json};
 
 use super::ALPHA;
-use crate::client::JSON;
 use crate::harness::{BARE, Build, Scenario, World};
 use crate::kinds::{
-    CLAIM, DEPLOYMENT, DEVICE_CLASS, GPU_NODE, JOB, POD, RESOURCE_CLAIM, RESOURCE_QUOTA, WORKLOAD,
+    CLAIM, DEPLOYMENT, DEVICE_CLASS, GPU_NODE, JOB, Key, POD, RESOURCE_CLAIM, RESOURCE_QUOTA,
+    WORKLOAD,
 };
 use crate::object::{Object, blank};
 use crate::scenario;
@@ -85,23 +86,30 @@ async fn dra_an_allocation_outlives_its_pods_and_a_rival_gets_the_other_cards(
 async fn dra_a_claim_serves_300_pods_in_a_row(w: &World) -> Result<()> {
     w.offer_dra("gpu", &[("n1", 2)]).await?;
     let own = &w.hold("a", 1, "n1").await?.text("/status/resourceClaimName").to_owned();
-    let pod = w.pod("").using("a").annotated(json!({EXIT_CODE: "0"}));
-    // A Job would pause for a second between two pods.
-    for batch in 0..150 {
-        for index in 0..2 {
-            w.create(pod.clone().with(json!({"metadata": {"name": format!("p-{batch}-{index}")}})))
-                .await?;
+    // More than fit in reservedFor. For as long as they exist, the controller manager keeps trying to add the rest.
+    let first = run_in_a_row(w, 0..260).await?;
+    for key in first.iter().rev() {
+        w.delete(key).await?;
+    }
+    let is_pruned = |it: &Value| it.items("/status/reservedFor").len() == 1;
+    w.until(&w.key(RESOURCE_CLAIM, own), "reserved for the claim alone", is_pruned).await?;
+    run_in_a_row(w, 260..300).await?;
+    w.claim_has("a", "gpu-0").await.map(drop)
+}
+
+/// Two at a time wait for the claim. A Job would pause for a second between two pods.
+async fn run_in_a_row(w: &World, numbers: Range<usize>) -> Result<Vec<Key>> {
+    let keys = Vec::from_iter(numbers.map(|number| w.key(POD, &format!("p-{number}"))));
+    for pair in keys.chunks(2) {
+        for key in pair {
+            w.create(w.pod(&key.name).using("a").annotated(json!({EXIT_CODE: "0"}))).await?;
         }
-        for index in 0..2 {
-            let key = w.key(POD, &format!("p-{batch}-{index}"));
-            let ended = w.until(&key, "ended", |pod| pod.has_ended()).await?;
+        for key in pair {
+            let ended = w.until(key, "ended", |pod| pod.has_ended()).await?;
             ensure!(ended.phase() == "Succeeded", "{key} has {}", ended["status"]);
         }
     }
-    w.claim_has("a", "gpu-0").await?;
-    w.client.call(Method::DELETE, &POD.path(&w.namespace), JSON, &Value::Null).await?;
-    let is_pruned = |it: &Value| it.items("/status/reservedFor").len() == 1;
-    w.until(&w.key(RESOURCE_CLAIM, own), "reserved for the claim alone", is_pruned).await.map(drop)
+    Ok(keys)
 }
 
 async fn dra_claims_are_resized_moved_billed_and_released(w: &World) -> Result<()> {
