@@ -24,6 +24,7 @@ global.lostCapacityGrace: &duration
   pattern: '^([0-9]{1,6}(ms|s|m|h|d)){1,5}$'
 global.starvationAfter: *duration
 global.replanEvery: *duration
+global.usageRetention: *duration
 global.persistentPodState.workloads:
   description: A list of {group, kind}, or Kruise's whitelist JSON.
   type: [array, object, string]

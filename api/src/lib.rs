@@ -31,6 +31,7 @@ pub mod names;
 mod node;
 pub mod persistent_pod_state;
 mod queue;
+mod usage;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube_core::CustomResourceExt;
@@ -52,8 +53,16 @@ pub use idle::{OnExpiry, Placeholder, WhenIdle};
 pub use last_use::LastUse;
 pub use node::{Device, DeviceFunction, DeviceUser, GPUNode, GPUNodeSpec, GPUNodeStatus};
 pub use queue::{Queue, QueueEntry};
+pub use usage::{GPUUsage, GPUUsageSpec, UsageAmounts, UsageBudget, UsageLine, UsageLineError};
 
 /// The definitions of all kinds in [`names::GROUP`].
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    vec![GPUClass::crd(), GPUClaim::crd(), GPUNode::crd(), GPUBudget::crd(), GPUClaimSet::crd()]
+    vec![
+        GPUClass::crd(),
+        GPUClaim::crd(),
+        GPUNode::crd(),
+        GPUBudget::crd(),
+        GPUClaimSet::crd(),
+        GPUUsage::crd(),
+    ]
 }

@@ -40,6 +40,12 @@ pub const TEMPLATE_CLAIM_LABEL: &str = "gpu.cozystack.io/template-claim";
 pub const CLAIM_SET_LABEL: &str = "gpu.cozystack.io/claim-set";
 /// Marks a GPUClaimSet that the controller made for a gang, and its members. The key alone counts.
 pub const GANG_LABEL: &str = "gpu.cozystack.io/gang";
+/// On a GPUUsage: its month, such as `2030-01`.
+pub const USAGE_MONTH_LABEL: &str = "gpu.cozystack.io/month";
+/// On a GPUUsage: its namespace.
+pub const USAGE_NAMESPACE_LABEL: &str = "gpu.cozystack.io/namespace";
+/// Marks a GPUUsage with units that are still being counted. The key alone counts.
+pub const USAGE_OPEN_LABEL: &str = "gpu.cozystack.io/open";
 /// Keeps what the controller makes out of backups, since it is made anew after a restore.
 pub const EXCLUDE_FROM_BACKUP_LABEL: &str = "velero.io/exclude-from-backup";
 /// Set to `"true"` on a namespace, entitles it to `vgpu` classes. It is not inherited.

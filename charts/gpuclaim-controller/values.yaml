@@ -12,6 +12,7 @@ global:
   lostCapacityGrace: 5m
   starvationAfter: 15m
   replanEvery: 10m
+  usageRetention: 400d
   repack:
     enabled: true
   protectNodes: true

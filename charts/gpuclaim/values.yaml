@@ -24,6 +24,8 @@ global:
   starvationAfter: 15m
   # How often the controller plans everything again, in case it has missed a change.
   replanEvery: 10m
+  # For how long after its month has ended a GPUUsage is kept.
+  usageRetention: 400d
   # Move idle claims to make room for orders that wait.
   repack:
     enabled: true

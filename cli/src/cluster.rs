@@ -46,6 +46,19 @@ pub struct Connection {
     request_timeout: Duration,
 }
 
+impl Connection {
+    fn flags(&self) -> String {
+        let path = self
+            .kubeconfig
+            .as_ref()
+            .map(|it| std::path::absolute(it).unwrap_or(it.clone()).display().to_string());
+        let single = [("kubeconfig", &path), ("context", &self.context), ("as", &self.user)];
+        let single = single.into_iter().filter_map(|(flag, value)| Some((flag, value.as_ref()?)));
+        let all = single.chain(self.groups.iter().map(|group| ("as-group", group)));
+        all.map(|(flag, value)| format!(" --{flag}={}", crate::text::quoted(value))).collect()
+    }
+}
+
 /// Why a call gave no result. The code is 0 if the server did not answer.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
@@ -76,7 +89,9 @@ pub enum Write<'a> {
 pub struct Cluster {
     pub client: kube::Client,
     pub namespace: String,
-    server: String,
+    pub server: String,
+    /// Those that take another command to the same cluster as the same user, each after a space.
+    pub flags: String,
     pub deadline: Duration,
     /// How far the server's clock is ahead of ours.
     skew: Cell<SignedDuration>,
@@ -112,7 +127,14 @@ impl Cluster {
             anyhow!("cannot use the kubeconfig's credentials: {}", root_cause(&error))
         })?;
         let deadline = connection.request_timeout;
-        Ok(Self { client, namespace, server, deadline, skew: Cell::default() })
+        Ok(Self {
+            client,
+            namespace,
+            server,
+            flags: connection.flags(),
+            deadline,
+            skew: Cell::default(),
+        })
     }
 
     /// By the server's clock, which dates the objects.

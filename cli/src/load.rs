@@ -7,7 +7,6 @@ use gpuclaim_model::ledger::{Change, Ledger, Source};
 use gpuclaim_model::objects::{Key, Kind, Object, Pod, Typed, Vmi};
 use gpuclaim_model::{Engine, Rules};
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::ResourceExt;
 
 use crate::cluster::{Cluster, Failure};
 use crate::text::not_found;
@@ -103,8 +102,8 @@ pub fn missing(ledger: &Ledger, kind: Kind, key: &Key) -> anyhow::Error {
 pub async fn published_budgets(cluster: &Cluster) -> Result<Vec<BudgetView>> {
     let path = format!("/api/v1/namespaces/{}/configmaps/{}", cluster.namespace, notice::NAME);
     let Some(map) = cluster.get::<ConfigMap>(&path).await? else { return Ok(Vec::new()) };
-    let is_ours = map.labels().get(notice::MARK.0).is_some_and(|value| value == notice::MARK.1);
-    let text = map.data.as_ref().and_then(|data| data.get(notice::KEY)).filter(|_| is_ours);
+    let text =
+        map.data.as_ref().and_then(|data| data.get(notice::KEY)).filter(|_| notice::is_ours(&map));
     text.and_then(|text| serde_json::from_str(text).ok()).ok_or_else(|| {
         anyhow!("the ConfigMap {} is not as gpuclaim writes it. Delete it, and gpuclaim publishes the budgets there", notice::NAME)
     })

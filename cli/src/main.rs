@@ -12,6 +12,7 @@ mod load;
 mod output;
 mod reservation;
 mod text;
+mod usage;
 
 use std::process::ExitCode;
 

@@ -51,6 +51,11 @@ pub fn not_found<'a>(kind: &str, name: &str, known: impl Iterator<Item = &'a str
     format!("there is no {kind} {name}{advice}")
 }
 
+/// As one word of a shell's command.
+pub fn quoted(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
+
 /// The resource name of a class, or its DRA driver.
 pub fn source_name(source: &gpuclaim_api::ClassSource) -> Option<String> {
     let of_plugin = source.device_plugin.as_ref().map(|it| it.resource_name.clone());

@@ -3,8 +3,10 @@
 mod budget_notices;
 mod events;
 mod metrics;
+mod notices;
 mod outbox;
 mod queues;
+mod stored_usage;
 mod wake_up;
 mod write_limit;
 mod writer;
@@ -27,6 +29,7 @@ use self::events::Events;
 pub use self::metrics::Metrics;
 use self::outbox::Outbox;
 use self::queues::Queues;
+use self::stored_usage::StoredUsage;
 use self::writer::{WRITE_DEADLINE, Writer};
 use crate::extender::Asked;
 use crate::leader::Term;
@@ -52,6 +55,7 @@ pub async fn run(
 ) -> bool {
     rules.skips_drain = cfg!(debug_assertions) && std::env::var_os(SKIP_DRAIN_VARIABLE).is_some();
     let replan_every = rules.replan_every.max(SHORTEST_REPLAN_PERIOD);
+    let mut usage = StoredUsage::start(service.client.clone(), term.clone(), rules.usage_retention);
     let mut engine = Engine::new(rules);
     engine.observe(Change::SchedulerUp(*is_scheduler_up.borrow_and_update()), Timestamp::now());
     let (mut replies, mut last_call) = (BTreeMap::<u64, oneshot::Sender<_>>::new(), 0);
@@ -72,6 +76,8 @@ pub async fn run(
     let (mut outbox, event_sender) = (Outbox::new(writer), events.sender());
     let mut census = interval(CENSUS_PERIOD);
     census.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut metering = interval(stored_usage::PERIOD);
+    metering.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let (mut counted_at, mut doubted_at) = (Instant::now(), None);
     let mut replan = pin!(sleep(replan_every));
     loop {
@@ -102,6 +108,7 @@ pub async fn run(
                 }
                 counted_at = Instant::now();
             }
+            _ = metering.tick(), if engine.is_ready() => usage.update(engine.ledger()),
             () = &mut replan => {
                 if engine.replan() {
                     metrics.replanned();
@@ -126,6 +133,7 @@ pub async fn run(
             Some(batch) = news.next() => {
                 for news in batch {
                     if let Some(change) = lists.change(news, engine.ledger()) {
+                        usage.notice(&change, engine.ledger());
                         engine.observe(change, Timestamp::now());
                     }
                 }
@@ -136,6 +144,9 @@ pub async fn run(
     metrics.forget();
     drop((calls, replies));
     let last = timeout(DRAIN_DEADLINE, outbox.drain()).await;
+    if engine.is_ready() && term.deadline().is_some() {
+        usage.finish(engine.ledger()).await;
+    }
     let is_answered = |outcome: &Outcome| !matches!(outcome, Outcome::Unknown { .. });
     last.is_ok_and(|last| last.iter().all(is_answered))
         && doubted_at.is_none_or(|at| at.elapsed() > WRITE_DEADLINE)

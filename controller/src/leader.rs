@@ -25,6 +25,8 @@ use self::record::{Sighting, Tenure};
 
 /// On the Lease: where its holder serves the extender.
 const ADDRESS_ANNOTATION: &str = "gpu.cozystack.io/extender-address";
+/// On the Lease: the time up to which its holders have stored all usage.
+const CHECKPOINT_ANNOTATION: &str = "gpu.cozystack.io/usage-stored-until";
 const LEASE_NAME: &str = "gpuclaim-controller";
 
 #[derive(Clone, Copy, Debug)]
@@ -66,6 +68,7 @@ pub struct Term {
     deadline: watch::Receiver<Option<Instant>>,
     is_overdue: watch::Receiver<bool>,
     release: CancellationToken,
+    checkpoint: watch::Sender<Option<Timestamp>>,
 }
 
 impl Elector {
@@ -156,7 +159,11 @@ impl Elector {
         metrics::LEADER.gauge().record(1, &[]);
         let (sender, deadline) = watch::channel(Some(sent_at + timing.term));
         let release = CancellationToken::new();
+        let checkpoint = watch::Sender::new(
+            lease.annotations().get(CHECKPOINT_ANNOTATION).and_then(|it| it.parse().ok()),
+        );
         let keeper = Keeper {
+            checkpoint: checkpoint.subscribe(),
             leases: self.leases.clone(),
             tenure: tenure.clone(),
             lease,
@@ -165,7 +172,7 @@ impl Elector {
         };
         let is_overdue = keeper.is_overdue.subscribe();
         tokio::spawn(keeper.run(release.clone()));
-        Ok(Some(Term { deadline, is_overdue, release }))
+        Ok(Some(Term { deadline, is_overdue, release, checkpoint }))
     }
 }
 
@@ -192,6 +199,16 @@ impl Term {
         }
     }
 
+    /// The time up to which all usage is stored, as this or an earlier leader has set it.
+    pub fn checkpoint(&self) -> Option<Timestamp> {
+        *self.checkpoint.borrow()
+    }
+
+    /// It goes with the next renewal, and so costs no write of its own.
+    pub fn set_checkpoint(&self, time: Timestamp) {
+        self.checkpoint.send_replace(Some(time));
+    }
+
     /// Returns once the term is over.
     pub async fn lost(&self) {
         // An error means that the keeper has finished, which ends the term too.
@@ -216,6 +233,7 @@ struct Keeper {
     lease: Lease,
     deadline: watch::Sender<Option<Instant>>,
     is_overdue: watch::Sender<bool>,
+    checkpoint: watch::Receiver<Option<Timestamp>>,
 }
 
 impl Keeper {
@@ -295,6 +313,13 @@ impl Keeper {
 
     /// Changes the Lease if it is still ours, and says whether it was.
     async fn swap(&mut self, change: impl Fn(&Tenure, Lease) -> Lease) -> Result<bool, CallError> {
+        let checkpoint = *self.checkpoint.borrow();
+        let change = |tenure, mut lease: Lease| {
+            lease
+                .annotations_mut()
+                .extend(checkpoint.map(|it| (CHECKPOINT_ANNOTATION.into(), it.to_string())));
+            change(tenure, lease)
+        };
         match self.leases.write(&change(&self.tenure, self.lease.clone())).await {
             Ok(lease) => self.lease = lease,
             // The conflict may be with a renewal of our own whose reply was lost.

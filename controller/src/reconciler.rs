@@ -16,7 +16,7 @@ use futures::{StreamExt, stream};
 use gpuclaim_service::watch::Identity;
 use kube::runtime::controller::{Action, Config, Controller};
 
-pub use self::calls::{Calls, Failure};
+pub use self::calls::{Calls, Detail, Failure};
 pub use self::event::{Warned, new_event};
 pub use self::mirror::{Change, Mirror, entries};
 use self::ticket::{Ticket, Tickets};

@@ -1,4 +1,4 @@
-//! Usage records: where Cozystack's Workload kind is served, each held claim owns one, for billing.
+//! Cozystack's usage records: where Cozystack's Workload kind is served, each held claim owns one, for billing.
 //!
 //! The record of a deleted claim is left to the garbage collector.
 

@@ -3,6 +3,7 @@
 //! ```text
 //! objects → ledger → engine → plan → schedule and policy → plan::booking → Write
 //!              ├──→ admit      (the webhook)
+//!              ├──→ usage      (the controller stores it, the plugin reads it)
 //!              └──→ explain    (the plugin)
 //! ```
 //!
@@ -26,6 +27,7 @@ mod schedule;
 pub mod sticky;
 #[cfg(test)]
 mod tests;
+pub mod usage;
 mod wait;
 mod words;
 mod write;

@@ -32,6 +32,8 @@ pub struct Rules {
     pub image_pull_secrets: Vec<String>,
     /// How often the controller calls [`crate::Engine::replan`].
     pub replan_every: Duration,
+    /// For how long after its month has ended a GPUUsage is kept.
+    pub usage_retention: Duration,
     /// Empty: that of KubeVirt's own object.
     pub kubevirt_namespace: String,
     /// Where gpuclaim runs.
@@ -95,6 +97,7 @@ impl Default for Rules {
             placeholder_image: concat!("gpuclaim-controller:", env!("CARGO_PKG_VERSION")).into(),
             image_pull_secrets: Vec::new(),
             replan_every: Duration::from_mins(10),
+            usage_retention: Duration::from_hours(400 * 24),
             kubevirt_namespace: String::new(),
             own_namespace: "gpuclaim-system".into(),
             skips_drain: false,

@@ -4,6 +4,7 @@
 //! as a line of JSON.
 
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -53,6 +54,10 @@ enum Name {
     Month,
     /// The same month with a queue of borrowers
     Lending,
+    /// The size of a year's stored usage, and the time to add up a month of it
+    Usage,
+    /// The time to draw the page's map of 5,000 nodes
+    Page,
     /// The agent's time for a sync, and its memory
     Agent,
 }
@@ -100,6 +105,7 @@ fn launch(name: Name, runs: u32) -> Result<String> {
         Name::Agent => bench_target("sync", &[]),
         Name::Lending => bench_target("month", &[&runs[..], &["--lending".into()]].concat()),
         Name::Decisions | Name::Sets | Name::Month => bench_target(word.get_name(), &runs),
+        Name::Usage | Name::Page => of_plugin(word.get_name(), &runs),
         _ => of_services(word.get_name(), &runs),
     }
 }
@@ -115,11 +121,33 @@ fn of_services(name: &str, args: &[String]) -> Result<String> {
     let programs = programs.map(|program| format!("--bin=gpuclaim-{program}"));
     cargo::command().args(["build", "--workspace", "--release"]).args(programs).run()?;
 
-    let (binaries, work_dir) = (cargo::target_dir()?.join("release"), harness::new_work_dir()?);
-    let mut bench = Command::new(binaries.join("gpuclaim-bench"));
-    bench.args(["run", name]).args(args).arg("--binaries").arg(&binaries);
-    bench.arg("--xtask").arg(cargo::built("xtask")?).arg("--work-dir").arg(&work_dir);
-    harness::close_work_dir(&work_dir, printed(&mut bench))
+    let (program, work_dir) =
+        (cargo::target_dir()?.join("release/gpuclaim-bench"), harness::new_work_dir()?);
+    harness::close_work_dir(&work_dir, run_bench(&program, name, args, &work_dir))
+}
+
+/// Only the plugin is timed, so nothing else is optimised.
+fn of_plugin(name: &str, args: &[String]) -> Result<String> {
+    tools::fetch(&tools::LOCAL_CLUSTER)?;
+    cargo::build_programs()?;
+    cargo::command().args(["build", "--workspace", "--release", "--bin=kubectl-gpu"]).run()?;
+    let work_dir = harness::new_work_dir()?;
+    let measure = || {
+        let records = ["--records".into(), work_dir.join("year.jsonl").display().to_string()];
+        let sizes = if name == "usage" { bench_target("year", &records)? } else { String::new() };
+        Ok(sizes + &run_bench(&cargo::built("gpuclaim-bench")?, name, args, &work_dir)?)
+    };
+    harness::close_work_dir(&work_dir, measure())
+}
+
+fn run_bench(program: &Path, name: &str, args: &[String], work_dir: &Path) -> Result<String> {
+    let mut bench = Command::new(program);
+    bench
+        .args(["run", name])
+        .args(args)
+        .arg("--binaries")
+        .arg(cargo::target_dir()?.join("release"));
+    printed(bench.arg("--xtask").arg(cargo::built("xtask")?).arg("--work-dir").arg(work_dir))
 }
 
 /// Its stderr stays on our terminal.

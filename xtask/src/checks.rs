@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 
-use crate::command::Run;
+use crate::command::{self, Run};
 use crate::{CHARTS, alerts, cargo, generate, scenarios, tools};
 
 pub fn run_all() -> Result<()> {
@@ -15,6 +15,7 @@ pub fn run_all() -> Result<()> {
     step("charts", lint_charts)?;
     step("alerts", alerts::check)?;
     step("workflows", lint_workflows)?;
+    step("page", lint_page)?;
     step("licences and sources", check_dependencies)?;
     step("clippy", || cargo("clippy --workspace --all-targets --locked -- -D warnings"))?;
     // This one build serves all later steps.
@@ -43,6 +44,18 @@ fn check_dependencies() -> Result<()> {
         .current_dir(crate::root())
         .args(["--locked", "check", "licenses", "sources"])
         .run()
+}
+
+fn lint_page() -> Result<()> {
+    let Some(npm) = command::find("npm") else {
+        println!("skipped the page's linter and type checker: they need npm on PATH");
+        return Ok(());
+    };
+    let npm = |args: &[&str]| {
+        Command::new(&npm).current_dir(crate::root().join("cli/page")).args(args).run()
+    };
+    npm(&["ci", "--ignore-scripts", "--no-audit", "--no-fund"])?;
+    npm(&["run", "--silent", "check"])
 }
 
 fn lint_workflows() -> Result<()> {

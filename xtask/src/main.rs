@@ -41,7 +41,11 @@ const CHARTS: [&str; 6] = [
 #[command(bin_name = "cargo xtask", about = "Development tasks for gpuclaim")]
 enum Task {
     /// Show a VM keep its GPUs through a stop and a start, on a cluster of its own
-    Demo,
+    Demo {
+        /// Instead, keep a busy cluster and the page of `kubectl gpu ui` running until Ctrl-C
+        #[arg(long)]
+        ui: bool,
+    },
     /// Run everything that CI checks
     Test,
     /// Run the end-to-end scenarios
@@ -111,7 +115,7 @@ fn main() -> ExitCode {
 fn run(task: Task) -> Result<()> {
     signals::install()?;
     match task {
-        Task::Demo => scenarios::demo(),
+        Task::Demo { ui } => scenarios::demo(ui),
         Task::Test => checks::run_all(),
         Task::E2e(options) => scenarios::e2e(&options),
         Task::Chaos(options) => scenarios::chaos(&options),

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 
 use crate::command::Run;
-use crate::{cargo, harness, kind, tools, upgrade};
+use crate::{cargo, harness, kind, signals, tools, upgrade};
 
 const DEFAULT_CLUSTER: Cluster =
     if cfg!(target_os = "linux") { Cluster::Local } else { Cluster::Kind };
@@ -50,9 +50,16 @@ pub struct ChaosOptions {
     minutes: f64,
 }
 
-pub fn demo() -> Result<()> {
+pub fn demo(has_page: bool) -> Result<()> {
     cargo::build_programs()?;
-    run_demo()
+    if !has_page {
+        return run_demo();
+    }
+    tools::fetch(&tools::LOCAL_CLUSTER)?;
+    let work_dir = harness::new_work_dir()?;
+    let outcome = harness::command("demo-ui", &work_dir)?.run();
+    // Ctrl-C is its ordinary end.
+    harness::close_work_dir(&work_dir, if signals::interrupted() { Ok(()) } else { outcome })
 }
 
 pub fn e2e(options: &E2eOptions) -> Result<()> {

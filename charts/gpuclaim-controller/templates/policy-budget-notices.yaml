@@ -10,6 +10,6 @@ spec:
       expression: >-
         request.userInfo.username == {{ include "gpuclaim.user" . }}
   validations:
-    - expression: object.metadata.name == 'gpuclaim-budget'
+    - expression: object.metadata.name in ['gpuclaim-budget', 'gpuclaim-usage']
       reason: Forbidden
-      message: gpuclaim's controller creates no ConfigMap but gpuclaim-budget
+      message: gpuclaim's controller creates no ConfigMap but gpuclaim-budget and gpuclaim-usage

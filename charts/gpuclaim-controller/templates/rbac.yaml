@@ -66,15 +66,18 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
-  # Budget notices. A policy holds `create` to the same name.
+  - apiGroups: [gpu.cozystack.io]
+    resources: [gpuusages]
+    verbs: [get, list, create, update, delete]
+  # Budget notices, and tenants' copies of their usage. A policy holds `create` to the same names.
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [gpuclaim-budget]
-    verbs: [list, watch, update, delete]
+    resourceNames: [gpuclaim-budget, gpuclaim-usage]
+    verbs: [get, list, watch, update, delete]
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [create]
-  # Usage records.
+  # Cozystack's usage records.
   - apiGroups: [cozystack.io]
     resources: [workloads]
     verbs: [list, watch, create, update, delete]

@@ -17,7 +17,7 @@ rules:
     verbs: [get]
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [gpuclaim-budget]
+    resourceNames: [gpuclaim-budget, gpuclaim-usage]
     verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -38,7 +38,7 @@ rules:
     verbs: [get, update, patch]
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [gpuclaim-budget]
+    resourceNames: [gpuclaim-budget, gpuclaim-usage]
     verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -16,6 +16,8 @@ mod release;
 mod repack;
 mod resize;
 mod top;
+mod ui;
+mod usage;
 mod why;
 
 use anyhow::Result;
@@ -81,6 +83,14 @@ pub enum Command {
         after_help = "Examples:\n  kubectl gpu budget\n  kubectl gpu budget -A"
     )]
     Budget(budget::Args),
+    /// Show the GPU time that was held and used, for a bill
+    #[command(
+        after_help = "Examples:\n  kubectl gpu usage\n  kubectl gpu usage --by claim,workload,day\n  kubectl gpu usage -A --month 2030-01 --by namespace,class -o csv"
+    )]
+    Usage(usage::Args),
+    /// Serve a page with claims, the queue, budgets and usage, on this machine only
+    #[command(after_help = "Examples:\n  kubectl gpu ui\n  kubectl gpu ui -n team --port 8123")]
+    Ui(ui::Args),
     /// Map each node's units (admin)
     #[command(after_help = "Examples:\n  kubectl gpu top --watch\n  kubectl gpu top l40s -o wide")]
     Top(top::Args),
@@ -122,6 +132,8 @@ impl Command {
             Self::Why(args) => why::run(cluster, args).await,
             Self::Queue(args) => queue::run(cluster, args).await,
             Self::Budget(args) => budget::run(cluster, args).await,
+            Self::Usage(args) => usage::run(cluster, args).await,
+            Self::Ui(args) => ui::run(cluster, args).await,
             Self::Top(args) => top::run(cluster, args).await,
             Self::DrainCheck(args) => drain_check::run(cluster, args).await,
             Self::Repack(args) => repack::run(cluster, args).await,

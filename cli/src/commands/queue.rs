@@ -27,14 +27,14 @@ pub struct Args {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Row {
-    class: Name,
+pub(super) struct Row {
+    pub class: Name,
     /// From 1.
     place: usize,
     queue_length: usize,
     /// These three are `None` for another tenant's order.
-    namespace: Option<Name>,
-    claim: Option<Name>,
+    pub namespace: Option<Name>,
+    pub claim: Option<Name>,
     reason: Option<Name>,
     #[serde(skip_serializing_if = "Option::is_none")]
     claim_set: Option<Name>,
@@ -100,7 +100,7 @@ pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
     Ok(())
 }
 
-fn worked_out(ledger: &Ledger) -> Vec<Row> {
+pub(super) fn worked_out(ledger: &Ledger) -> Vec<Row> {
     let mut rows = Vec::new();
     for (class, waiters) in ledger.queues() {
         let places = waiters.iter().zip(1..);
@@ -111,7 +111,7 @@ fn worked_out(ledger: &Ledger) -> Vec<Row> {
     rows
 }
 
-fn published(ledger: &Ledger) -> Vec<Row> {
+pub(super) fn published(ledger: &Ledger) -> Vec<Row> {
     let own: BTreeMap<_, _> = ledger.all::<Claim>().map(|it| (it.meta.uid.as_str(), it)).collect();
     let mut rows = Vec::new();
     for (class, queue) in

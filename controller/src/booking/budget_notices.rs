@@ -6,21 +6,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use gpuclaim_api::names::EXCLUDE_FROM_BACKUP_LABEL;
 use gpuclaim_model::explain::{BudgetBook, BudgetView, notice};
 use gpuclaim_model::ledger::Ledger;
-use gpuclaim_service::Lenient;
 use gpuclaim_service::retry::Backoff;
 use gpuclaim_service::watch::{Identity, Source};
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::core::ObjectMeta;
-use kube::{Api, ResourceExt};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
+use super::notices::{Step, blank};
 use crate::leader::Term;
-use crate::reconciler::{Calls, Failure, Mirror, entries};
+use crate::reconciler::{Calls, Mirror, entries};
 
 const PAUSE_BETWEEN_PASSES: Duration = Duration::from_secs(1);
 /// One booking under a budget changes the notice of every namespace in it.
@@ -74,7 +71,7 @@ async fn publish(calls: Calls, notices: Mirror<ConfigMap>, latest: watch::Receiv
                 Identity { namespace: Some(namespace.clone()), name: notice::NAME.into() };
             let seen = notices.view().get(&identity).cloned();
             let Some(step) = step(&book.containing(&namespace), seen.as_ref()) else { continue };
-            match send(&calls, &namespace, step).await {
+            match step.send(&calls, &namespace).await {
                 Err(failure) if !failure.is_routine() => {
                     tracing::warn!(namespace, %failure, "trying again");
                     let (due, backoff) =
@@ -89,60 +86,15 @@ async fn publish(calls: Calls, notices: Mirror<ConfigMap>, latest: watch::Receiv
     }
 }
 
-#[derive(Debug, PartialEq)]
-enum Step {
-    Create(ConfigMap),
-    Replace(ConfigMap),
-    Delete(ObjectMeta),
-}
-
 fn step(budgets: &[BudgetView], seen: Option<&ConfigMap>) -> Option<Step> {
-    let (label, mark) = notice::MARK;
     let data = Some(BTreeMap::from([(notice::KEY.into(), serde_json::to_string(budgets).ok()?)]));
-    match seen {
-        Some(seen) if seen.labels().get(label).is_none_or(|value| value != mark) => None,
-        Some(seen) if seen.metadata.deletion_timestamp.is_some() => None,
-        Some(seen) if budgets.is_empty() => Some(Step::Delete(seen.metadata.clone())),
-        Some(seen) if seen.data == data => None,
-        // It takes no update, so the next pass makes a new one.
-        Some(seen) if seen.immutable == Some(true) => Some(Step::Delete(seen.metadata.clone())),
-        Some(seen) => Some(Step::Replace(ConfigMap { data, ..seen.clone() })),
-        None if budgets.is_empty() => None,
-        None => {
-            let labels = [notice::MARK, (EXCLUDE_FROM_BACKUP_LABEL, "true")];
-            let metadata = ObjectMeta {
-                name: Some(notice::NAME.into()),
-                labels: Some(labels.map(|(key, value)| (key.into(), value.into())).into()),
-                ..ObjectMeta::default()
-            };
-            Some(Step::Create(ConfigMap { metadata, data, ..ConfigMap::default() }))
-        }
-    }
-}
-
-/// Each write is conditional on what was seen, so a stale view cannot harm another's ConfigMap.
-async fn send(calls: &Calls, namespace: &str, step: Step) -> Result<(), Failure> {
-    let api = Api::<Lenient<ConfigMap>>::namespaced(calls.client.clone(), namespace);
-    let post = Calls::post_params();
-    match step {
-        Step::Create(new) => {
-            calls.write("create a budget notice", api.create(&post, &Lenient(new))).await.map(drop)
-        }
-        Step::Replace(new) => {
-            let new = Lenient(new);
-            let call = api.replace(notice::NAME, &post, &new);
-            calls.write("update a budget notice", call).await.map(drop)
-        }
-        Step::Delete(seen) => {
-            let unchanged = Calls::if_unchanged(&seen);
-            let call = api.delete(notice::NAME, &unchanged);
-            calls.write("delete a budget notice", call).await.map(drop)
-        }
-    }
+    let wanted = (!budgets.is_empty()).then(|| ConfigMap { data, ..blank(notice::NAME) });
+    Step::towards(wanted, seen)
 }
 
 #[cfg(test)]
 mod tests {
+    use kube::core::ObjectMeta;
     use serde_json::json;
 
     use super::*;

@@ -3,8 +3,11 @@
 use std::time::Duration;
 
 use gpuclaim_service::retry::{CallError, within};
-use kube::api::{DeleteParams, PostParams, Preconditions};
-use kube::core::ObjectMeta;
+use kube::api::{DeleteParams, ListParams, PostParams, Preconditions};
+use kube::core::{ListMeta, ObjectMeta};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
 use tokio::time::Instant;
 
 use crate::leader::Term;
@@ -42,6 +45,13 @@ impl Failure {
     }
 }
 
+/// How much of each object a list has.
+#[derive(Clone, Copy)]
+pub enum Detail {
+    Whole,
+    Metadata,
+}
+
 #[derive(Clone)]
 pub struct Calls {
     pub client: kube::Client,
@@ -76,6 +86,49 @@ impl Calls {
             }
         };
         self.read(action, call).await
+    }
+
+    /// In pages. An object that cannot be read is logged and left out.
+    pub async fn list<T: DeserializeOwned>(
+        &self,
+        action: &'static str,
+        path: &str,
+        params: ListParams,
+        detail: Detail,
+    ) -> Result<Vec<T>, Failure> {
+        #[derive(Deserialize)]
+        struct Page {
+            metadata: ListMeta,
+            items: Option<Vec<Box<RawValue>>>,
+        }
+
+        let (collection, mut all) = (kube::core::Request::new(path), Vec::new());
+        let mut params = params.limit(match detail {
+            Detail::Whole => 100,
+            Detail::Metadata => 1_000,
+        });
+        loop {
+            let request = match detail {
+                Detail::Whole => collection.list(&params),
+                Detail::Metadata => collection.list_metadata(&params),
+            };
+            let call = async {
+                self.client.request::<Page>(request.map_err(kube::Error::BuildRequest)?).await
+            };
+            let page = self.read(action, call).await?;
+            for item in page.items.iter().flatten() {
+                match serde_json::from_str(item.get()) {
+                    Ok(object) => all.push(object),
+                    Err(error) => {
+                        tracing::warn!(path, %error, "skipping an object that cannot be read")
+                    }
+                }
+            }
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(all);
+            }
+        }
     }
 
     pub async fn write<T>(

@@ -14,6 +14,10 @@ pub mod notice {
     pub const KEY: &str = "budgets.json";
     /// The label and value that mark one as the controller's own.
     pub const MARK: (&str, &str) = ("app.kubernetes.io/managed-by", "gpuclaim-controller");
+
+    pub fn is_ours(map: &k8s_openapi::api::core::v1::ConfigMap) -> bool {
+        map.metadata.labels.iter().flatten().any(|(key, value)| (&**key, &**value) == MARK)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
@@ -50,9 +54,12 @@ impl Allowance {
 
 impl BudgetView {
     pub fn title(&self) -> String {
-        let kind = if self.kind == BudgetKind::Tenant { "tenant" } else { "gpubudget" };
-        format!("{kind}/{}", self.name)
+        title(self.kind, &self.name)
     }
+}
+
+fn title(kind: BudgetKind, name: &str) -> String {
+    format!("{}/{name}", if kind == BudgetKind::Tenant { "tenant" } else { "gpubudget" })
 }
 
 /// The budgets that limit GPUs, and which of them contain each namespace.
@@ -100,6 +107,20 @@ impl Ledger {
         };
         let namespaces = self.all::<Namespace>().filter(|it| !it.meta.is_deleting);
         Some(BudgetBook { members: namespaces.filter_map(members).collect(), budgets })
+    }
+
+    /// Of those that limit the namespace's GPUs, in order.
+    pub(crate) fn budget_titles(&self, namespace: &Name) -> Vec<String> {
+        let ids = self
+            .budgets_containing(namespace)
+            .into_iter()
+            .filter(|id| self.terms(id).is_some_and(has_effect));
+        let mut titles = Vec::from_iter(ids.map(|id| match id {
+            BudgetId::Tenant(name) => title(BudgetKind::Tenant, &name),
+            BudgetId::Selector(name) => title(BudgetKind::GPUBudget, &name),
+        }));
+        titles.sort();
+        titles
     }
 
     fn view(&self, id: &BudgetId, terms: &Terms) -> BudgetView {

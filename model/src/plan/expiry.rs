@@ -61,7 +61,7 @@ impl Planner<'_> {
 
     /// A workload that waits for the claim puts its release off, but not past the class's maximum.
     fn is_idle_for_too_long(&mut self, claim: &Claim) -> bool {
-        let Some(mut deadline) = self.idle_deadline(claim, self.idle_span(claim)) else {
+        let Some(mut deadline) = self.idle_deadline(claim, self.ledger.idle_span(claim)) else {
             return false;
         };
         if !claim.meta.is_deleting
@@ -72,12 +72,6 @@ impl Planner<'_> {
             deadline = last;
         }
         self.has_come(deadline.time)
-    }
-
-    fn idle_span(&self, claim: &Claim) -> Option<Duration> {
-        let class = self.ledger.class(&claim.class).map(|class| &class.spec);
-        let chosen = claim.release_after_idle.or(class.and_then(|class| class.default_idle));
-        chosen.into_iter().chain(class.and_then(|class| class.max_idle)).min()
     }
 
     fn idle_deadline(&self, claim: &Claim, span: Option<Duration>) -> Option<Deadline> {
@@ -115,7 +109,7 @@ impl Planner<'_> {
     }
 
     fn release_warning(&mut self, claim: &Claim) -> Option<Write> {
-        let idle = self.idle_deadline(claim, self.idle_span(claim));
+        let idle = self.idle_deadline(claim, self.ledger.idle_span(claim));
         let deadlines = expiry_deadline(claim).into_iter().chain(idle);
         let is_near =
             |it: &Deadline| self.has_come(it.time.checked_sub(it.notice).unwrap_or(Timestamp::MIN));

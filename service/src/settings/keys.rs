@@ -132,6 +132,13 @@ pub const KEYS: &[Key] = &[
          That also brings reasons for waiting up to date. Less than `1s` counts as `1s`."
     ),
     key!(
+        "usageRetention",
+        rules.usage_retention,
+        values::duration,
+        values::show_duration,
+        "For how long after its month has ended a `GPUUsage` is kept."
+    ),
+    key!(
         "repack.enabled",
         rules.repacks,
         values::boolean,

@@ -138,6 +138,7 @@ kinds! {
     SLICE = cluster(DRA, "ResourceSlice", "resourceslices");
     STATEFUL_SET = namespaced("apps/v1", "StatefulSet", "statefulsets");
     STORAGE_CLASS = cluster("storage.k8s.io/v1", "StorageClass", "storageclasses");
+    USAGE = cluster(GPU, "GPUUsage", "gpuusages");
     VALIDATING_WEBHOOKS = cluster(ADMISSION, "ValidatingWebhookConfiguration", "validatingwebhookconfigurations");
     VM = namespaced("kubevirt.io/v1", "VirtualMachine", "virtualmachines");
     VMI = namespaced("kubevirt.io/v1", "VirtualMachineInstance", "virtualmachineinstances");

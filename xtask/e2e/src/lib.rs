@@ -3,6 +3,7 @@
 //! Objects are plain JSON here, as a `kubectl` user sees them. Nothing is shared with the code under test, so a
 //! misspelt field in the product cannot agree with itself, and a malformed object cannot stop a watch.
 
+pub mod browser;
 pub mod chaos;
 pub mod client;
 pub mod demo;

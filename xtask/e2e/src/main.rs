@@ -19,6 +19,8 @@ enum Command {
     },
     /// Tell the stop-and-start story.
     Demo(harness::Place),
+    /// Keep a busy cluster and its page running.
+    DemoUi(harness::Place),
     /// Run the scenarios.
     Run(harness::Options),
     /// Run tenants against a faulty API server, and judge the promises.
@@ -53,6 +55,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
             simulator::serve(&cluster_dir, kubevirt == KubeVirt::Sim).await
         }
         Command::Demo(place) => demo::run(&place).await,
+        Command::DemoUi(place) => demo::lively::run(&place).await,
         Command::Run(options) => harness::run(&options, &scenarios::all()).await,
         Command::Chaos(options) => chaos::run(&options).await,
         Command::Failover(options) => chaos::failover::run(&options).await,

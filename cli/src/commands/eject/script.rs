@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use crate::admission::NAMING_ANNOTATIONS;
 use crate::cluster::Cluster;
 use crate::kubevirt::{self, CLUSTER_INSTANCETYPES, INSTANCETYPES, POOLS};
+use crate::text::quoted;
 
 /// A command for each VM and pool that names claims, or a comment where there can be none.
 pub async fn lines(cluster: &Cluster, ledger: &Ledger) -> Result<Vec<String>> {
@@ -176,10 +177,6 @@ fn command(resource: &str, key: &Key, patch: &Value) -> String {
 }
 
 /// As one word of a POSIX shell. The patch repeats entries that a tenant wrote.
-fn quoted(text: &str) -> String {
-    format!("'{}'", text.replace('\'', r"'\''"))
-}
-
 #[cfg(test)]
 mod tests {
     #[test]

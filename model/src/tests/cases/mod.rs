@@ -31,6 +31,7 @@ mod resize;
 mod routing;
 mod set_users;
 mod slips;
+mod usage;
 mod vms;
 mod waking;
 

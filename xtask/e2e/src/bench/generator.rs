@@ -112,6 +112,18 @@ impl Shared {
         if self.population.lacks_group(path.split('/').nth(2).unwrap_or_default()) {
             return Ok(failure(StatusCode::NOT_FOUND));
         }
+        // A new leader stores what it finds held. That is taken and forgotten.
+        if path.ends_with("/gpuusages") && head.method == Method::POST {
+            return Ok(whole(String::from_utf8(body.into())?));
+        }
+        if path.contains("/gpuusages/") || path.ends_with("/gpuclaim-usage") {
+            return Ok(failure(StatusCode::NOT_FOUND));
+        }
+        if path.ends_with("/gpuusages") || query.contains("gpuclaim-usage") {
+            return Ok(whole(
+                json!({"metadata": {}, "items": self.population.usage(query)}).to_string(),
+            ));
+        }
         let (Some(limit), &Method::GET) = (number("limit"), &head.method) else {
             let call = format!("{} {} {}", head.method, head.uri, String::from_utf8_lossy(&body));
             self.notes.send_modify(|notes| _ = notes.surprise.get_or_insert(call));
@@ -168,5 +180,5 @@ fn failure(code: StatusCode) -> Reply {
 
 fn status(code: StatusCode) -> Value {
     let reason = code.canonical_reason().unwrap_or_default().replace(' ', "");
-    json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code.as_u16(), "reason": reason, "message": reason})
+    json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code.as_u16(), "reason": reason, "message": reason, "details": {"name": "it"}})
 }

@@ -10,7 +10,8 @@ use anyhow::{Context, Result, ensure};
 use gpuclaim_e2e::chaos::rig::Rig;
 use gpuclaim_e2e::harness::{Build, Setup};
 use gpuclaim_e2e::kinds::{
-    BUDGET, CLAIM, CONFIG_MAP, GPU_NODE, Kind, NAMESPACE, POD, SERVICE_ACCOUNT, VM, VMI, WORKLOAD,
+    BUDGET, CLAIM, CONFIG_MAP, GPU_NODE, Kind, NAMESPACE, POD, SERVICE_ACCOUNT, USAGE, VM, VMI,
+    WORKLOAD,
 };
 use gpuclaim_e2e::object::{Object, blank};
 use gpuclaim_e2e::simulator::hardware::CARDS;
@@ -79,7 +80,26 @@ async fn populate(rig: &Rig) -> Result<()> {
     until(rig, CLAIM, 1, |claim| claim.phase() == "Pending").await?;
     until(rig, POD, 1, gpuclaim_e2e::harness::is_gated).await?;
     until(rig, WORKLOAD, RUNNING + 1, |record| record.at("/status/type") == CLASS_NAME).await?;
-    until(rig, CONFIG_MAP, 1, |map| map.name() == "gpuclaim-budget").await
+    until(rig, CONFIG_MAP, 1, |map| map.name() == "gpuclaim-budget").await?;
+    until(rig, USAGE, 1, |record| {
+        record["spec"]["lines"].to_string().matches(" now=1,1").count() == RUNNING
+    })
+    .await?;
+    let is_copied = async || {
+        let (records, copy) = (
+            rig.admin.list(USAGE, "").await?,
+            rig.admin.read(&CONFIG_MAP.key(OURS, "gpuclaim-usage").path()).await?,
+        );
+        let copied = copy.annotation("gpu.cozystack.io/usage-versions").unwrap_or_default();
+        ensure!(
+            records
+                .iter()
+                .all(|it| copied.contains(&it["metadata"]["resourceVersion"].to_string())),
+            "it has {copied}"
+        );
+        Ok(())
+    };
+    rig.until("the tenant's copy of its usage", is_copied).await
 }
 
 fn vm(name: &str) -> Value {

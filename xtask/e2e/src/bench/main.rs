@@ -12,6 +12,7 @@ mod idle;
 mod latency;
 mod load;
 mod memory;
+mod page;
 mod placements;
 mod pods;
 mod population;
@@ -21,6 +22,7 @@ mod service;
 mod shapes;
 mod site;
 mod starts;
+mod usage;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -61,6 +63,8 @@ enum Name {
     Admission,
     Memory,
     Idle,
+    Usage,
+    Page,
 }
 
 #[tokio::main]
@@ -86,6 +90,8 @@ async fn run(options: &Options) -> Result<()> {
             Name::Starts => starts::measure(options).await,
             Name::Admission => admission::measure(options).await,
             Name::Memory => memory::measure(options).await,
+            Name::Usage => usage::measure(options).await,
+            Name::Page => page::measure(options).await,
             Name::Idle => idle::measure(options).await,
         }
     };

@@ -4,12 +4,13 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use fastrand::Rng;
 use gpuclaim_e2e::kinds::{self, Kind};
-use gpuclaim_e2e::object::Object;
+use gpuclaim_e2e::object::{Object, now};
 use serde_json::{Value, json};
 
 use crate::shapes::{self, GPUS_PER_VM};
-use crate::site::{GPUS_PER_NODE, node_name};
+use crate::site::{CLASS_NAME, GPUS_PER_NODE, node_name};
 
 const VMS_PER_NODE: usize = GPUS_PER_NODE / GPUS_PER_VM;
 const VMS_PER_TENANT: usize = 10 * VMS_PER_NODE;
@@ -26,10 +27,12 @@ pub struct Population {
     guests: Guests,
     vms: usize,
     by_plural: BTreeMap<&'static str, Shape>,
+    has_usage: bool,
 }
 
 struct Shape {
-    json: String,
+    /// Each object takes one of these.
+    variants: Vec<String>,
     /// There is one such object for so many VMs.
     step: usize,
 }
@@ -38,7 +41,7 @@ impl Population {
     pub fn new(nodes: usize, guests: Guests) -> Result<Self> {
         let vms = nodes * VMS_PER_NODE;
         let shape = |(kind, object, step): (Kind, Value, usize)| {
-            (kind.plural, Shape { json: shapes::stored(object).to_string(), step })
+            (kind.plural, Shape { variants: vec![shapes::stored(object).to_string()], step })
         };
         let (mut claim, mut pod) = (shapes::attached_claim(), shapes::running_launcher()?);
         claim["status"]["lastUse"] = shapes::last_use()?;
@@ -66,14 +69,57 @@ impl Population {
             (kinds::VMI, shapes::vmi()?, 1),
             (kinds::POD, pod, 1),
         ];
-        Ok(Self { guests, vms, by_plural: shapes.map(shape).into() })
+        Ok(Self { guests, vms, by_plural: shapes.map(shape).into(), has_usage: false })
     }
 
     /// Each node also publishes 8 devices in a ResourceSlice.
     pub fn with_slices(mut self) -> Self {
         let json = shapes::stored(crate::dra::slice_of("$NODE")).to_string();
-        self.by_plural.insert(kinds::SLICE.plural, Shape { json, step: VMS_PER_NODE });
+        self.by_plural
+            .insert(kinds::SLICE.plural, Shape { variants: vec![json], step: VMS_PER_NODE });
         self
+    }
+
+    /// For the page: claims in every phase and with no pods, and this month's usage.
+    pub fn mixed(mut self) -> Self {
+        let claim = |status: Value| {
+            shapes::stored(shapes::attached_claim().with(json!({"status": status}))).to_string()
+        };
+        let waiting = json!([{"type": "Waiting", "status": "True", "reason": "Capacity", "message": "No node has 2 units free", "lastTransitionTime": now()}]);
+        let mut variants = vec![claim(json!({})); 14];
+        variants.extend(vec![
+            claim(
+                json!({"phase": "Bound", "attachedTo": null, "idleSince": now()})
+            );
+            4
+        ]);
+        variants.push(claim(json!({"phase": "Lost", "attachedTo": null, "conditions": waiting})));
+        variants.push(claim(json!({"phase": "Pending", "attachedTo": null, "nodeName": null, "conditions": waiting})));
+        self.by_plural.insert(kinds::CLAIM.plural, Shape { variants, step: 1 });
+        for kind in [kinds::POD, kinds::VM, kinds::VMI] {
+            self.by_plural.remove(kind.plural);
+        }
+        Self { has_usage: true, ..self }
+    }
+
+    /// The GPUUsage records that a list with this query gets. None is open.
+    pub fn usage(&self, query: &str) -> Vec<Value> {
+        let tenants = if self.has_usage && !query.contains("notin") {
+            self.vms.div_ceil(VMS_PER_TENANT)
+        } else {
+            0
+        };
+        let record = |tenant: usize| {
+            let dice = &mut Rng::with_seed(tenant as u64);
+            let days = String::from_iter((1..=28).map(|day| {
+                format!(" {day}={},{}", dice.u32(5_000_000..6_000_000), dice.u32(..5_000_000))
+            }));
+            json!({"spec": {
+                "namespace": fill("$NAMESPACE", tenant * VMS_PER_TENANT), "namespaceUid": "u", "month": now()[..7], "asOf": now(),
+                "lines": [format!("{CLASS_NAME} train -{days}")],
+            }})
+        };
+        (0..tenants).map(record).collect()
     }
 
     pub fn lacks_group(&self, group: &str) -> bool {
@@ -85,9 +131,10 @@ impl Population {
     }
 
     pub fn object(&self, plural: &str, index: usize) -> String {
-        self.by_plural
-            .get(plural)
-            .map_or_else(String::new, |shape| fill(&shape.json, index * shape.step))
+        let shape = self.by_plural.get(plural);
+        let chosen = shape
+            .and_then(|it| Some((Rng::with_seed(index as u64).choice(&it.variants)?, it.step)));
+        chosen.map_or_else(String::new, |(json, step)| fill(json, index * step))
     }
 }
 

@@ -131,7 +131,7 @@ pub fn certificate(options: &Options) -> Result<PathBuf> {
     Ok(folder)
 }
 
-fn fed(options: &Options, binary: &str, generator: &Generator) -> Result<Command> {
+pub fn kubeconfig(options: &Options, generator: &Generator) -> Result<PathBuf> {
     let kubeconfig = json!({
         "current-context": "generator",
         "contexts": [{"name": "generator", "context": {"cluster": "generator"}}],
@@ -139,7 +139,12 @@ fn fed(options: &Options, binary: &str, generator: &Generator) -> Result<Command
     });
     let file = options.place.work_dir.join("generator.kubeconfig");
     fs::write(&file, kubeconfig.to_string())?;
-    let mut command = Command::new(options.binaries.join(binary));
+    Ok(file)
+}
+
+fn fed(options: &Options, binary: &str, generator: &Generator) -> Result<Command> {
+    let (mut command, file) =
+        (Command::new(options.binaries.join(binary)), kubeconfig(options, generator)?);
     // No proxy, exporter or setting of the user's.
     command.env_clear().arg("--kubeconfig").arg(file).arg("--namespace=gpuclaim-system");
     Ok(command)

@@ -8,6 +8,7 @@
 //! The seed decides what is tried, and in which order. It cannot decide how processes interleave.
 
 mod api_faults;
+mod bill;
 mod card;
 mod checker;
 mod disruptions;
@@ -90,9 +91,14 @@ pub async fn run(options: &Options) -> Result<()> {
             ending::come_to_rest(&rig).await?;
             ending::see_a_whole_replan(&rig).await?;
             proxy.set_rule(|_| None);
-            ending::empty(&rig).await
+            ending::empty(&rig).await?;
+            bill::rows(&rig).await
         };
-        let played = played.await;
+        let mut checkpoints = Vec::new();
+        let played = tokio::select! {
+            played = played => played,
+            () = bill::follow_checkpoints(&rig, &mut checkpoints) => bail!("the Lease is no longer followed"),
+        };
         if played.is_err() {
             fs::write(
                 options.place.work_dir.join("objects.json"),
@@ -113,6 +119,7 @@ pub async fn run(options: &Options) -> Result<()> {
         verdict
             .counts
             .extend(FAILED_WRITES.map(|(code, what)| (what, proxy.ruled(Fault::Refuse(code)))));
+        let played = played.and_then(|rows| bill::judge(&history.sightings, &checkpoints, &rows));
         conclude(&rig, verdict, played, options.minutes >= LONG_RUN)
     };
     local.ended_after(work).await.with_context(|| format!("chaos with seed {}", options.seed))

@@ -15,6 +15,7 @@ mod objects;
 mod proxied;
 mod report;
 mod runner;
+mod usage;
 mod waits;
 mod world;
 
@@ -79,6 +80,7 @@ pub struct Scenario {
     local: bool,
     alone: bool,
     restarts_api_server: bool,
+    needs_browser: bool,
 }
 
 impl Scenario {
@@ -90,6 +92,7 @@ impl Scenario {
             local: false,
             alone: false,
             restarts_api_server: false,
+            needs_browser: false,
         }
     }
 
@@ -106,6 +109,11 @@ impl Scenario {
     /// The harness starts the services again.
     pub fn alone(self) -> Self {
         Self { local: true, alone: true, ..self }
+    }
+
+    /// It is skipped where there is no browser.
+    pub fn in_a_browser(self) -> Self {
+        Self { needs_browser: true, ..self.alone() }
     }
 
     /// An API server that is starting refuses calls until it has read the roles, so the logs of this scenario's

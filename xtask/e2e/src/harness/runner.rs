@@ -48,12 +48,15 @@ struct Batch<'a> {
 
 pub async fn run(options: &Options, scenarios: &[Scenario]) -> Result<()> {
     let started = Instant::now();
-    let (chosen, skipped): (Vec<_>, Vec<_>) = choose(options, scenarios)?
-        .into_iter()
-        .partition(|(_, scenario)| !scenario.local || options.kubeconfig.is_none());
-    for (_, scenario) in &skipped {
-        println!("skipped {}: it needs the local cluster's processes", scenario.name);
-    }
+    let lack = |scenario: &Scenario| match scenario {
+        it if it.local && options.kubeconfig.is_some() => Some("the local cluster's processes"),
+        it if it.needs_browser && crate::browser::driver().is_none() => {
+            Some("Chromium, and chromedriver on PATH")
+        }
+        _ => None,
+    };
+    let (chosen, skipped): (Vec<_>, Vec<_>) =
+        choose(options, scenarios)?.into_iter().partition(|(_, it)| lack(it).is_none());
     fs::create_dir_all(&options.place.work_dir)?;
     let run_cluster = async |batch: Batch<'_>| {
         println!("cluster {:?}: {} scenarios", batch.name, batch.chosen.len());
@@ -63,6 +66,9 @@ pub async fn run(options: &Options, scenarios: &[Scenario]) -> Result<()> {
         batches(&chosen, options.kubeconfig.is_none()).into_iter().partition(|it| !it.is_small);
     let small = stream::iter(small).map(run_cluster).buffer_unordered(SMALL_CLUSTERS_AT_ONCE);
     let failed: Vec<_> = stream::iter(standard).then(run_cluster).chain(small).try_concat().await?;
+    for (_, scenario) in &skipped {
+        println!("skipped {}: it needs {}", scenario.name, lack(scenario).unwrap_or_default());
+    }
     let (passed, took) = (chosen.len() - failed.len(), started.elapsed());
     println!("{passed} passed, {} failed, {} skipped, in {took:.0?}", failed.len(), skipped.len());
     ensure!(failed.is_empty(), "these scenarios failed: {}", failed.join(" "));

@@ -42,6 +42,7 @@ mod usage;
 mod workloads;
 mod write_faults;
 
+pub use self::budgets::tenant;
 use crate::harness::Scenario;
 
 pub fn all() -> Vec<Scenario> {

@@ -14,6 +14,7 @@ const SETS: &str = "gpuclaimsets.gpu.cozystack.io";
 const CLASSES: &str = "gpuclasses.gpu.cozystack.io";
 const GPU_NODES: &str = "gpunodes.gpu.cozystack.io";
 const BUDGETS: &str = "gpubudgets.gpu.cozystack.io";
+const USAGES: &str = "gpuusages.gpu.cozystack.io";
 const VERBS: [&str; 8] =
     ["get", "list", "watch", "create", "update", "patch", "delete", "override"];
 const READ: &str = "get list watch";
@@ -43,7 +44,7 @@ async fn roles_let_tenants_order_claims_and_read_classes_and_no_more(w: &World) 
         may(w, &user, &w.namespace, &[(CLAIMS, verbs), (&status(CLAIMS), "")]).await?;
         may(w, &user, &w.namespace, &[(SETS, verbs), (&status(SETS), "")]).await?;
         let class_status = status(CLASSES);
-        let others = [CLAIMS, GPU_NODES, BUDGETS, &class_status].map(|kind| (kind, ""));
+        let others = [CLAIMS, GPU_NODES, BUDGETS, USAGES, &class_status].map(|kind| (kind, ""));
         may(w, &user, "", &[&others[..], &[(CLASSES, READ)]].concat()).await?;
     }
     Ok(())
@@ -60,6 +61,7 @@ async fn roles_give_each_service_only_the_rights_of_its_job(w: &World) -> Result
         (&status(SETS), ["", "patch", ""]),
         (CLASSES, [READ, "get list watch patch", READ]),
         (BUDGETS, [follow, follow, ""]),
+        (USAGES, ["", "get list create update delete", ""]),
         (GPU_NODES, [follow, "list watch create", "get create"]),
         ("resourceslices.resource.k8s.io", [follow, follow, ""]),
         ("resourceclaims.resource.k8s.io/binding", ["", "update patch", ""]),

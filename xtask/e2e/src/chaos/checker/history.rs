@@ -18,6 +18,7 @@ use tokio::task::JoinSet;
 use super::cards::Inventory;
 use super::devices::Fact;
 use super::facts::{Claim, Pod};
+use super::usage::{self, Sighting};
 use crate::chaos::dra;
 use crate::client::Client;
 use crate::kinds::{CLAIM, GPU_NODE, Kind, POD, RESOURCE_CLAIM};
@@ -48,6 +49,8 @@ pub struct History {
     pub events: Vec<Event>,
     /// Revisions at which claims or pods are unknown: a restarted API server cannot resume a watch.
     pub gaps: Vec<Range<u64>>,
+    /// The versions of claims, in the order and at the time in which they arrived.
+    pub sightings: Vec<Sighting>,
 }
 
 pub struct Recorder {
@@ -91,6 +94,7 @@ impl Recorder {
         for track in self.tracks.join_all().await {
             all.events.extend(track.events);
             all.gaps.extend(track.gaps);
+            all.sightings.extend(track.sightings);
         }
         all
     }
@@ -153,6 +157,9 @@ impl Track {
 
     fn record(&mut self, uid: &str, object: Option<&Value>) {
         let revision = object.filter(|_| self.kind == GPU_NODE).map_or(self.revision, revision);
+        self.history
+            .sightings
+            .extend((self.kind == CLAIM).then(|| Sighting::new(usage::now(), uid, object)));
         let version = match object {
             Some(node) if self.kind == GPU_NODE => match Inventory::read(node) {
                 Some(inventory) => Version::Inventory(inventory),

@@ -13,6 +13,7 @@ mod safety;
 mod sets;
 #[cfg(test)]
 mod tests;
+pub mod usage;
 
 pub use self::cards::{LONGEST_LAG_SECONDS, misreported};
 pub use self::changes::EXPECTED;

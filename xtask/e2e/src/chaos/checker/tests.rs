@@ -74,7 +74,7 @@ fn history(objects: &[Value]) -> History {
         };
         Event { revision, uid: object.uid().into(), version }
     });
-    History { events: events.collect(), gaps: Vec::new() }
+    History { events: events.collect(), gaps: Vec::new(), ..History::default() }
 }
 
 fn broken(mut history: History, testimony: &Testimony) -> Vec<String> {

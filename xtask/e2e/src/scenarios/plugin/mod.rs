@@ -7,9 +7,11 @@ mod dra;
 mod idle_claims;
 mod machines;
 mod notices;
+mod page;
 mod shell;
 mod slips;
 mod tenant;
+mod usage;
 
 use crate::harness::Scenario;
 
@@ -24,6 +26,8 @@ pub fn scenarios() -> Vec<Scenario> {
         machines::scenarios(),
         cozystack::scenarios(),
         slips::scenarios(),
+        usage::scenarios(),
+        page::scenarios(),
     ]
     .into_iter()
     .flatten()

@@ -1,5 +1,7 @@
 //! `cargo xtask demo`: the stop-and-start story, told while it happens. Each sentence is printed once it is seen to be true.
 
+pub mod lively;
+
 use std::rc::Rc;
 use std::time::Instant;
 
