@@ -10,7 +10,7 @@ use jiff::tz::TimeZone;
 use serde_json::{Value, json};
 
 use crate::browser::Page;
-use crate::harness::{Build, Cluster, Place, Setup, World, lending};
+use crate::harness::{Build, Cluster, HOSTNAME, Place, Setup, World, lending};
 use crate::kinds::POD;
 use crate::object::Object;
 use crate::scenarios::tenant;
@@ -84,8 +84,7 @@ async fn tenants(w: &World) -> Result<[World; 3]> {
 }
 
 fn order(w: &World, name: &str, count: u32, node: &str) -> Value {
-    w.claim(name, count)
-        .spec(json!({"className": CLASS, "nodeSelector": {"kubernetes.io/hostname": node}}))
+    w.claim(name, count).spec(json!({"className": CLASS, "nodeSelector": {HOSTNAME: node}}))
 }
 
 /// With units in every state that the page can show.
@@ -103,16 +102,14 @@ async fn fill(research: &World, vision: &World, studio: &World) -> Result<()> {
         (studio, order(studio, "preview", 2, "gpu-4")),
         (vision, order(vision, "label", 2, "gpu-4")),
     ] {
-        let (name, node) = (
-            claim.name().to_owned(),
-            claim.text("/spec/nodeSelector/kubernetes.io~1hostname").to_owned(),
-        );
+        let (name, node) =
+            (claim.name().to_owned(), claim["spec"]["nodeSelector"][HOSTNAME].text("").to_owned());
         tenant.create(claim).await?;
         tenant.claim_is(&name, "Bound", &node).await?;
     }
     research.create(research.vm("trainer").using("train")).await?;
     studio.create(studio.vm("renderer").using("render")).await?;
-    let members = json!({"template": {"className": CLASS, "nodeSelector": {"kubernetes.io/hostname": "gpu-3"}}});
+    let members = json!({"template": {"className": CLASS, "nodeSelector": {HOSTNAME: "gpu-3"}}});
     research.create(research.claim_set("serve", 2, 1).spec(members)).await?;
     research.set_has("serve", 2, 0).await?;
     research.lends("desk", 0).await?;
@@ -121,22 +118,20 @@ async fn fill(research: &World, vision: &World, studio: &World) -> Result<()> {
             studio
                 .raw_pod("batch", 2)
                 .borrowing()
-                .spec(json!({"nodeSelector": {"kubernetes.io/hostname": "gpu-1"}})),
+                .spec(json!({"nodeSelector": {HOSTNAME: "gpu-1"}})),
         )
         .await?;
     research.lends("desk", 2).await?;
     research.create(order(research, "pretrain", 8, "gpu-2")).await?;
     research.claim_waits("pretrain", "Capacity", &["earmarked"]).await?;
-    vision.create(order(vision, "sweep", 6, "gpu-3")).await?;
+    vision.create(order(vision, "sweep", 4, "gpu-3")).await?;
     research.set_ready("gpu-4", false).await?;
     studio.claim_is("preview", "Lost", "gpu-4").await.map(drop)
 }
 
 async fn keep_busy(research: &World, studio: &World) {
     // A visitor may have deleted or changed any of these, and that must not end the demo.
-    let job = studio
-        .raw_pod("frames", 1)
-        .spec(json!({"nodeSelector": {"kubernetes.io/hostname": "gpu-3"}}));
+    let job = studio.raw_pod("frames", 1).spec(json!({"nodeSelector": {HOSTNAME: "gpu-3"}}));
     let server = research.pod("server").on_set("serve");
     loop {
         for (tenant, pod) in [(studio, &job), (research, &server)] {

@@ -17,6 +17,9 @@ const SCENARIO_LABEL: &str = "e2e.gpu.cozystack.io/scenario";
 impl World {
     /// The resource name of the scenario's GPUs.
     pub fn resource(&self) -> String {
+        if self.id.is_empty() {
+            return "nvidia.com/gpu".into();
+        }
         format!("nvidia.com/{}", self.id)
     }
 

@@ -200,7 +200,7 @@ async fn the_page_serves_an_admin_and_a_tenant_and_keeps_markup_text(w: &World) 
             "Expires in",
             "Idle for",
             "Capacity, for",
-            "2 of 2",
+            "of 2 Budget",
         ])
         .await?;
 
