@@ -62,7 +62,7 @@ export class LostCluster extends Error {}
  * @returns {Promise<Answer>}
  */
 export async function ask(question) {
-  const response = await fetch(`data?${new URLSearchParams(question)}`);
+  const response = await fetch(`data?${new URLSearchParams(question)}`, { signal: AbortSignal.timeout(30_000) });
   if (response.status === 502) throw new LostCluster(await response.text());
   if (!response.ok) throw new Error(await response.text());
   return response.json();

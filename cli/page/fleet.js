@@ -89,15 +89,15 @@ function arrange(parent, children) {
   }
 }
 
-/** @type {(open: (node: string, claim?: string) => void) => { element: HTMLElement, draw: (data: FleetClass, prefix: string) => void }} */
+/** @type {(open: (tile: HTMLButtonElement, claim?: string) => void) => { element: HTMLElement, draw: (data: FleetClass, prefix: string) => void }} */
 function classMap(open) {
   const head = h("div");
   const grid = h("div", { class: "map", role: "toolbar" });
   /** @type {Map<string, HTMLButtonElement>} */
   let tiles = new Map();
   grid.addEventListener("click", ({ target }) => {
-    const node = target instanceof HTMLElement && target.closest("button")?.value;
-    if (node) open(node, target.dataset.claim);
+    const tile = target instanceof HTMLElement && target.closest("button");
+    if (tile) open(tile, target.dataset.claim);
   });
   grid.addEventListener("keydown", (event) => moveFocus(grid, event));
   return {
@@ -114,7 +114,7 @@ function classMap(open) {
           "h3",
           {},
           name,
-          h("span", { class: "faint" }, ` ${counted(nodes.length, "node")}, ${counted(waiting, "unit")} waiting`),
+          h("span", { class: "faint" }, ` ${counted(nodes.length, "node")}, ${counted(waiting, "unit")} Pending`),
         ),
         h(
           "ul",
@@ -149,7 +149,10 @@ function drawNode(tile, node, prefix) {
   const scale = Math.min(1, MOST_CELLS / unitsOf(node));
   const earmark = node.stretches.find(([state]) => state === "earmarked");
   const filled = node.stretches.filter(([, units]) => units > 0);
-  const words = filled.map(([state, units, claim]) => `${units} ${STATES[state]}${claim ? ` (${claim})` : ""}`);
+  const words = filled.map(([state, units, claim]) => {
+    const whose = claim ?? (state === "inUse" ? "with no claim of this class" : "");
+    return `${units} ${STATES[state]}${whose && ` (${whose})`}`;
+  });
   const notes = [node.note, earmark && `earmarked for ${earmark[2]}`].filter(Boolean);
   tile.title = tile.ariaLabel = `${node.name}: ${[...words, ...notes].join(", ")}`;
   tile.classList.toggle("marked", notes.length > 0);
@@ -190,31 +193,32 @@ function moveFocus(grid, event) {
   to.focus();
 }
 
-/** @type {() => View & { open: (node: string, claim?: string) => void }} */
+/** @type {() => View & { open: (tile: HTMLButtonElement, claim?: string) => void }} */
 function nodeDetails() {
   const [title, body] = [h("h3", { id: "node" }), h("div")];
   const close = h("button", { type: "button" }, "Close");
   const element = h("dialog", { "aria-labelledby": "node", closedby: "any" }, h("header", {}, title, close), body);
   close.addEventListener("click", () => element.close());
-  let chosen = { node: "", claim: "" };
+  let chosen = { tile: h("button"), claim: "" };
   return {
     element,
-    open(node, claim = "") {
-      chosen = { node, claim };
-      title.textContent = node;
+    open(tile, claim = "") {
+      chosen = { tile, claim };
+      title.textContent = tile.value;
       redraw(body, null, () => [h("p", { class: "faint" }, "Reading…")]);
       element.showModal();
       element.dispatchEvent(new Event("input", { bubbles: true }));
     },
     async update(session) {
       if (!element.open) return;
-      const { node, claim } = chosen;
+      const { tile, claim } = chosen;
+      const node = tile.value;
       /** @type {Claims} */
       const { claims, claimCount } = await ask({ view: "claims", node });
       /** @type {(it: Claim) => number} */
       const isChosen = (it) => Number(`${it.namespace}/${it.name}` === claim);
-      redraw(body, [claims, node, claim], () => [
-        claims.length === 0 && h("p", {}, "No claim is on this node."),
+      redraw(body, [claims, tile.title, claim], () => [
+        h("p", { class: "faint" }, tile.title),
         ...claims.toSorted((a, b) => isChosen(b) - isChosen(a)).map((it) => claimCard(session, it)),
         more(claims.length, claimCount, "The command shows all."),
         command(session, "Before a drain", `drain-check ${node}`),
@@ -233,7 +237,7 @@ function idleTenants(ranking) {
   const most = idle(rows[0]);
   return [
     table(
-      ["Tenant", "Idle#", "Against the most"],
+      ["Tenant", "Idle#", "Compared"],
       rows.map((row) => [row.namespace, hours(idle(row)), bar("unused", idle(row) / most)]),
     ),
     more(rows.length, ranking.count, "Choose a tenant to see another."),

@@ -129,6 +129,8 @@ interface Ranking {
 
 interface Usage {
   month: string;
+  /** The namespaces that these figures are of. */
+  tenants: string[];
   warnings: string[];
   days: UsageRow[];
   top: Ranking;

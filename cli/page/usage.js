@@ -13,6 +13,9 @@ export function usage() {
   const body = h("div");
   /** @type {(question: Record<string, string>) => Promise<Usage | Problem>} */
   const read = seldom();
+  /** Also those that have no claim now, or are gone.
+   * @type {Set<string>} */
+  const billed = new Set();
   return {
     element: h(
       "section",
@@ -28,9 +31,10 @@ export function usage() {
       );
       month.offer(months, months[0]);
       tenant.element.hidden = !session.isAdmin;
-      tenant.offer(session.tenants);
       const scope = { month: month.value(), namespace: session.isAdmin ? tenant.value() : session.namespace };
       const answer = await read({ view: "usage", ...scope });
+      for (const name of "problem" in answer ? [] : answer.tenants) billed.add(name);
+      tenant.offer([...session.tenants, ...billed].sort());
       redraw(body, [answer, scope], () =>
         "problem" in answer
           ? [empty("Usage cannot be read", h("p", {}, answer.problem))]

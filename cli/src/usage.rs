@@ -1,10 +1,11 @@
 //! Stored usage, as `usage` and the page read it and hand it on.
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::ValueEnum;
 use gpuclaim_api::names::USAGE_NAMESPACE_LABEL;
 use gpuclaim_api::{GPUUsageSpec, UsageLine};
 use gpuclaim_model::explain::notice;
+use gpuclaim_model::objects::{Claim, Kind};
 use gpuclaim_model::usage::{Dimension, Month, Period, Row, copy, record, report};
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde::ser::{Serialize, SerializeMap, Serializer};
@@ -72,15 +73,27 @@ impl Records {
     async fn of_copy(cluster: &Cluster, namespace: &str, period: Period) -> Result<Self> {
         let path = format!("/api/v1/namespaces/{namespace}/configmaps/{}", copy::NAME);
         let Some(map) = cluster.get::<ConfigMap>(&path).await? else {
+            let holds =
+                |json: &str| serde_json::from_str::<Claim>(json).map(|it| it.home().is_some());
+            let is_due = cluster
+                .list(Kind::Claim, namespace, holds)
+                .await
+                .is_ok_and(|all| all.contains(&true));
+            ensure!(
+                !is_due,
+                "{namespace} holds units, but has no copy of its usage. The controller makes the ConfigMap {} within seconds of a booking, and again within ten minutes of its deletion, if the quota on ConfigMaps has room. An administrator can read the usage itself",
+                copy::NAME
+            );
             return Ok(Self { all: Vec::new(), period, warnings: Vec::new() });
         };
+        ensure!(
+            notice::is_ours(&map),
+            "the ConfigMap {} is not gpuclaim's, and is in the way of this namespace's copy of its usage. Keep its data under another name",
+            copy::NAME
+        );
         let months = map.binary_data.clone().unwrap_or_default();
-        let all = months
-            .values()
-            .map(copy::unpack)
-            .collect::<Result<_, _>>()
-            .ok()
-            .filter(|_| notice::is_ours(&map));
+        let all = months.values().map(copy::unpack).collect::<Result<_, _>>().ok();
+
         let all = all.ok_or_else(|| anyhow!("the ConfigMap {} is not as gpuclaim writes it. Delete it, and gpuclaim makes a new copy within ten minutes", copy::NAME))?;
         let wanted = Month::of(period.first)..=Month::of(period.last);
         let is_missing = |month: &String| {

@@ -4,7 +4,7 @@
 //! as a line of JSON.
 
 use std::fs;
-use std::path::Path;
+use std::path::{self, Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -22,6 +22,9 @@ pub struct Options {
     /// How many runs to take the median of
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
+    /// The folder with the public traces, which docs/performance.md tells how to get
+    #[arg(long, value_name = "FOLDER")]
+    traces: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -54,6 +57,8 @@ enum Name {
     Month,
     /// The same month with a queue of borrowers
     Lending,
+    /// The wait of gangs on Microsoft's trace, replayed on the model
+    Gangs,
     /// The size of a year's stored usage, and the time to add up a month of it
     Usage,
     /// The time to draw the page's map of 5,000 nodes
@@ -80,7 +85,7 @@ pub fn run(options: &Options) -> Result<()> {
     let mut rows = Vec::new();
     // What has been measured is worth showing, even if a later benchmark fails.
     let outcome = names.iter().try_for_each(|name| {
-        for line in launch(*name, options.runs)?.lines() {
+        for line in launch(*name, options)?.lines() {
             if line.starts_with('{') {
                 rows.push(serde_json::from_str(line).with_context(|| format!("no row: {line}"))?);
             } else {
@@ -98,13 +103,20 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 /// Returns what the benchmark printed on stdout.
-fn launch(name: Name, runs: u32) -> Result<String> {
+fn launch(name: Name, Options { runs, traces, .. }: &Options) -> Result<String> {
     let word = name.to_possible_value().context("a benchmark has no name")?;
     let runs = ["--runs".to_owned(), runs.to_string()];
     match name {
         Name::Agent => bench_target("sync", &[]),
         Name::Lending => bench_target("month", &[&runs[..], &["--lending".into()]].concat()),
         Name::Decisions | Name::Sets | Name::Month => bench_target(word.get_name(), &runs),
+        Name::Gangs => match traces {
+            Some(folder) => bench_target(
+                "gangs",
+                &["--traces".into(), path::absolute(folder)?.display().to_string()],
+            ),
+            None => Ok("skipped gangs: it needs --traces".into()),
+        },
         Name::Usage | Name::Page => of_plugin(word.get_name(), &runs),
         _ => of_services(word.get_name(), &runs),
     }

@@ -9,7 +9,9 @@ use anyhow::{Context, Result};
 use crate::command::{self, Run};
 use crate::{CHARTS, alerts, cargo, generate, scenarios, tools};
 
-pub fn run_all() -> Result<()> {
+const QUICK_SEEDS: &str = "0..120";
+
+pub fn run(is_quick: bool) -> Result<()> {
     let cargo = |args: &str| cargo::command().args(args.split(' ')).run();
     step("format", || cargo("fmt --all --check"))?;
     step("charts", lint_charts)?;
@@ -21,6 +23,16 @@ pub fn run_all() -> Result<()> {
     // This one build serves all later steps.
     step("build", || cargo::build(&["--bins", "--tests", "--examples", "--locked"]))?;
     step("generated files", || generate::all(&generate::Options { check: true }))?;
+    if is_quick {
+        let mut tests = cargo::command();
+        tests
+            .args(["test", "--workspace", "--locked", "--lib", "--bins"])
+            .env("GPUCLAIM_SEEDS", QUICK_SEEDS);
+        step("unit tests", || tests.run())?;
+        step("demo", scenarios::run_demo)?;
+        println!("the quick checks passed; `cargo xtask test` runs all");
+        return Ok(());
+    }
     step("tests", || cargo("test --workspace --locked"))?;
     step("demo", scenarios::run_demo)?;
     step("scenarios", || scenarios::run_local(&[]))?;

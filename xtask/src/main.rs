@@ -47,7 +47,11 @@ enum Task {
         ui: bool,
     },
     /// Run everything that CI checks
-    Test,
+    Test {
+        /// For a first answer: fewer simulated histories, and of the checks on a cluster only the demo
+        #[arg(long)]
+        quick: bool,
+    },
     /// Run the end-to-end scenarios
     E2e(scenarios::E2eOptions),
     /// Run tenants against a faulty API server, and judge the promises
@@ -116,7 +120,7 @@ fn run(task: Task) -> Result<()> {
     signals::install()?;
     match task {
         Task::Demo { ui } => scenarios::demo(ui),
-        Task::Test => checks::run_all(),
+        Task::Test { quick } => checks::run(quick),
         Task::E2e(options) => scenarios::e2e(&options),
         Task::Chaos(options) => scenarios::chaos(&options),
         Task::Failover { rounds } => scenarios::failover(rounds),

@@ -7,6 +7,7 @@ use jiff::civil::Date;
 
 use crate::cluster::Cluster;
 use crate::flags::Scope;
+use crate::install;
 use crate::output::{self, Table, Text};
 use crate::text::or_dash;
 use crate::usage::{By, Records, Sums, amounts, names};
@@ -82,6 +83,14 @@ pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
     let namespace = args.scope.namespace(&cluster.namespace);
     let sums = Records::read(cluster, namespace, period).await?.sums(cluster, by);
     sums.warnings.iter().for_each(|warning| output::aside(format!("Warning: {warning}")));
+    // A user who may not read the Lease gets no warning.
+    if let Ok(Some(home)) = install::home(cluster).await
+        && let Ok(None) = install::leader(cluster, &home).await
+    {
+        output::aside(
+            "Warning: no controller leads, so this takes it that nothing has changed since one did",
+        );
+    }
     let place = if namespace.is_empty() { "any namespace" } else { namespace };
     let Period { first, last } = period;
     match args.output {

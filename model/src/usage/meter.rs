@@ -6,8 +6,10 @@ use gpuclaim_api::UsageAmounts;
 use jiff::Timestamp;
 
 use super::Item;
-use crate::ledger::{Change, Ledger};
-use crate::objects::{Claim, Class, ConsumerRef, Key, Kind, Name, Namespace, Pod, ResourceClaim};
+use crate::ledger::{Change, Ledger, Link};
+use crate::objects::{
+    Claim, Class, ConsumerRef, DeviceId, Kind, Name, Namespace, Node, Pod, ResourceClaim, Slice,
+};
 
 /// As long as a kind and a name can be. An owner reference may hold any text.
 const LONGEST_WORKLOAD: usize = 63 + 1 + 253;
@@ -43,8 +45,17 @@ pub struct Holding {
 pub struct Meter {
     changed: BTreeSet<Name>,
     has_all_changed: bool,
-    /// By namespace, and by the UID of a consumer. A claim outlasts its pod, and must keep the pod's workload.
-    workloads: BTreeMap<Name, BTreeMap<Name, Name>>,
+    /// By namespace.
+    remembered: BTreeMap<Name, Remembered>,
+}
+
+/// What the last reading found, and the ledger may no longer know.
+#[derive(Debug, Default)]
+struct Remembered {
+    /// By the UID of a consumer or a gang's set. A claim outlasts its pod.
+    workloads: BTreeMap<Name, Name>,
+    /// A driver may withdraw a device that is in use.
+    classes: BTreeMap<DeviceId, Name>,
 }
 
 impl Meter {
@@ -77,22 +88,30 @@ impl Meter {
         let mut changed = std::mem::take(&mut self.changed);
         if std::mem::take(&mut self.has_all_changed) {
             changed.extend(ledger.all::<Namespace>().map(|it| it.meta.name().clone()));
-            changed.extend(self.workloads.keys().cloned());
+            changed.extend(self.remembered.keys().cloned());
         }
         changed.into_iter().map(|name| (name.clone(), self.holdings(ledger, &name))).collect()
     }
 
     fn holdings(&mut self, ledger: &Ledger, namespace: &Name) -> Option<Holdings> {
-        let known = self.workloads.remove(namespace).unwrap_or_default();
+        let known = self.remembered.remove(namespace).unwrap_or_default();
         let uid = ledger.store.named::<Namespace>(namespace)?.meta.uid.clone();
-        let workloads = self.workloads.entry(namespace.clone()).or_default();
+        let found = self.remembered.entry(namespace.clone()).or_default();
         let mut holdings = Vec::new();
         for claim in ledger.store.in_namespace::<Claim>(namespace).filter(|it| it.home().is_some())
         {
-            let workload = claim.consumer().map(|it| {
-                let name = known.get(&it.uid).cloned().unwrap_or_else(|| workload_of(ledger, it));
-                workloads.entry(it.uid.clone()).or_insert(name).clone()
-            });
+            let gang = claim.membership.as_deref().filter(|it| it.is_of_gang);
+            let workload =
+                gang.map(|it| &it.uid).or(claim.consumer().map(|it| &it.uid)).map(|uid| {
+                    let name = || {
+                        known
+                            .workloads
+                            .get(uid)
+                            .cloned()
+                            .unwrap_or_else(|| workload_of(ledger, claim))
+                    };
+                    found.workloads.entry(uid.clone()).or_insert_with(name).clone()
+                });
             holdings.push(of_claim(claim, workload.unwrap_or_default()));
         }
         holdings.extend(of_claimless_pods(ledger, namespace));
@@ -100,7 +119,19 @@ impl Meter {
             .store
             .in_namespace::<ResourceClaim>(namespace)
             .filter(|it| it.held_for.is_none());
-        holdings.extend(foreign.flat_map(|it| of_foreign_claim(ledger, it)));
+        for (claim, id) in foreign.flat_map(|claim| claim.devices.iter().map(move |id| (claim, id)))
+        {
+            let Some(class) = class_of_device(ledger, claim, id, known.classes.get(id)) else {
+                continue;
+            };
+            found.classes.insert(id.clone(), class.name().clone());
+            holdings.push(claimless(
+                class,
+                reference("resourceclaim", claim.meta.name()),
+                1,
+                claim.meta.created,
+            ));
+        }
         let budgets =
             if holdings.is_empty() { Vec::new() } else { ledger.budget_titles(namespace) };
         Some(Holdings { payer: Payer { namespace: namespace.clone(), uid }, budgets, holdings })
@@ -109,13 +140,10 @@ impl Meter {
 
 fn of_claim(claim: &Claim, workload: Name) -> Holding {
     let status = &claim.status;
-    let (claim_name, workload) = match &claim.membership {
-        _ if claim.is_template => (Name::default(), workload),
-        Some(it) if it.is_of_gang && workload.is_empty() => {
-            (Name::default(), reference("gang", &it.set.name))
-        }
-        Some(it) if it.is_of_gang => (Name::default(), workload),
-        _ => (claim.name().clone(), workload),
+    let claim_name = if claim.is_template || claim.is_of_gang() {
+        Name::default()
+    } else {
+        claim.name().clone()
     };
     Holding {
         item: Item { class: claim.class.clone(), claim: claim_name, workload },
@@ -153,8 +181,8 @@ fn of_claimless_pods(ledger: &Ledger, namespace: &Name) -> Vec<Holding> {
             });
             let beyond = units.saturating_sub(*left);
             *left = left.saturating_sub(units);
-            let mut classes = ledger.classes_with(resource).filter(|_| beyond > 0);
-            let class = classes.find(|it| ledger.availability(it.name(), node).is_some());
+            let class =
+                ledger.classes_with(resource).find(|it| beyond > 0 && selects(ledger, it, node));
             holdings.extend(
                 class.map(|it| claimless(it, workload_of_pod(pod), beyond, pod.meta.created)),
             );
@@ -163,27 +191,49 @@ fn of_claimless_pods(ledger: &Ledger, namespace: &Name) -> Vec<Holding> {
     holdings
 }
 
-/// The DRA devices of a class that Kubernetes has allocated to a ResourceClaim.
-fn of_foreign_claim(ledger: &Ledger, claim: &ResourceClaim) -> Vec<Holding> {
-    let Some(node) = &claim.node else { return Vec::new() };
-    let devices = ledger.devices_on(node);
-    let holding = |id| {
-        let device = devices.get(id)?;
-        let has_it = |it: &&Class| {
-            it.spec.dra.as_ref().is_some_and(|source| source.selects(device))
-                && ledger.availability(it.name(), node).is_some()
-        };
-        let class = ledger.all::<Class>().find(has_it)?;
-        Some(claimless(class, reference("resourceclaim", claim.meta.name()), 1, claim.meta.created))
-    };
-    claim.devices.iter().filter_map(holding).collect()
+/// By its labels alone, since a pod runs on while its node offers no units.
+fn selects(ledger: &Ledger, class: &Class, node: &Name) -> bool {
+    ledger.store.named::<Node>(node).is_some_and(|node| class.spec.selector.selects(&node.labels))
 }
 
-fn workload_of(ledger: &Ledger, ConsumerRef { kind, key, uid }: &ConsumerRef) -> Name {
-    let pod = |key: &Key| ledger.get::<Pod>(key).filter(|pod| pod.meta.uid == *uid);
-    match kind {
-        Kind::Vmi => reference("vm", &key.name),
-        _ => pod(key).map_or_else(|| reference("pod", &key.name), workload_of_pod),
+/// Of one that Kubernetes has allocated to a ResourceClaim.
+fn class_of_device<'a>(
+    ledger: &'a Ledger,
+    claim: &ResourceClaim,
+    id: &DeviceId,
+    known: Option<&Name>,
+) -> Option<&'a Class> {
+    let publisher = || {
+        ledger.store.linked::<Slice>(Link::InPool(id.pool_key())).find_map(|it| it.node.as_ref())
+    };
+    let node = claim.node.as_ref().or_else(publisher)?;
+    let of_driver =
+        ledger.all::<Class>().filter_map(|class| Some((class, class.spec.dra.as_ref()?)));
+    let of_driver = Vec::from_iter(
+        of_driver
+            .filter(|(class, source)| source.driver == id.driver && selects(ledger, class, node)),
+    );
+    let found = match ledger.devices_on(node).get(id) {
+        Some(device) => of_driver.iter().find(|(_, source)| source.selects(device)),
+        None => {
+            of_driver.iter().find(|(class, _)| Some(class.name()) == known || of_driver.len() == 1)
+        }
+    };
+    found.map(|(class, _)| *class)
+}
+
+fn workload_of(ledger: &Ledger, claim: &Claim) -> Name {
+    match (claim.membership.as_ref().filter(|it| it.is_of_gang), claim.consumer()) {
+        (Some(gang), _) => {
+            let pod = ledger.gang_pods(&gang.set).find(|pod| pod.controller.is_some());
+            pod.map_or_else(|| reference("gang", &gang.set.name), workload_of_pod)
+        }
+        (_, Some(ConsumerRef { kind: Kind::Vmi, key, .. })) => reference("vm", &key.name),
+        (_, Some(ConsumerRef { key, uid, .. })) => {
+            let pod = ledger.get::<Pod>(key).filter(|pod| pod.meta.uid == *uid);
+            pod.map_or_else(|| reference("pod", &key.name), workload_of_pod)
+        }
+        (None, None) => Name::default(),
     }
 }
 

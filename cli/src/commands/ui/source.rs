@@ -80,7 +80,7 @@ impl<'a> Source<'a> {
         }
         match Kind::ALL.iter().find(|kind| self.ledger().source(**kind) == ledger::Source::Stale) {
             Some(kind) => Err(anyhow!(
-                "the watch of {} fails. Your role needs the verb watch for it",
+                "the watch of {} fails. If that lasts, check that your role may watch them",
                 kind.endpoint().plural
             )),
             None => Ok(()),

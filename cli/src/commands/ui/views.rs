@@ -115,6 +115,8 @@ fn queues(source: &Source<'_>) -> Value {
         let mut entry = json!(row);
         entry["message"] =
             json!(claim.and_then(|it| it.status.conditions.get(WAITING)).map(|it| &it.message));
+        // A Lost claim keeps the rank of its first order, but has waited only since it was lost.
+        entry["since"] = json!(claim.and_then(Claim::ordered_at));
         entry
     };
     let classes = rows.chunk_by(|a, b| a.class == b.class);
@@ -173,7 +175,10 @@ async fn usage(source: &Source<'_>, question: &Question) -> Result<Answer> {
             } else {
                 [By::Claim, By::Class]
             };
-            json!({"month": month.to_string(), "warnings": days.warnings, "days": days, "top": most(records.sums(cluster, &who), |row| row.seconds.held)})
+            let tenants = Vec::from_iter(
+                records.sums(cluster, &[By::Namespace]).rows.into_iter().flat_map(|row| row.keys),
+            );
+            json!({"month": month.to_string(), "tenants": tenants, "warnings": days.warnings, "days": days, "top": most(records.sums(cluster, &who), |row| row.seconds.held)})
         }
     };
     Ok(Answer::Json(json.to_string()))

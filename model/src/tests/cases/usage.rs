@@ -6,6 +6,7 @@ use super::dra;
 use crate::explain::UnitState::*;
 use crate::objects::Kind;
 use crate::tests::world::World;
+use crate::tests::world::devices::{card, dra_class, slice};
 use crate::tests::world::objects::*;
 use crate::usage::{Holding, Meter};
 
@@ -63,8 +64,35 @@ fn a_pod_from_before_adoption_is_billed_until_it_ends() {
     let mut world = World::new([node("n1", 4), running(raw_pod("old", 3), "n1")]);
     let meter = &mut Meter::default();
     assert_eq!(billed(meter, &world), ["|pod/old|3,3"]);
+    world.patch(
+        Kind::Node,
+        "n1",
+        json!({"status": {"allocatable": {GPU: null}, "capacity": null}}),
+    );
+    assert_eq!(billed(meter, &world), ["|pod/old|3,3"]);
     world.patch(Kind::Pod, "old", json!({"status": {"phase": "Succeeded"}}));
     assert_eq!(billed(meter, &world), [""; 0]);
+}
+
+#[test]
+fn a_claimless_dra_device_is_billed_also_when_its_driver_withdraws_it() {
+    let (mut world, meter) = (dra(&[("n1", 2)]), &mut Meter::default());
+    world.store([dra_class("vfio", json!({"type": "vfio"}))]);
+    world.rival_takes("rival", "n1", "gpu-0").unwrap();
+    world.settle();
+    let all = ["|resourceclaim/rival|1,1"];
+    assert_eq!(billed(meter, &world), all);
+    world.store([slice("n1", [card(1)])]);
+    assert_eq!(billed(meter, &world), all);
+    world.delete(Kind::Class, "vfio");
+    assert_eq!(billed(&mut Meter::default(), &world), all);
+}
+
+#[test]
+fn a_gang_is_billed_to_its_job_also_for_the_members_that_wait_for_their_pod() {
+    let mut world = World::new([node("n1", 4)]);
+    world.create(of_gang(raw_pod("first", 2), "train", 2));
+    assert_eq!(billed(&mut Meter::default(), &world), ["|job/train|2", "|job/train|2,2"]);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! `cargo xtask demo --ui`: a small cluster with three tenants at work, and its page.
 
+use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -32,7 +33,7 @@ pub async fn run(place: &Place) -> Result<()> {
     println!(
         "Starting a cluster: a real API server and scheduler, with simulated nodes and KubeVirt."
     );
-    let local = place.local(SETUP.name);
+    let (local, is_running) = (place.local(SETUP.name), Cell::new(false));
     let work = async {
         local.up(&SETUP, &[]).await?;
         let cluster = Rc::new(Cluster::of(place, &local).await?);
@@ -56,10 +57,15 @@ pub async fn run(place: &Place) -> Result<()> {
             kubeconfig.display(),
             local.path("bin").display()
         );
+        is_running.set(true);
         keep_busy(research, studio).await;
         Ok(())
     };
-    local.ended_after(work).await
+    // Once it runs, Ctrl-C is its only end.
+    local
+        .ended_after(work)
+        .await
+        .or_else(|error| if is_running.get() { Ok(()) } else { Err(error) })
 }
 
 async fn tenants(w: &World) -> Result<[World; 3]> {

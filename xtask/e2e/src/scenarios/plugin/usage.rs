@@ -24,7 +24,7 @@ pub fn scenarios() -> Vec<Scenario> {
 }
 
 async fn rows(sh: &Shell<'_>, command: &str) -> Result<Vec<Value>> {
-    let (code, output) = sh.execute(&format!("{command} -o json")).await?;
+    let (code, output) = sh.execute(&format!("{command} -o json 2>/dev/null")).await?;
     ensure!(code == 0, "{output}");
     Ok(serde_json::from_str(&output)?)
 }
@@ -163,6 +163,8 @@ async fn usage_runs_on_without_a_leader_and_across_a_months_end(w: &World) -> Re
         Ok(())
     };
     w.eventually("the exact sums with no leader", async || is_exact(admin).await).await?;
+    admin.awaits("kubectl gpu usage", 0, &["no controller leads"]).await?;
+    sh.awaits("kubectl gpu usage", 1, &["has no copy of its usage"]).await?;
     w.local()?.start("controller").await?;
     w.until(&open, "closed", |it| it.label("gpu.cozystack.io/open").is_none()).await?;
     w.gone(&old.key(USAGE)).await?;
