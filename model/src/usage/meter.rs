@@ -54,6 +54,8 @@ pub struct Meter {
 struct Remembered {
     /// By the UID of a consumer or a gang's set. A claim outlasts its pod.
     workloads: BTreeMap<Name, Name>,
+    /// The units of claims, by consumer and resource name. The watch of pods may be behind when a claim is taken back.
+    covered: BTreeMap<(Name, Name), u64>,
     /// A driver may withdraw a device that is in use.
     classes: BTreeMap<DeviceId, Name>,
 }
@@ -114,7 +116,7 @@ impl Meter {
                 });
             holdings.push(of_claim(claim, workload.unwrap_or_default()));
         }
-        holdings.extend(of_claimless_pods(ledger, namespace));
+        holdings.extend(of_claimless_pods(ledger, namespace, &known, found));
         let foreign = ledger
             .store
             .in_namespace::<ResourceClaim>(namespace)
@@ -166,7 +168,12 @@ fn claimless(class: &Class, workload: Name, units: u64, created: Timestamp) -> H
 }
 
 /// What pods on a node have beyond their consumer's claims.
-fn of_claimless_pods(ledger: &Ledger, namespace: &Name) -> Vec<Holding> {
+fn of_claimless_pods(
+    ledger: &Ledger,
+    namespace: &Name,
+    known: &Remembered,
+    found: &mut Remembered,
+) -> Vec<Holding> {
     let (mut holdings, mut covered) = (Vec::new(), BTreeMap::new());
     for pod in ledger.store.in_namespace::<Pod>(namespace).filter(|pod| !pod.has_ended) {
         let (Some(id), Some(node)) = (pod.consumer(), &pod.node) else { continue };
@@ -177,7 +184,12 @@ fn of_claimless_pods(ledger: &Ledger, namespace: &Name) -> Vec<Holding> {
                 let claims = ledger
                     .attached_claims(&id)
                     .filter(|it| ledger.resource_of(&it.class) == Some(resource));
-                claims.map(|it| it.status.held).sum::<u64>()
+                let key = (id.uid.clone(), resource.clone());
+                let units = claims
+                    .map(|it| it.status.held)
+                    .sum::<u64>()
+                    .max(known.covered.get(&key).copied().unwrap_or(0));
+                *found.covered.entry(key).or_insert(units)
             });
             let beyond = units.saturating_sub(*left);
             *left = left.saturating_sub(units);

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::dra;
 use crate::explain::UnitState::*;
+use crate::ledger::Change;
 use crate::objects::Kind;
 use crate::tests::world::World;
 use crate::tests::world::devices::{card, dra_class, slice};
@@ -93,6 +94,15 @@ fn a_gang_is_billed_to_its_job_also_for_the_members_that_wait_for_their_pod() {
     let mut world = World::new([node("n1", 4)]);
     world.create(of_gang(raw_pod("first", 2), "train", 2));
     assert_eq!(billed(&mut Meter::default(), &world), ["|job/train|2", "|job/train|2,2"]);
+}
+
+#[test]
+fn a_pod_whose_end_is_seen_after_its_claims_is_not_billed_as_claimless() {
+    let (mut world, meter) = (World::new([node("n1", 4)]), &mut Meter::default());
+    world.create(pod("p", "2"));
+    assert_eq!(billed(meter, &world), ["|pod/p|2,2"]);
+    world.engine.observe(Change::Deleted(Kind::Claim, key("p-gpu-0")), world.api.now);
+    assert_eq!([billed(meter, &world), billed(meter, &world)], [[""; 0], []]);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::checker::usage::{self, Checkpoint, Sighting, Sum};
+use super::checker::usage::{self, Checkpoint, Delays, Sighting, Sum};
 use super::rig::Rig;
 use crate::SYSTEM_NAMESPACE;
 use crate::kinds::{LEASE, USAGE};
@@ -28,7 +28,11 @@ pub async fn follow_checkpoints(rig: &Rig, all: &mut Vec<Checkpoint>) {
         let value = time
             .map(|it| it.as_second() as f64)
             .filter(|value| all.last().is_none_or(|last| last.value < *value));
-        all.extend(value.map(|value| Checkpoint { value, seen: usage::now() }));
+        all.extend(value.map(|value| Checkpoint {
+            value,
+            seen: usage::now(),
+            term: lease.text("/spec/acquireTime").into(),
+        }));
         tokio::time::sleep(POLL).await;
     }
 }
@@ -46,8 +50,8 @@ pub async fn rows(rig: &Rig) -> Result<Vec<Value>> {
     Ok(serde_json::from_str(&rig.local.kubectl(&Vec::from_iter(command.split(' '))).await?)?)
 }
 
-pub fn judge(sightings: &[Sighting], checkpoints: &[Checkpoint], rows: &[Value]) -> Result<()> {
-    let sums = usage::compare(sightings, checkpoints, rows);
+pub fn judge(sightings: &[Sighting], delays: &Delays, rows: &[Value]) -> Result<()> {
+    let sums = usage::compare(sightings, delays, rows);
     let total = |of: fn(&Sum) -> f64| sums.values().map(of).sum::<f64>();
     let beyond = sums.values().filter(|sum| sum.error() > sum.allowed_at_best).count();
     println!(

@@ -11,6 +11,7 @@ mod api_faults;
 mod bill;
 mod card;
 mod checker;
+mod deliveries;
 mod disruptions;
 mod dra;
 mod ending;
@@ -32,6 +33,7 @@ use serde_json::json;
 
 use self::api_faults::ApiFaults;
 pub use self::checker::devices::DeviceJudge;
+use self::checker::usage::Delays;
 use self::checker::{Recorder, Testimony, Verdict, devices};
 use self::proxy::{Fault, Proxy, writes_in};
 use self::rig::Rig;
@@ -119,7 +121,8 @@ pub async fn run(options: &Options) -> Result<()> {
         verdict
             .counts
             .extend(FAILED_WRITES.map(|(code, what)| (what, proxy.ruled(Fault::Refuse(code)))));
-        let played = played.and_then(|rows| bill::judge(&history.sightings, &checkpoints, &rows));
+        let delays = Delays { checkpoints, deliveries: proxy.deliveries() };
+        let played = played.and_then(|rows| bill::judge(&history.sightings, &delays, &rows));
         conclude(&rig, verdict, played, options.minutes >= LONG_RUN)
     };
     local.ended_after(work).await.with_context(|| format!("chaos with seed {}", options.seed))

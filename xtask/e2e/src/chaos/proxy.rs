@@ -13,7 +13,7 @@ use futures::{StreamExt, stream};
 use http::{Method, Request, Response, header};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, BodyStream, Full, StreamBody};
-use hyper::body::{Bytes, Incoming};
+use hyper::body::{Bytes, Frame, Incoming};
 use hyper_util::rt::TokioIo;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::json;
@@ -23,6 +23,8 @@ use tokio::task::JoinSet;
 
 use super::api_faults::ApiFaults;
 pub use super::api_faults::Fault;
+use super::checker::usage::Delivery;
+use super::deliveries::Follower;
 
 /// A request, with its whole body.
 pub type Call = Request<Bytes>;
@@ -50,6 +52,7 @@ struct Notes {
     dice: fastrand::Rng,
     calls: BTreeMap<&'static str, u64>,
     deleted_pods: BTreeSet<String>,
+    deliveries: Vec<Delivery>,
     trap: Option<Trap>,
     rule: Rule,
     /// The faults that rules have chosen, and how often.
@@ -71,6 +74,7 @@ impl Proxy {
             dice: fastrand::Rng::with_seed(seed),
             calls: BTreeMap::new(),
             deleted_pods: BTreeSet::new(),
+            deliveries: Vec::new(),
             trap: None,
             rule: Box::new(|_| None),
             ruled: BTreeMap::new(),
@@ -122,6 +126,10 @@ impl Proxy {
         self.shared.notes().ruled.get(fault.name()).copied().unwrap_or(0)
     }
 
+    pub(super) fn deliveries(&self) -> Vec<Delivery> {
+        self.shared.notes().deliveries.clone()
+    }
+
     /// The pods that our services have deleted, as `namespace/name`.
     pub fn deleted_pods(&self) -> BTreeSet<String> {
         self.shared.notes().deleted_pods.clone()
@@ -157,6 +165,7 @@ impl Shared {
         let is_watch = request.uri().query().is_some_and(|query| query.contains("watch=true"));
         let watched = is_watch
             .then(|| request.uri().path().rsplit('/').next().unwrap_or_default().to_owned());
+        let mut follower = Follower::of(&request);
         let (fault, is_caught) = {
             let mut notes = self.notes();
             let ruled = (notes.rule)(&request);
@@ -186,10 +195,17 @@ impl Shared {
             Fault::DelayReply(delay) => tokio::time::sleep(delay).await,
             _ => {}
         }
-        Ok(match watched {
+        let reply = match watched {
             Some(resource) => reply.map(|events| self.stallable(events, resource, fault)),
             None => reply,
-        })
+        };
+        let note = move |frame: Frame<Bytes>| {
+            let delivery =
+                follower.as_mut().zip(frame.data_ref()).and_then(|(it, bytes)| it.pass(bytes));
+            self.notes().deliveries.extend(delivery);
+            frame
+        };
+        Ok(reply.map(|body| body.map_frame(note).boxed_unsync()))
     }
 
     async fn forward(

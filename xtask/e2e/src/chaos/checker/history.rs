@@ -157,9 +157,9 @@ impl Track {
 
     fn record(&mut self, uid: &str, object: Option<&Value>) {
         let revision = object.filter(|_| self.kind == GPU_NODE).map_or(self.revision, revision);
-        self.history
-            .sightings
-            .extend((self.kind == CLAIM).then(|| Sighting::new(usage::now(), uid, object)));
+        self.history.sightings.extend(
+            (self.kind == CLAIM).then(|| Sighting::new(usage::now(), revision, uid, object)),
+        );
         let version = match object {
             Some(node) if self.kind == GPU_NODE => match Inventory::read(node) {
                 Some(inventory) => Version::Inventory(inventory),
