@@ -173,14 +173,24 @@ impl Cluster {
         label_selector: Option<&str>,
         read: impl Fn(&str) -> serde_json::Result<T>,
     ) -> Result<Option<Vec<T>>, Failure> {
+        let label_selector = label_selector.map(String::from);
+        let params = ListParams { label_selector, limit: Some(PAGE), ..ListParams::default() };
+        self.list_with(collection, kind, params, read).await
+    }
+
+    pub async fn list_with<T>(
+        &self,
+        collection: &str,
+        kind: &str,
+        mut params: ListParams,
+        read: impl Fn(&str) -> serde_json::Result<T>,
+    ) -> Result<Option<Vec<T>>, Failure> {
         #[derive(Deserialize)]
         struct Page {
             metadata: kube::core::ListMeta,
             items: Option<Vec<Box<RawValue>>>,
         }
 
-        let label_selector = label_selector.map(String::from);
-        let mut params = ListParams { label_selector, limit: Some(PAGE), ..ListParams::default() };
         let mut objects = Vec::new();
         loop {
             let request = kube::core::Request::new(collection).list(&params);

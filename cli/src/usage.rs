@@ -8,6 +8,7 @@ use gpuclaim_model::explain::notice;
 use gpuclaim_model::objects::{Claim, Kind};
 use gpuclaim_model::usage::{Dimension, Month, Period, Row, copy, record, report};
 use k8s_openapi::api::core::v1::ConfigMap;
+use kube::api::ListParams;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use crate::cluster::{Cluster, Failure};
@@ -129,9 +130,13 @@ async fn originals(
             selector += &format!(",{USAGE_NAMESPACE_LABEL}={namespace}");
         }
         let read = |json: &str| serde_json::from_str::<record::Stored>(json).map(|it| it.spec);
-        cluster.list_at(record::PATH, "GPUUsage", Some(&selector), read).await?.ok_or_else(|| Failure {
+        // From the API server's cache. To select from etcd, it would decode the records of every month.
+        let params = ListParams::default().labels(&selector).match_any();
+        cluster.list_with(record::PATH, "GPUUsage", params, read).await?.ok_or_else(|| Failure {
             code: 404,
-            message: "the cluster has no gpuusages. Install or upgrade gpuclaim's CRDs and controller".into(),
+            message:
+                "the cluster has no gpuusages. Install or upgrade gpuclaim's CRDs and controller"
+                    .into(),
         })
     };
     let current = Month::at(cluster.now());

@@ -3,7 +3,7 @@
 mod copies;
 mod records;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -48,9 +48,12 @@ struct State {
     book: Option<Book>,
     /// The UID of each namespace.
     namespaces: BTreeMap<Name, Name>,
-    /// The namespaces whose copy may be behind.
-    outdated: BTreeSet<Name>,
+    /// The namespaces whose copy may be behind, each with the records that have just been written for it.
+    outdated: BTreeMap<Name, RecordVersions>,
 }
+
+/// The `resourceVersion`s of records, by name.
+type RecordVersions = BTreeMap<String, String>;
 
 impl Shared {
     fn lock(&self) -> MutexGuard<'_, State> {

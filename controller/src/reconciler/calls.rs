@@ -13,6 +13,7 @@ use tokio::time::Instant;
 use crate::leader::Term;
 
 pub(super) const NAME: &str = "gpuclaim-controller";
+const PAGE: u32 = 100;
 const READ_DEADLINE: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
@@ -88,12 +89,12 @@ impl Calls {
         self.read(action, call).await
     }
 
-    /// In pages. An object that cannot be read is logged and left out.
+    /// In pages, unless it comes from the API server's cache. An object that cannot be read is logged and left out.
     pub async fn list<T: DeserializeOwned>(
         &self,
         action: &'static str,
         path: &str,
-        params: ListParams,
+        mut params: ListParams,
         detail: Detail,
     ) -> Result<Vec<T>, Failure> {
         #[derive(Deserialize)]
@@ -103,10 +104,7 @@ impl Calls {
         }
 
         let (collection, mut all) = (kube::core::Request::new(path), Vec::new());
-        let mut params = params.limit(match detail {
-            Detail::Whole => 100,
-            Detail::Metadata => 1_000,
-        });
+        params.limit = params.resource_version.is_none().then_some(PAGE);
         loop {
             let request = match detail {
                 Detail::Whole => collection.list(&params),

@@ -1,15 +1,21 @@
 //! Gives an owner the units that borrowers or a placeholder have. Its claims are attached first, which ends their offer and
 //! has those pods stopped. Its own pod is kept back until the kubelet has confirmed their end.
 
-use gpuclaim_api::conditions::WaitReason;
+use std::time::Duration;
+
+use gpuclaim_api::conditions::{WAITING, WaitReason};
+use jiff::Timestamp;
 
 use super::Planner;
 use super::booking::Goal;
 use super::set::Set;
-use crate::ledger::Consumer;
-use crate::objects::{Claim, Kind, Pod};
+use crate::ledger::{Consumer, Link};
+use crate::objects::{Claim, Kind, Name, Pod};
 use crate::schedule::{self, Assignment, Member};
 use crate::wait::Wait;
+
+/// For how long past its grace a borrower may take to be seen to have ended.
+const OVERDUE_AFTER: Duration = Duration::from_secs(3);
 
 impl<'a> Planner<'a> {
     /// True if nothing else is to be done for the consumer now.
@@ -92,7 +98,8 @@ impl<'a> Planner<'a> {
         };
         let is_in_the_way =
             |pod: &Pod| !pod.has_ended && pod.place() == Some(&to.node) && !is_unseen(pod);
-        if schedule::must_wait_for_borrowers(ledger, consumer, to) {
+        let ahead = self.lenders_ahead(consumer, &claims, &to.node);
+        if schedule::must_wait_for_borrowers(ledger, consumer, to, &ahead) {
             let is_held_up =
                 ledger.borrowers_on(&to.node).any(|it| !ledger.can_wake_pods(it.meta.namespace()));
             Some(Wait::reclaiming(&to.node, is_held_up))
@@ -103,7 +110,46 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// The same for the node that holds all members, if the consumer's own plan would go there.
+    /// The lenders on the node that began to wait for their units before this one did. If it took what their borrowers
+    /// leave, they would wait through its borrowers' grace too. One whose borrowers are overdue holds up nobody.
+    fn lenders_ahead(
+        &mut self,
+        consumer: &Consumer<'a>,
+        own: &[&Claim],
+        node: &Name,
+    ) -> Vec<&'a Claim> {
+        let ledger = self.ledger;
+        let waits_since = |claim: &Claim| {
+            let wait = claim
+                .status
+                .conditions
+                .get(WAITING)
+                .filter(|_| claim.status.waits_for(WaitReason::Reclaiming));
+            wait?.last_transition_time
+        };
+        let turns =
+            own.iter().filter_map(|it| waits_since(it).or(it.status.lent.map(|_| Timestamp::MAX)));
+        let Some(own_turn) = turns.min().map(|since| (since, &consumer.reference.uid)) else {
+            return Vec::new();
+        };
+        let mut is_ahead = |claim: &Claim| {
+            let (turn, class) = (
+                (waits_since(claim)?, &claim.status.attached.as_ref()?.uid),
+                ledger.class(&claim.class)?,
+            );
+            Some(
+                turn < own_turn
+                    && !self.has_passed(turn.0, class.spec.reclaim_grace + OVERDUE_AFTER),
+            )
+        };
+        ledger
+            .store
+            .linked(Link::HeldOn(node.clone()))
+            .filter(|it| is_ahead(it) == Some(true))
+            .collect()
+    }
+
+    /// [`Self::hand_over_wait`] for the node that holds all members, if the consumer's own plan would go there.
     pub(super) fn hand_over_at_home(
         &mut self,
         consumer: &Consumer<'a>,

@@ -179,10 +179,12 @@ fn fewest(sizes: &[u64], mut units: u64) -> Vec<usize> {
 }
 
 /// Whether borrowers have what the consumer is to start on: its units, or for a lender the CPU or memory.
+/// The claims `ahead` get the first units that come back.
 pub(crate) fn must_wait_for_borrowers(
     ledger: &Ledger,
     consumer: &Consumer<'_>,
     to: &Assignment<'_>,
+    ahead: &[&Claim],
 ) -> bool {
     let (name, id) = (&to.node, consumer.id());
     let named = || {
@@ -217,6 +219,7 @@ pub(crate) fn must_wait_for_borrowers(
             it.status.is_changing_hands()
                 && !it.is_attached_to(&id)
                 && !ledger.is_being_attached(&it.meta.key)
+                && ahead.iter().all(|first| first.meta.key != it.meta.key)
         };
         let of_others: u64 =
             ledger.holders_on(name, resource).filter(still_waits).map(|it| it.status.held).sum();

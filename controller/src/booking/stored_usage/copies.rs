@@ -1,6 +1,6 @@
 //! Keeps each namespace's copy of its records, and deletes the records that are past their retention.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
@@ -18,7 +18,7 @@ use kube::{Api, ResourceExt};
 use serde::Deserialize;
 use tokio::time::{Instant, sleep};
 
-use super::Shared;
+use super::{RecordVersions, Shared};
 use crate::booking::notices::{Step, blank};
 use crate::reconciler::{Calls, Detail, Failure};
 
@@ -62,12 +62,12 @@ pub(super) async fn keep(calls: Calls, shared: Shared, retention: Duration) {
                 };
         }
         let due = take_due(&shared, &mut pauses);
-        let outcomes = stream::iter(due).map(|payer| {
+        let outcomes = stream::iter(due).map(|(payer, written)| {
             let calls = calls.clone();
-            async move { (renew(&calls, &payer).await, payer.namespace) }
+            async move { (renew(&calls, &payer, &written).await, payer.namespace, written) }
         });
         let mut outcomes = outcomes.buffer_unordered(AT_ONCE);
-        while let Some((outcome, namespace)) = outcomes.next().await {
+        while let Some((outcome, namespace, mut written)) = outcomes.next().await {
             let mut backoff = pauses.remove(&namespace).map_or(RETRIES, |(_, backoff)| backoff);
             let pause = match &outcome {
                 Ok(_) => {
@@ -80,18 +80,26 @@ pub(super) async fn keep(calls: Calls, shared: Shared, retention: Duration) {
                     backoff.pause(failure.retry_after())
                 }
             };
-            shared.lock().outdated.extend((!outcome.unwrap_or(false)).then(|| namespace.clone()));
+            if !outcome.unwrap_or(false) {
+                let outdated = &mut shared.lock().outdated;
+                written.extend(outdated.remove(&namespace).unwrap_or_default());
+                outdated.insert(namespace.clone(), written);
+            }
             pauses.insert(namespace, (Instant::now() + pause, backoff));
         }
     }
 }
 
-fn take_due(shared: &Shared, pauses: &mut BTreeMap<Name, (Instant, Backoff)>) -> Vec<Payer> {
+fn take_due(
+    shared: &Shared,
+    pauses: &mut BTreeMap<Name, (Instant, Backoff)>,
+) -> Vec<(Payer, RecordVersions)> {
     let (state, now) = (&mut *shared.lock(), Instant::now());
-    pauses.retain(|namespace, (end, _)| now < *end || state.outdated.contains(namespace));
-    let due = state.outdated.extract_if(.., |it| pauses.get(it).is_none_or(|(end, _)| *end <= now));
-    due.filter_map(|namespace| {
-        Some(Payer { uid: state.namespaces.get(&namespace)?.clone(), namespace })
+    pauses.retain(|namespace, (end, _)| now < *end || state.outdated.contains_key(namespace));
+    let due =
+        state.outdated.extract_if(.., |it, _| pauses.get(it).is_none_or(|(end, _)| *end <= now));
+    due.filter_map(|(namespace, written)| {
+        Some((Payer { uid: state.namespaces.get(&namespace)?.clone(), namespace }, written))
     })
     .collect()
 }
@@ -121,36 +129,44 @@ async fn survey(calls: &Calls, shared: &Shared, retention: Duration) -> Result<(
             .into_iter()
             .map(|Listed { metadata: it }| (it.namespace, copy::versions(Some(&it.annotations)))),
     );
+    let records = versions_by_name(records);
     let namespaces = shared.lock().namespaces.clone();
     let payers = namespaces.into_iter().map(|(namespace, uid)| Payer { namespace, uid });
     let behind = payers
         .filter(|it| versions_of(it, &records) != copied.remove(&it.namespace).unwrap_or_default());
-    let behind = BTreeSet::from_iter(behind.map(|it| it.namespace));
-    shared.lock().outdated.extend(behind);
+    for payer in behind {
+        shared.lock().outdated.entry(payer.namespace).or_default();
+    }
     Ok(())
 }
 
-/// By name.
+/// From the API server's cache. To select from etcd, it would decode every record each time.
 async fn list_records(calls: &Calls, params: ListParams) -> Result<Vec<Metadata>, Failure> {
-    let all =
-        calls.list::<Listed>("list GPUUsages", record::PATH, params, Detail::Metadata).await?;
-    let mut all = Vec::from_iter(all.into_iter().map(|it| it.metadata));
-    all.sort_by(|a, b| a.name.cmp(&b.name));
-    Ok(all)
+    let all = calls
+        .list::<Listed>("list GPUUsages", record::PATH, params.match_any(), Detail::Metadata)
+        .await?;
+    Ok(all.into_iter().map(|it| it.metadata).collect())
 }
 
-fn versions_of(payer: &Payer, records: &[Metadata]) -> Versions {
+fn versions_by_name(records: Vec<Metadata>) -> RecordVersions {
+    records.into_iter().map(|it| (it.name, it.resource_version)).collect()
+}
+
+fn versions_of(payer: &Payer, records: &RecordVersions) -> Versions {
     let prefix = payer.prefix();
-    let from = &records[records.partition_point(|it| it.name < prefix)..];
-    from.iter()
-        .map_while(|it| Some((it.name.strip_prefix(&prefix)?.into(), it.resource_version.clone())))
+    records
+        .range(prefix.clone()..)
+        .map_while(|(name, version)| Some((name.strip_prefix(&prefix)?.into(), version.clone())))
         .collect()
 }
 
 /// False if it takes another pass.
-async fn renew(calls: &Calls, payer: &Payer) -> Result<bool, Failure> {
+async fn renew(calls: &Calls, payer: &Payer, written: &RecordVersions) -> Result<bool, Failure> {
     let own = ListParams::default().labels(&format!("{USAGE_NAMESPACE_LABEL}={}", payer.namespace));
-    let versions = versions_of(payer, &list_records(calls, own).await?);
+    let mut records = versions_by_name(list_records(calls, own).await?);
+    // The cache may not have these yet.
+    records.extend(written.clone());
+    let versions = versions_of(payer, &records);
     let maps = Api::<Lenient<ConfigMap>>::namespaced(calls.client.clone(), &payer.namespace);
     let seen = calls.look_up("read a copy of usage", maps.get(copy::NAME)).await?.map(|it| it.0);
     let copied = copy::versions(seen.as_ref().and_then(|it| it.metadata.annotations.as_ref()));

@@ -15,7 +15,7 @@ use kube::{Api, ResourceExt};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
-use super::{PERIOD, Shared};
+use super::{PERIOD, RecordVersions, Shared};
 use crate::reconciler::{Calls, Detail, Failure};
 
 /// Between two writes for one namespace. A crash can lose the changes of this time.
@@ -81,10 +81,10 @@ async fn attempt(
     mut backoff: Backoff,
 ) -> (Payer, Turn) {
     let pause = match store(calls, &draft).await {
-        Ok(()) => {
+        Ok(written) => {
             let state = &mut *shared.lock();
             state.book.iter_mut().for_each(|book| book.mark_stored(&draft));
-            state.outdated.insert(draft.payer.namespace.clone());
+            state.outdated.entry(draft.payer.namespace.clone()).or_default().extend(written);
             backoff.reset();
             PAUSE
         }
@@ -100,11 +100,12 @@ async fn attempt(
 
 /// Each write is conditional on a version that was read in this term, so a deposed leader's cannot land on its
 /// successor's.
-async fn store(calls: &Calls, draft: &Draft) -> Result<(), Failure> {
+async fn store(calls: &Calls, draft: &Draft) -> Result<RecordVersions, Failure> {
+    let mut written = RecordVersions::new();
     let (api, post) = (Api::<Lenient<GPUUsage>>::all(calls.client.clone()), Calls::post_params());
     for (_, record) in &draft.records {
         let (name, mut record) = (record.name_any(), Lenient(record.clone()));
-        match calls.look_up("read a GPUUsage", api.get(&name)).await? {
+        let stored = match calls.look_up("read a GPUUsage", api.get(&name)).await? {
             Some(Lenient(seen)) => {
                 record.0.metadata.resource_version = seen.metadata.resource_version;
                 record.0.metadata.annotations = seen.metadata.annotations;
@@ -112,8 +113,9 @@ async fn store(calls: &Calls, draft: &Draft) -> Result<(), Failure> {
             }
             None => calls.write("create a GPUUsage", api.create(&post, &record)).await?,
         };
+        written.insert(name, stored.resource_version().unwrap_or_default());
     }
-    Ok(())
+    Ok(written)
 }
 
 async fn load_patiently(calls: &Calls, checkpoint: Option<Timestamp>) -> Vec<GPUUsageSpec> {

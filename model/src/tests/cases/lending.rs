@@ -174,6 +174,52 @@ fn an_owner_that_lends_nothing_does_not_wait_for_anothers_borrower() {
     }
 }
 
+/// The first waits for two borrowers, and a little later the second for one.
+fn two_lenders_wait(mut world: World) -> World {
+    world.store([lender("z", 2), lender("a", 1)]);
+    for name in ["b1", "b2", "b3"] {
+        world.create(borrower(name, 1));
+        world.wait(1);
+    }
+    world.are_kubelets_slow = true;
+    world.create(pod("first", "z"));
+    world.wait(5);
+    world.create(pod("second", "a"));
+    world
+}
+
+fn end_borrower(world: &mut World, name: &str) {
+    assert!(world.pod(name).unwrap().meta.is_deleting);
+    world.api.remove(Kind::Pod, &key(name));
+    world.settle();
+}
+
+fn running(world: &World) -> [bool; 2] {
+    ["first", "second"].map(|name| world.pods(name) == "runs@n1")
+}
+
+#[test]
+fn a_lender_does_not_take_the_units_that_come_back_for_an_earlier_one() {
+    for mut world in both_ways(&[node("n1", 3)]).map(two_lenders_wait) {
+        for (borrower, expected) in
+            [("b3", [false, false]), ("b2", [true, false]), ("b1", [true, true])]
+        {
+            end_borrower(&mut world, borrower);
+            assert_eq!(running(&world), expected, "after {borrower}");
+        }
+    }
+}
+
+#[test]
+fn a_lender_whose_borrower_is_overdue_holds_up_no_other() {
+    for mut world in both_ways(&[node("n1", 3)]).map(two_lenders_wait) {
+        end_borrower(&mut world, "b1");
+        assert_eq!(running(&world), [false, false]);
+        world.wait(29);
+        assert_eq!(running(&world), [false, true]);
+    }
+}
+
 #[test]
 fn borrowers_become_holders_when_their_lender_goes_shrinks_or_expires() {
     let edits =
