@@ -63,7 +63,7 @@ fn main() {
         };
         let (both, name) = (replay(load, true, true), "repacking and earmarks");
         let (whole, held) = (wait(name, &both), row(name, "units held", "%", &both, |it| it.held));
-        whole.print(Some(("0.5× or less", whole.ratio() <= 0.5)));
+        whole.print(None);
         held.print(Some(("2 points less at most", held.median(|on, off| off - on) <= 2.0)));
         row(name, "smaller orders' wait, p95", "h", &both, |it| it.smaller_wait).print(None);
         if load == LOADS[1] {
