@@ -24,6 +24,11 @@ fn every_kind_is_explained_kept_and_has_keyed_conditions() {
 
         assert_eq!(missing, [""; 0]);
         assert_eq!(crd["metadata"]["annotations"]["helm.sh/resource-policy"], "keep");
+        // Thousands of these would bury the rest in `kubectl get gpu`, and nothing acts on one.
+        if crd["spec"]["names"]["kind"] == "GPUUsage" {
+            assert!(crd["spec"]["names"]["categories"][0].is_null());
+            continue;
+        }
         assert_eq!(crd["spec"]["names"]["categories"][0], "gpu");
         assert!(version["subresources"]["status"].is_object());
         assert_eq!(
