@@ -23,7 +23,7 @@ fn complete(words: &[&str]) -> Vec<String> {
 fn every_command_has_examples_that_parse() {
     let mut commands = complete(&[""]);
     commands.retain(|command| command != ":4" && command != "help");
-    assert_eq!(commands.len(), 18);
+    assert_eq!(commands.len(), 20);
     for command in commands {
         let help = text(&plugin(&[&command, "--help"]).output().unwrap().stdout);
         let (_, examples) = help.split_once("Examples:\n").unwrap();
