@@ -81,6 +81,7 @@ pub struct Scenario {
     alone: bool,
     restarts_api_server: bool,
     needs_browser: bool,
+    is_heavy: bool,
 }
 
 impl Scenario {
@@ -93,6 +94,7 @@ impl Scenario {
             alone: false,
             restarts_api_server: false,
             needs_browser: false,
+            is_heavy: false,
         }
     }
 
@@ -109,6 +111,11 @@ impl Scenario {
     /// The harness starts the services again.
     pub fn alone(self) -> Self {
         Self { local: true, alone: true, ..self }
+    }
+
+    /// It keeps two cores busy, so no other cluster runs beside its own.
+    pub fn heavy(self) -> Self {
+        Self { is_heavy: true, ..self }
     }
 
     /// It is skipped where there is no browser.

@@ -75,11 +75,18 @@ pub async fn run(options: &Options, scenarios: &[Scenario]) -> Result<()> {
     Ok(())
 }
 
-/// The standard scenarios are spread over several clusters, unless one is given.
+/// The standard scenarios are spread over several clusters and heavy ones get their own, unless one is given.
 fn batches<'a>(chosen: &[Chosen<'a>], may_split: bool) -> Vec<Batch<'a>> {
     let mut batches = Vec::new();
     for setup in setups(chosen.iter().map(|(_, scenario)| *scenario)) {
-        let own = Vec::from_iter(chosen.iter().filter(|(_, it)| it.setup == setup).cloned());
+        let own = chosen.iter().filter(|(_, it)| it.setup == setup).cloned();
+        let (heavy, own): (Vec<_>, Vec<_>) = own.partition(|(_, it)| it.is_heavy && may_split);
+        batches.push(Batch {
+            name: format!("{}-heavy", setup.name),
+            setup,
+            is_small: false,
+            chosen: heavy,
+        });
         if *setup != STANDARD || !may_split {
             batches.push(Batch { name: setup.name.into(), setup, is_small: true, chosen: own });
             continue;
@@ -96,6 +103,7 @@ fn batches<'a>(chosen: &[Chosen<'a>], may_split: bool) -> Vec<Batch<'a>> {
             }));
         }
     }
+    batches.retain(|batch| !batch.chosen.is_empty());
     batches
 }
 

@@ -13,7 +13,8 @@ use tokio::process::{Child, Command};
 use crate::harness::{Build, Scenario, Setup, World, mentions};
 use crate::kinds::{
     BUDGET, CLAIM, CLAIM_SET, CLASS, CONFIG_MAP, DEPLOYMENT, GPU_NODE, Kind, LEASE,
-    MUTATING_WEBHOOKS, POD, POLICY, POLICY_BINDING, SERVICE_ACCOUNT, VALIDATING_WEBHOOKS, VMI,
+    MUTATING_WEBHOOKS, POD, POLICY, POLICY_BINDING, SERVICE_ACCOUNT, USAGE, VALIDATING_WEBHOOKS,
+    VMI,
 };
 use crate::object::Object;
 use crate::scenario;
@@ -294,7 +295,7 @@ async fn prepare(w: &World) -> Result<()> {
             w.patch(&object.key(kind), json!({"metadata": {"finalizers": null}})).await?;
         }
     }
-    for kind in [CLAIM_SET, CLAIM, CLASS, GPU_NODE, BUDGET] {
+    for kind in [CLAIM_SET, CLAIM, CLASS, GPU_NODE, BUDGET, USAGE] {
         w.delete(&definition_key(kind)).await?;
         w.gone(&definition_key(kind)).await?;
     }

@@ -31,7 +31,7 @@ pub fn scenarios() -> Vec<Scenario> {
         scenario!(a_pod_for_another_scheduler_leaves_the_gate),
         scenario!(a_pod_that_spells_out_its_scheduler_can_be_applied_twice),
         scenario!(a_pod_without_gpus_may_name_our_scheduler),
-        scenario!(two_hundred_pods_woken_at_once_take_no_held_unit).alone(),
+        scenario!(two_hundred_pods_woken_at_once_take_no_held_unit).alone().heavy(),
     ]
 }
 

@@ -18,7 +18,7 @@ use crate::simulator::driver::slice;
 
 pub fn scenarios() -> Vec<Scenario> {
     vec![
-        scenario!(dra_a_claim_serves_300_pods_in_a_row).on(&ALPHA),
+        scenario!(dra_a_claim_serves_300_pods_in_a_row).on(&ALPHA).heavy(),
         // Another scenario's changes would wake the rivals.
         scenario!(dra_a_vm_has_the_same_cards_at_each_start_while_rivals_wait).alone(),
         scenario!(dra_an_allocation_outlives_its_pods_and_a_rival_gets_the_other_cards),
