@@ -14,7 +14,7 @@ use crate::{install, output};
 
 async fn listed(cluster: &Cluster, kind: Kind, namespace: &str) -> Result<Change, Failure> {
     match cluster.list(kind, namespace, |json| kind.parse(json)).await {
-        Ok(objects) => Ok(Change::Listed { kind, objects, kept: Vec::new() }),
+        Ok(objects) => Ok(Change::listed(kind, objects)),
         Err(failure) if failure.is_missing() && kind.is_optional() => Ok(Change::Unserved(kind)),
         // A role that was written for the other kinds must go on working.
         Err(failure) if failure.is_forbidden() && (kind == Kind::ClaimSet || kind.is_dra()) => {
@@ -53,7 +53,7 @@ pub async fn namespace(
             {
                 let instances = ledger.all::<Pod>().filter_map(Vmi::seen_through);
                 let objects = instances.map(|vmi| Object::Vmi(vmi.into())).collect();
-                ledger.observe(Change::Listed { kind, objects, kept: Vec::new() }, cluster.now());
+                ledger.observe(Change::listed(kind, objects), cluster.now());
             }
             Err(it) if it.is_forbidden() && kind != Kind::Class && !needed.contains(&kind) => {}
             change => ledger.observe(change?, cluster.now()),

@@ -8,11 +8,11 @@ mod record;
 
 use std::time::Duration;
 
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt};
 use gpuclaim_api::names;
-use gpuclaim_service::Lenient;
 use gpuclaim_service::retry::Backoff;
-use gpuclaim_service::watch::{Identity, Source};
+use gpuclaim_service::watch::{Identity, Source, Update};
+use gpuclaim_service::{CancellationToken, Lenient};
 use kube::Api;
 use kube::runtime::controller::Action;
 use tokio::time::Instant;
@@ -33,7 +33,12 @@ pub async fn run(client: kube::Client, term: Term) {
         plural: "gpuclaims",
         ..Source::default()
     };
-    let claim_changes = claims.follow(entries(&client, source, Usage::of));
+    // Most clusters have no Cozystack, and need no second watch of all claims.
+    let (is_served, claim_entries) =
+        (CancellationToken::new(), entries(&client, source, Usage::of));
+    let claim_entries =
+        is_served.clone().cancelled_owned().map(|()| claim_entries).flatten_stream();
+    let claim_changes = claims.follow(claim_entries.boxed());
     let source = Source {
         group: record::GROUP,
         version: record::VERSION,
@@ -41,7 +46,12 @@ pub async fn run(client: kube::Client, term: Term) {
         optional: true,
         ..Source::default()
     };
-    let record_changes = records.follow(entries(&client, source, Packed::of));
+    let record_entries = entries(&client, source, Packed::of).inspect(move |update| {
+        if matches!(update, Update::Listed { .. }) {
+            is_served.cancel();
+        }
+    });
+    let record_changes = records.follow(record_entries.boxed());
 
     let owner = |packed: &Packed| Some(record::owner(&packed.unpack()?)?.name.clone());
     let record_wakes = record_changes.map(move |change| match change {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::{Stream, StreamExt};
 use gpuclaim_model::Read;
 use gpuclaim_model::ledger::{Change, Ledger};
-use gpuclaim_model::objects::{Key, Kind, Object};
+use gpuclaim_model::objects::{Key, Kind, Object, OtherPod};
 use kube::api::ListParams;
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -88,6 +88,7 @@ pub struct Lists(BTreeMap<Kind, Draft>);
 struct Draft {
     new: Vec<Object>,
     known: Vec<Key>,
+    other_pods: Vec<OtherPod>,
 }
 
 impl Lists {
@@ -98,7 +99,9 @@ impl Lists {
             Piece::ListBegun => return self.0.remove(&kind).and(None),
             Piece::Item(object) => {
                 let draft = self.0.entry(kind).or_default();
-                if ledger.has(&object) {
+                if let Some(pod) = OtherPod::of(&object) {
+                    draft.other_pods.push(pod);
+                } else if ledger.has(&object) {
                     draft.known.push(object.meta().key.clone());
                 } else {
                     draft.new.push(object);
@@ -109,10 +112,10 @@ impl Lists {
         };
         Some(match update {
             Update::Listed { mut objects, unreadable } => {
-                let Draft { new, mut known } = self.0.remove(&kind).unwrap_or_default();
+                let Draft { new, mut known, other_pods } = self.0.remove(&kind).unwrap_or_default();
                 objects.extend(new);
                 known.extend(unreadable.into_iter().map(key));
-                Change::Listed { kind, objects, kept: known }
+                Change::Listed { kind, objects, kept: known, other_pods }
             }
             Update::Applied(object) => Change::Applied(object),
             Update::Deleted(identity) => Change::Deleted(kind, key(identity)),

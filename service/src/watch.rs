@@ -7,6 +7,7 @@
 
 mod health;
 mod link;
+mod pages;
 mod raw;
 #[cfg(test)]
 mod tests;

@@ -37,11 +37,13 @@ enum Name {
     Templates,
     /// The same with no claim, beside DRA and stock pods, and the race of the two schedulers
     Claimless,
+    /// The share of GPUs allocated on Alibaba's trace, beside the stock scheduler
+    Packing,
     /// DRA claims bound per second, beside the same bare writes; and the memory for ResourceSlices
     Dra,
     /// The time from an order to Bound
     Latency,
-    /// What a placeholder or a borrower adds to a VM's start
+    /// What a claim, a placeholder or a borrower adds to a VM's start
     Starts,
     /// The webhook's time to answer
     Admission,
@@ -51,6 +53,8 @@ enum Name {
     Idle,
     /// The time for one decision of the model, at two sizes
     Decisions,
+    /// The time to take in an edit to a class or a budget, at two sizes
+    Edits,
     /// The time to place the members of a claim set, at two sizes
     Sets,
     /// A month of orders, replayed on the model
@@ -109,14 +113,19 @@ fn launch(name: Name, Options { runs, traces, .. }: &Options) -> Result<String> 
     match name {
         Name::Agent => bench_target("sync", &[]),
         Name::Lending => bench_target("month", &[&runs[..], &["--lending".into()]].concat()),
-        Name::Decisions | Name::Sets | Name::Month => bench_target(word.get_name(), &runs),
-        Name::Gangs => match traces {
-            Some(folder) => bench_target(
-                "gangs",
-                &["--traces".into(), path::absolute(folder)?.display().to_string()],
-            ),
-            None => Ok("skipped gangs: it needs --traces".into()),
-        },
+        Name::Decisions | Name::Edits | Name::Sets | Name::Month => {
+            bench_target(word.get_name(), &runs)
+        }
+        Name::Gangs | Name::Packing => {
+            let Some(folder) = traces else {
+                return Ok(format!("skipped {}: it needs --traces", word.get_name()));
+            };
+            let traces = ["--traces".into(), path::absolute(folder)?.display().to_string()];
+            match name {
+                Name::Gangs => bench_target("gangs", &traces),
+                _ => of_services("packing", &[runs, traces].concat()),
+            }
+        }
         Name::Usage | Name::Page => of_plugin(word.get_name(), &runs),
         _ => of_services(word.get_name(), &runs),
     }

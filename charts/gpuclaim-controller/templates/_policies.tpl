@@ -17,3 +17,10 @@ The variables that the controller's policies share. CEL evaluates one only when 
 {{- define "gpuclaim-controller.keepsFinalizer" -}}
 !('{{ . }}' in oldObject.metadata.?finalizers.orValue([])) || '{{ . }}' in object.metadata.?finalizers.orValue([])
 {{- end }}
+
+{{/* A match condition. The controller would pass every rule, and this spares the API server their cost. */}}
+{{- define "gpuclaim-controller.notTheController" -}}
+- name: not-the-controller
+  expression: >-
+    request.userInfo.username != {{ include "gpuclaim.user" . }}
+{{- end }}

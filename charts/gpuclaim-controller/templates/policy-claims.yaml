@@ -5,6 +5,8 @@ spec:
   matchConstraints:
     resourceRules:
       - {operations: [CREATE, UPDATE], apiGroups: [gpu.cozystack.io], apiVersions: [v1alpha1], resources: [gpuclaims]}
+  matchConditions:
+    {{- include "gpuclaim-controller.notTheController" . | nindent 4 }}
   variables:
     {{- include "gpuclaim-controller.actors" . | nindent 4 }}
     - name: mark

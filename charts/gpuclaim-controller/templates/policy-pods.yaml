@@ -7,6 +7,7 @@ spec:
       # A write to a pod's status can change its labels and annotations too.
       - {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [pods, pods/status]}
   matchConditions:
+    {{- include "gpuclaim-controller.notTheController" . | nindent 4 }}
     - name: gated-routed-or-pinned
       expression: >-
         oldObject.spec.?schedulerName.orValue('') == 'gpuclaim' ||

@@ -11,6 +11,15 @@ spec:
       - {operations: [CREATE, UPDATE], apiGroups: [batch], apiVersions: [v1], resources: [jobs, cronjobs]}
       - {operations: [CREATE, UPDATE], apiGroups: [kubevirt.io], apiVersions: [v1], resources: [virtualmachines]}
       - {operations: [CREATE, UPDATE], apiGroups: [pool.kubevirt.io], apiVersions: ["*"], resources: [virtualmachinepools]}
+  # Spares most pods the rules below. Only an odd key, a borrower or an init container can get a pod a warning.
+  matchConditions:
+    - name: may-warn
+      expression: >-
+        request.kind.kind != 'Pod' ||
+        object.metadata.?labels.orValue({}).exists(key,
+        key != 'gpu.cozystack.io/claim-reference' && key.matches('(?i)cozy|gpu')) ||
+        object.metadata.?annotations.orValue({}).exists(key, key.matches('(?i)cozy|gpu') &&
+        (key != 'gpu.cozystack.io/claims' || has(dyn(object).spec.initContainers)))
   variables:
     # A CronJob's template of a Job, or a pool's of a VM.
     - name: between

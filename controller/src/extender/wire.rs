@@ -65,6 +65,13 @@ struct Filtered<'a> {
     failed_and_unresolvable_nodes: BTreeMap<&'a Name, &'a Name>,
 }
 
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct Scored<'a> {
+    host: &'a Name,
+    score: u8,
+}
+
 /// A call, with what its reply repeats.
 pub struct Parsed {
     pub call: Call,
@@ -150,8 +157,12 @@ impl Parsed {
         let reply = match (answer, &self.call.question) {
             (Answer::Failed(why), _) => return Err(why),
             (Answer::Filtered { fitting, refused }, _) => {
+                // The scheduler shows reasons only if no node is left. A node that the reply leaves out is refused too.
+                let is_told = |is_resolvable| is_resolvable || fitting.is_empty();
                 let of = |is_resolvable| {
-                    let nodes = refused.iter().filter(|(_, it)| it.is_resolvable == is_resolvable);
+                    let nodes = refused.iter().filter(|(_, it)| {
+                        it.is_resolvable == is_resolvable && is_told(is_resolvable)
+                    });
                     nodes.map(|(node, refusal)| (node, &refusal.reason)).collect()
                 };
                 serde_json::to_string(&Filtered {
@@ -165,7 +176,7 @@ impl Parsed {
             }
             (Answer::Best(best), _) => {
                 // A score above 1 would outweigh the pod's own preferences. A node that is left out gets none.
-                let score = |node| json!({"Host": node, "Score": 1});
+                let score = |host| Scored { host, score: 1 };
                 serde_json::to_string(&Vec::from_iter(
                     BTreeSet::from_iter(&best).into_iter().map(score),
                 ))

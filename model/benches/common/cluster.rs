@@ -62,7 +62,7 @@ impl Cluster {
         }
         for kind in Kind::ALL {
             let objects = lists.remove(kind).unwrap_or_default();
-            cluster.engine.observe(Change::Listed { kind: *kind, objects, kept: Vec::new() }, now);
+            cluster.engine.observe(Change::listed(*kind, objects), now);
         }
         cluster
     }

@@ -125,7 +125,7 @@ pub fn admit(
     live: &Live,
     submission: &Submission<'_>,
 ) -> Result<Verdict, Halt> {
-    let view = View { ledger, live, namespace: submission.namespace.into() };
+    let view = View { ledger, live, namespace: submission.namespace.into(), trusts_claims: false };
     match hook {
         Hook::ValidateClaim => claim::validate(&view, submission),
         Hook::ValidateClaimSet => claim_set::validate(&view, submission),

@@ -168,6 +168,13 @@ fn receiver(pod: &Value) -> (usize, Option<String>) {
 /// The final pod must be routed or at the gate, or be where the pin webhook would put it now.
 pub(super) fn validate(view: &View<'_>, submission: &Submission<'_>) -> Result<Verdict, Halt> {
     let pod: Pod = parse(submission.object)?;
+    // The controller judges a pod that waits for us once more, so only a refusal needs its claims read again.
+    if view.ledger.waits_for_us(&pod) {
+        let verdict = mutate(&View { trusts_claims: true, ..view.clone() }, submission)?;
+        if !matches!(verdict.decision, Decision::Refuse(_)) {
+            return Ok(Verdict::default());
+        }
+    }
     let expected: Pod = match mutate(view, submission)?.decision {
         Decision::Allow => return Ok(Verdict::default()),
         Decision::Refuse(message) => return Ok(Verdict::refuse(message)),

@@ -26,7 +26,7 @@ pub(super) fn refusal(
     for (resource, asked) in pod.requests.iter().filter(|(name, _)| ledger.is_class_resource(name))
     {
         let is_idle = |claim: &&Claim| {
-            ledger.resource_of(&claim.class) == Some(resource) && awaits_its_pod(ledger, claim)
+            awaits_its_pod(ledger, claim) && ledger.resource_of(&claim.class) == Some(resource)
         };
         // The usual owner is let in with no look at the rest of its namespace.
         let own = named.iter().filter_map(|name| view.get::<Claim>(&view.key(name)));
@@ -54,9 +54,12 @@ pub(super) fn refusal(
 /// Whether the claim has its units and a pod is yet to come for it, so that no quota counts them now.
 fn awaits_its_pod(ledger: &Ledger, claim: &Claim) -> bool {
     let has_pod = |user: Consumer<'_>| user.waiting.is_some() || !user.placed.is_empty();
+    // This runs for each claim of a namespace, and most are told by one lookup.
+    let is_used = |by: &ConsumerRef| ledger.live_pods(&by.id()).next().is_some();
     claim.is_charged()
         && !claim.is_template
         && !claim.meta.is_deleting
+        && !claim.status.attached.as_deref().is_some_and(is_used)
         && !ledger.users(claim).any(has_pod)
 }
 

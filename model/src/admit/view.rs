@@ -37,10 +37,13 @@ impl Live {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct View<'a> {
     pub ledger: &'a Ledger,
     pub live: &'a Live,
     pub namespace: Name,
+    /// Whether the claims that a workload names are taken from the ledger, and not read live.
+    pub trusts_claims: bool,
 }
 
 impl<'a> View<'a> {
@@ -56,6 +59,9 @@ impl<'a> View<'a> {
     }
 
     pub fn fetch_claims(&self, keys: &[Key]) -> Result<(), Halt> {
+        if self.trusts_claims {
+            return Ok(());
+        }
         if keys.len() > MOST_SINGLE_READS {
             return self.fetch([self.all_claims()]);
         }

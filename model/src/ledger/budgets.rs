@@ -5,8 +5,8 @@ use std::fmt;
 
 use gpuclaim_api::names::{KEY_PREFIX, TOTAL};
 
-use super::{Account, Ledger, Source};
-use crate::objects::{Budget, Kind, Name, Namespace, Quotas, Tenant};
+use super::{Account, Fact, Ledger, Source};
+use crate::objects::{Budget, Key, Kind, Name, Namespace, Quotas, Tenant};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum BudgetId {
@@ -160,11 +160,17 @@ impl Ledger {
     /// The nearest tenant first, then the GPUBudgets by name.
     pub fn budgets_containing(&self, namespace: &Name) -> Vec<BudgetId> {
         let tenants = Tenant::ancestors(namespace).map(|name| BudgetId::Tenant(name.into()));
-        let labels = self.store.named::<Namespace>(namespace).map(|namespace| &namespace.labels);
-        let selecting = (self.store.all::<Budget>())
-            .filter(|budget| labels.is_some_and(|labels| budget.selector.selects(labels)))
-            .map(|budget| BudgetId::Selector(budget.meta.name().clone()));
+        let selecting = self.budgets_selecting(namespace).cloned().map(BudgetId::Selector);
         tenants.filter(|id| self.budgets.contains_key(id)).chain(selecting).collect()
+    }
+
+    /// The names of the GPUBudgets over the namespace.
+    pub(crate) fn budgets_selecting<'a>(
+        &'a self,
+        namespace: &'a Name,
+    ) -> impl Iterator<Item = &'a Name> {
+        self.note(Fact::Object(Kind::Namespace, &Key::cluster(namespace.clone())));
+        self.selections.budgets_of(namespace)
     }
 
     /// Whether every budget over the namespace has room for a purchase.
@@ -209,15 +215,20 @@ impl Ledger {
         Err(Shortfall::Unreadable(fault))
     }
 
-    pub(super) fn read_budgets(&self) -> BTreeMap<BudgetId, Terms> {
+    /// All of them, or only that one.
+    pub(super) fn read_budgets(&self, only: Option<&BudgetId>) -> BTreeMap<BudgetId, Terms> {
+        let wanted = |id| Some(id).filter(|id| only.is_none_or(|only| only == id));
         let mut budgets = BTreeMap::<_, Terms>::new();
         for budget in self.store.all::<Budget>() {
-            let terms = budgets.entry(BudgetId::Selector(budget.meta.name().clone())).or_default();
+            let Some(id) = wanted(BudgetId::Selector(budget.meta.name().clone())) else { continue };
+            let terms = budgets.entry(id).or_default();
             terms.take(&budget.quotas, |key| Some(Limit::of_key(key)));
         }
         for tenant in self.store.all::<Tenant>() {
-            let Some(namespace) = tenant.namespace() else { continue };
-            let terms = budgets.entry(BudgetId::Tenant(namespace)).or_default();
+            let Some(id) = tenant.namespace().map(BudgetId::Tenant).and_then(wanted) else {
+                continue;
+            };
+            let terms = budgets.entry(id).or_default();
             match &tenant.quotas {
                 Ok(quotas) => terms.take(quotas, |key| self.tenant_limit(key)),
                 Err(value) => {

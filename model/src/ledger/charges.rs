@@ -48,7 +48,7 @@ pub(super) enum Holder {
     /// For what its pods use beyond its claims.
     Consumer(ConsumerId),
     FirstCall(ConsumerId),
-    /// A pod without devices.
+    /// A pod without devices that is in the store.
     Pod(Key),
     /// Passes its totals on to the budgets that contain it.
     Namespace(Name),
@@ -373,7 +373,7 @@ impl Ledger {
     }
 }
 
-fn unclaimed(node: &Name, requests: &Resources) -> Charge {
+pub(super) fn unclaimed(node: &Name, requests: &Resources) -> Charge {
     let account = |resource: &Name| Account::Unclaimed(node.clone(), resource.clone());
     requests.iter().map(|(resource, amount)| (account(resource), amount.into())).collect()
 }

@@ -4,8 +4,8 @@
 //! Change → observe → store (objects and indexes) → charges (totals) → availability (per node and class)
 //! ```
 //!
-//! Totals change only by taking off a holder's old charge and adding its new one; only a change to a class or
-//! a budget rebuilds them. Every accessor notes what it reads ([`reads`]), and every change what it has
+//! Totals change only by taking off a holder's old charge and adding its new one; [`edits`] says which rare
+//! changes rebuild them. Every accessor notes what it reads ([`reads`]), and every change what it has
 //! altered ([`touched`]). A new accessor of a new field needs both.
 
 mod allocations;
@@ -18,16 +18,19 @@ mod consumer;
 mod device_counts;
 mod devices;
 mod earmarks;
+mod edits;
 mod first_calls;
 mod gangs;
 mod idle;
 mod loans;
 mod node_devices;
 mod observe;
+mod other_pods;
 mod placeholders;
 mod reads;
 mod rejections;
 mod routing;
+mod selections;
 mod store;
 mod subject;
 mod touched;
@@ -56,9 +59,11 @@ pub(crate) use self::gangs::Shape;
 pub(crate) use self::loans::common_cards;
 pub(crate) use self::node_devices::NodeDevices;
 pub use self::observe::Change;
+use self::other_pods::OtherPods;
 pub(crate) use self::reads::{Fact, Reads, Signal};
 pub(crate) use self::rejections::{REJECTION_SPAN, Rejection};
 pub(crate) use self::routing::{Attempt, Stage};
+use self::selections::Selections;
 pub(crate) use self::store::{Link, Store};
 pub(crate) use self::subject::Subject;
 pub(crate) use self::touched::Touched;
@@ -84,6 +89,7 @@ pub enum Source {
 pub struct Ledger {
     pub(crate) rules: Rules,
     pub(crate) store: Store,
+    other_pods: OtherPods,
     sources: BTreeMap<Kind, Source>,
     intents: Intents,
     totals: Charge,
@@ -93,6 +99,7 @@ pub struct Ledger {
     /// How many nodes list each device as allocatable.
     listed_names: BTreeMap<Name, usize>,
     budgets: BTreeMap<BudgetId, Terms>,
+    selections: Selections,
     class_nodes: BTreeMap<Name, ClassNodes>,
     histories: BTreeMap<Name, NodeHistory>,
     /// By node, each with the resource name of its class.
@@ -143,6 +150,11 @@ impl Ledger {
 
     pub fn class(&self, name: &Name) -> Option<&Class> {
         self.store.named(name)
+    }
+
+    /// All classes, for a decision that depends on more than their names.
+    pub(crate) fn class_specs(&self) -> impl Iterator<Item = &Class> {
+        self.all::<Class>().inspect(|class| self.note(Fact::ClassSpec(class.name())))
     }
 
     pub(crate) fn resource_of(&self, class: &Name) -> Option<&Name> {

@@ -5,8 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 
 use super::charges::Holder;
-use super::{Booking, Fact, Intent, Ledger, Source, Touched};
-use crate::objects::{Claim, Class, Inventory, Key, Kind, Name, Node, Object, Pod, Typed};
+use super::{Booking, Fact, Intent, Ledger, Source, Touched, edits, selections};
+use crate::objects::{
+    Claim, Class, Inventory, Key, Kind, Name, Node, Object, OtherPod, Pod, Typed,
+};
 
 /// What a watch reports.
 #[derive(Clone, Debug, PartialEq)]
@@ -18,12 +20,20 @@ pub enum Change {
         kind: Kind,
         objects: Vec<Object>,
         kept: Vec<Key>,
+        /// Pods that have been left out of `objects` to save memory.
+        other_pods: Vec<OtherPod>,
     },
     Unserved(Kind),
     Failing(Kind),
     Recovered(Kind),
     /// Whether our scheduler has renewed its Lease lately.
     SchedulerUp(bool),
+}
+
+impl Change {
+    pub fn listed(kind: Kind, objects: Vec<Object>) -> Self {
+        Self::Listed { kind, objects, kept: Vec::new(), other_pods: Vec::new() }
+    }
 }
 
 impl Ledger {
@@ -34,10 +44,20 @@ impl Ledger {
     pub(crate) fn take_in(&mut self, change: Change, now: Timestamp) -> Touched {
         match change {
             Change::Applied(object) => {
-                self.put(object.kind(), &object.meta().key.clone(), Some(object), now)
+                let (kind, key) = (object.kind(), object.meta().key.clone());
+                match OtherPod::of(&object) {
+                    Some(pod) => {
+                        self.put_other_pod(pod);
+                        self.put(kind, &key, None, now);
+                    }
+                    None => self.put_whole(kind, &key, Some(object), now),
+                }
             }
-            Change::Deleted(kind, key) => self.put(kind, &key, None, now),
-            Change::Listed { kind, objects, kept } => {
+            Change::Deleted(kind, key) => self.put_whole(kind, &key, None, now),
+            Change::Listed { kind, objects, kept, other_pods } => {
+                if kind == Kind::Pod {
+                    self.replace_other_pods(other_pods, &kept);
+                }
                 self.replace_all(kind, objects, kept, now);
                 self.set_source(kind, Source::Listed);
             }
@@ -103,6 +123,14 @@ impl Ledger {
         for object in objects {
             self.put(kind, &object.meta().key.clone(), Some(object), now);
         }
+        self.store.compact(kind);
+    }
+
+    fn put_whole(&mut self, kind: Kind, key: &Key, new: Option<Object>, now: Timestamp) {
+        self.put(kind, key, new, now);
+        if kind == Kind::Pod {
+            self.remove_other_pod(key);
+        }
     }
 
     fn put(&mut self, kind: Kind, key: &Key, mut new: Option<Object>, now: Timestamp) {
@@ -113,9 +141,16 @@ impl Ledger {
         if old == new.as_ref() {
             return;
         }
-        let holders = old.into_iter().chain(&new).flat_map(holders_of).collect();
-        self.needs_rebuild |= alters_the_rules(old, new.as_ref());
-        let old = self.recharge(&holders, |ledger| ledger.store.replace(kind, key, new));
+        let pairs = selections::changed_pairs(&self.store, [old, new.as_ref()]);
+        let reselected = Vec::from_iter(pairs.iter().map(|(namespace, _)| namespace.clone()));
+        let holders = old.into_iter().chain(&new).flat_map(holders_of);
+        let holders = holders.chain(reselected.iter().cloned().map(Holder::Namespace)).collect();
+        self.needs_rebuild |= edits::needs_rebuild(old, new.as_ref());
+        let old = self.recharge(&holders, |ledger| {
+            ledger.selections.toggle(&pairs);
+            ledger.store.replace(kind, key, new)
+        });
+        old.iter().for_each(|old| self.note_edit(old, &reselected));
         for object in old.iter().chain(self.store.object(kind, key)) {
             self.touched.add(object);
             let placeholder = self.placeholder_subject(object);
@@ -196,7 +231,7 @@ impl Ledger {
             let names = self.classes_by_resource.entry(class.spec.resource.clone()).or_default();
             names.push(class.name().clone());
         }
-        self.budgets = self.read_budgets();
+        self.budgets = self.read_budgets(None);
         self.totals.clear();
         self.class_nodes.clear();
         let objects =
@@ -211,6 +246,7 @@ impl Ledger {
                 .into_iter()
                 .for_each(|(account, amount)| self.post(account, amount));
         }
+        self.post_other_pods();
         self.stale_nodes.extend(self.store.all::<Node>().map(|node| node.meta.name().clone()));
         self.touched.everything = true;
     }
@@ -228,21 +264,6 @@ fn recount(counts: &mut BTreeMap<Name, usize>, old: Vec<Name>, new: Vec<Name>) -
     most != known || most != counts.len()
 }
 
-/// Whether totals that the old value went into no longer mean the same.
-fn alters_the_rules(old: Option<&Object>, new: Option<&Object>) -> bool {
-    match (old, new) {
-        (Some(Object::Class(old)), Some(Object::Class(new))) => {
-            (&old.spec, &old.meta.uid, old.meta.is_deleting)
-                != (&new.spec, &new.meta.uid, new.meta.is_deleting)
-        }
-        (Some(Object::Budget(old)), Some(Object::Budget(new))) => {
-            (&old.selector, &old.quotas, old.max_priority)
-                != (&new.selector, &new.quotas, new.max_priority)
-        }
-        _ => matches!(old.or(new), Some(Object::Class(_) | Object::Budget(_) | Object::Tenant(_))),
-    }
-}
-
 fn holders_of(object: &Object) -> Vec<Holder> {
     let key = object.meta().key.clone();
     match object {
@@ -251,6 +272,7 @@ fn holders_of(object: &Object) -> Vec<Holder> {
             consumer.into_iter().chain([Holder::Claim(key)]).collect()
         }
         Object::Pod(pod) => vec![pod.consumer().map_or(Holder::Pod(key), Holder::Consumer)],
+
         Object::Vmi(vmi) => vec![Holder::Consumer(vmi.id())],
         Object::Namespace(_) => vec![Holder::Namespace(key.name)],
         _ => Vec::new(),

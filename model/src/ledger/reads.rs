@@ -18,6 +18,8 @@ pub(crate) enum Fact<'a> {
     Linked(Kind, &'a Link),
     InNamespace(Kind, &'a Name),
     All(Kind),
+    /// A class's spec. Its status changes all the time, and matters to nobody else.
+    ClassSpec(&'a Name),
     Total(&'a Account),
     /// What a node has available, and what is being booked there.
     Availability(&'a Name),
@@ -47,7 +49,7 @@ impl Fact<'_> {
         Signal(hasher.finish())
     }
 
-    /// Any change to the rules in these kinds wakes everything, and their statuses matter to nobody else.
+    /// A change to the rules in these kinds wakes all whom it may concern, and their statuses matter to nobody else.
     fn is_about_rules(&self) -> bool {
         matches!(
             self,
@@ -76,6 +78,10 @@ pub(crate) struct Recorder {
 impl Recorder {
     pub fn note(&self, fact: Fact<'_>) {
         self.count_effort(1);
+        let fact = match fact {
+            Fact::Object(Kind::Class, key) => Fact::ClassSpec(&key.name),
+            other => other,
+        };
         if self.is_recording() && !fact.is_about_rules() {
             self.reads().signals.push(fact.signal());
         }

@@ -1,6 +1,7 @@
 //! The last seen value of every object, and the indexes over them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem::take;
 
 use super::reads::Recorder;
 use super::{Fact, Ledger};
@@ -125,7 +126,7 @@ pub(super) fn links(object: &Object) -> Vec<Link> {
 pub(crate) struct Store {
     objects: BTreeMap<Kind, BTreeMap<Key, Object>>,
     /// Flat, since most groups have one member, and a set for each would be mostly empty.
-    linked: BTreeSet<(Kind, Link, Key)>,
+    linked: BTreeMap<Kind, BTreeSet<(Link, Key)>>,
     pub(super) recorder: Recorder,
 }
 
@@ -165,19 +166,25 @@ impl Store {
         &'a self,
         namespace: &'a Name,
     ) -> impl Iterator<Item = &'a T> {
-        self.recorder.note(Fact::InNamespace(T::KIND, namespace));
-        let from =
-            self.objects.get(&T::KIND).map(|all| all.range(Key::new(namespace.clone(), "")..));
+        self.of_kind_in(T::KIND, namespace).filter_map(T::within)
+    }
+
+    pub fn of_kind_in<'a>(
+        &'a self,
+        kind: Kind,
+        namespace: &'a Name,
+    ) -> impl Iterator<Item = &'a Object> {
+        self.recorder.note(Fact::InNamespace(kind, namespace));
+        let from = self.objects.get(&kind).map(|all| all.range(Key::new(namespace.clone(), "")..));
         let within =
             from.into_iter().flatten().take_while(move |(key, _)| key.namespace == *namespace);
-        within.filter_map(|(_, object)| T::within(object))
+        within.map(|(_, object)| object)
     }
 
     pub fn linked<T: Typed>(&self, link: Link) -> impl Iterator<Item = &T> {
         self.recorder.note(Fact::Linked(T::KIND, &link));
-        let from = self.linked.range((T::KIND, link.clone(), Key::default())..);
-        let group = from.take_while(move |(kind, other, _)| *kind == T::KIND && *other == link);
-        group.filter_map(|(.., key)| {
+        let group = self.links_from(T::KIND, link.clone()).take_while(move |(it, _)| *it == link);
+        group.filter_map(|(_, key)| {
             self.recorder.count_effort(1);
             T::within(self.objects.get(&T::KIND)?.get(key)?)
         })
@@ -185,24 +192,35 @@ impl Store {
 
     /// The nodes that Lost claims were on.
     pub(super) fn lost_nodes(&self) -> impl Iterator<Item = &Name> {
-        let from =
-            self.linked.range((Kind::Claim, Link::LostOn(Name::default()), Key::default())..);
-        from.map_while(|(kind, link, _)| match link {
-            Link::LostOn(node) if *kind == Kind::Claim => Some(node),
-            _ => None,
-        })
+        self.links_from(Kind::Claim, Link::LostOn(Name::default())).map_while(
+            |(link, _)| match link {
+                Link::LostOn(node) => Some(node),
+                _ => None,
+            },
+        )
+    }
+
+    fn links_from(&self, kind: Kind, first: Link) -> impl Iterator<Item = &(Link, Key)> {
+        self.linked.get(&kind).map(|all| all.range((first, Key::default())..)).unwrap_or_default()
+    }
+
+    /// A list comes in order, which leaves half of each node of a tree empty. Collecting fills them.
+    pub(super) fn compact(&mut self, kind: Kind) {
+        self.objects.entry(kind).and_modify(|it| *it = take(it).into_iter().collect());
+        self.linked.entry(kind).and_modify(|it| *it = take(it).into_iter().collect());
     }
 
     /// Stores or removes an object, and returns the one that was there.
     pub fn replace(&mut self, kind: Kind, key: &Key, new: Option<Object>) -> Option<Object> {
         let objects = self.objects.entry(kind).or_default();
+        let linked = self.linked.entry(kind).or_default();
         let old = objects.remove(key);
         for link in old.iter().flat_map(links) {
-            self.linked.remove(&(kind, link, key.clone()));
+            linked.remove(&(link, key.clone()));
         }
         if let Some(new) = new {
             for link in links(&new) {
-                self.linked.insert((kind, link, key.clone()));
+                linked.insert((link, key.clone()));
             }
             objects.insert(key.clone(), new);
         }

@@ -123,7 +123,8 @@ struct WireLastUse {
 }
 
 impl From<WireLastUse> for LastUse {
-    fn from(wire: WireLastUse) -> Self {
+    fn from(mut wire: WireLastUse) -> Self {
+        wire.requests.share();
         let needs = Needs {
             selector: wire.node_selector,
             terms: wire.node_selector_terms.filter(|terms| !terms.is_empty()),

@@ -17,6 +17,7 @@ mod meta;
 mod name;
 mod needs;
 mod node;
+mod other_pod;
 mod permitted;
 mod placeholder;
 mod pod;
@@ -53,6 +54,7 @@ pub use self::name::Name;
 pub(crate) use self::name::{digest, fitted};
 pub use self::needs::{Needs, Requirement, Term, Toleration};
 pub use self::node::{Inventory, Node, Taint};
+pub use self::other_pod::{OtherPod, PodDigest, PodLoad};
 pub use self::permitted::{KubeVirt, Permitted};
 pub use self::placeholder::Placeholder;
 pub use self::pod::{CREATED_BY_LABEL, DEFAULT_SCHEDULER, Pending, Pod};
@@ -198,11 +200,27 @@ impl Kind {
     pub fn parse(self, json: &str) -> Result<Object, serde_json::Error> {
         let object = self.read(&mut serde_json::Deserializer::from_str(json))?;
         // It is kept for long, and a clone's lists have no spare capacity.
-        Ok(object.clone())
+        let mut object = object.clone();
+        object.share_amounts();
+        Ok(object)
     }
 }
 
 impl Object {
+    /// Replicas, VMs of one size and nodes of one make have equal amounts.
+    fn share_amounts(&mut self) {
+        match self {
+            Self::Pod(pod) => pod.requests.share(),
+            Self::Node(node) => node.allocatable.share(),
+            Self::Inventory(inventory) => inventory.units.share(),
+            Self::Vm(vm) => [&mut vm.devices, &mut vm.load].into_iter().for_each(Resources::share),
+            Self::Vmi(vmi) => {
+                [&mut vmi.devices, &mut vmi.load].into_iter().for_each(Resources::share)
+            }
+            _ => {}
+        }
+    }
+
     pub(crate) fn retry(&self) -> Option<&Retry> {
         match self {
             Self::Vm(vm) => vm.retry.as_deref(),

@@ -1,11 +1,13 @@
 //! Amounts of CPU, memory and devices.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::Name;
+use super::pool::Pool;
 use crate::quantity::{NotAQuantity, Quantity};
 
 pub const CPU: Name = Name(arcstr::literal!("cpu"));
@@ -15,7 +17,10 @@ pub const PODS: Name = Name(arcstr::literal!("pods"));
 /// Amounts by resource name, sorted. CPU is in thousandths.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(from = "Option<BTreeMap<Name, Value>>")]
-pub struct Resources(Vec<(Name, u64)>);
+pub struct Resources(Option<Amounts>);
+
+/// Never empty, and copied on write.
+type Amounts = Arc<Vec<(Name, u64)>>;
 
 /// A quantity in any of its JSON forms.
 pub(super) fn quantity(value: &Value) -> Result<Quantity, NotAQuantity> {
@@ -34,7 +39,8 @@ impl From<Option<BTreeMap<Name, Value>>> for Resources {
             // What cannot be read is taken to be more than any node or claim has.
             (name, quantity(&value).map_or(u64::MAX, |quantity| quantity.rounded_up(scale)))
         };
-        Self(written.into_iter().flatten().map(amount).collect())
+        let written = written.filter(|it| !it.is_empty());
+        Self(written.map(|it| Arc::new(it.into_iter().map(amount).collect())))
     }
 }
 
@@ -43,7 +49,6 @@ impl FromIterator<(Name, u64)> for Resources {
     fn from_iter<T: IntoIterator<Item = (Name, u64)>>(amounts: T) -> Self {
         let mut resources = Self::default();
         amounts.into_iter().for_each(|(name, amount)| resources.add(&name, amount));
-        resources.0.shrink_to_fit();
         resources
     }
 }
@@ -51,7 +56,7 @@ impl FromIterator<(Name, u64)> for Resources {
 impl Resources {
     /// The amount, if the name is listed, even with zero.
     pub fn listed(&self, name: &str) -> Option<u64> {
-        self.position(name).ok().map(|index| self.0[index].1)
+        self.position(name).ok().map(|index| self.all()[index].1)
     }
 
     pub fn get(&self, name: &str) -> u64 {
@@ -60,12 +65,12 @@ impl Resources {
 
     /// The amounts above zero.
     pub fn iter(&self) -> impl Iterator<Item = (&Name, u64)> {
-        self.0.iter().filter(|(_, amount)| *amount > 0).map(|(name, amount)| (name, *amount))
+        self.all().iter().filter(|(_, amount)| *amount > 0).map(|(name, amount)| (name, *amount))
     }
 
     /// Also those whose amount is zero.
     pub fn names(&self) -> impl Iterator<Item = &Name> {
-        self.0.iter().map(|(name, _)| name)
+        self.all().iter().map(|(name, _)| name)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -90,18 +95,33 @@ impl Resources {
     }
 
     pub(crate) fn merge(&mut self, other: &Self, combine: impl Fn(u64, u64) -> u64) {
-        other.0.iter().for_each(|(name, amount)| self.update(name, |old| combine(old, *amount)));
+        other
+            .all()
+            .iter()
+            .for_each(|(name, amount)| self.update(name, |old| combine(old, *amount)));
     }
 
     fn update(&mut self, name: &Name, change: impl FnOnce(u64) -> u64) {
-        match self.position(name) {
-            Ok(index) => self.0[index].1 = change(self.0[index].1),
-            Err(index) => self.0.insert(index, (name.clone(), change(0))),
+        let position = self.position(name);
+        let all = Arc::make_mut(self.0.get_or_insert_default());
+        match position {
+            Ok(index) => all[index].1 = change(all[index].1),
+            Err(index) => all.insert(index, (name.clone(), change(0))),
         }
     }
 
+    /// From now on it takes no more memory if an equal one is held.
+    pub(super) fn share(&mut self) {
+        static AMOUNTS: Pool<Amounts> = Pool::new(|it| Arc::strong_count(it) > 1);
+        self.0 = self.0.take().map(|amounts| AMOUNTS.share_value(amounts));
+    }
+
+    fn all(&self) -> &[(Name, u64)] {
+        self.0.as_deref().map_or(&[], Vec::as_slice)
+    }
+
     fn position(&self, name: &str) -> Result<usize, usize> {
-        self.0.binary_search_by(|(known, _)| known.as_str().cmp(name))
+        self.all().binary_search_by(|(known, _)| known.as_str().cmp(name))
     }
 }
 

@@ -6,7 +6,7 @@
 //! 4. the end of `status.placement`, after which workloads may take the members.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use gpuclaim_api::conditions::WaitReason;
@@ -193,7 +193,15 @@ impl<'a> Planner<'a> {
                 set.has(it) && it.is_pending()
             });
         self.plan.starving = Some(starving);
-        is_due.then(|| schedule::nodes_to_earmark(ledger, order)).flatten()
+        let nodes = is_due.then(|| schedule::nodes_to_earmark(ledger, order)).flatten()?;
+        let nodes = in_members_order(nodes, pending);
+        for (member, node) in pending.iter().zip(&nodes) {
+            // An earmark counts only once it is stored, and until then a newer order could take the node.
+            if member.earmark() != Some(node) && schedule::is_wholly_free(ledger, order, node) {
+                self.charge(&Member::of(member), node, None);
+            }
+        }
+        Some(nodes)
     }
 
     /// Moves idle claims off one earmarked node. The earmark keeps the room while the others are cleared.
@@ -212,4 +220,13 @@ impl<'a> Planner<'a> {
             }
         }
     }
+}
+
+/// One node for each member. Each keeps its earmark if that is among them, so that few are written to.
+fn in_members_order<'a>(nodes: Vec<&'a Name>, members: &[&Claim]) -> Vec<&'a Name> {
+    let mut left = VecDeque::from(nodes);
+    let own =
+        |member: &&Claim| left.remove(left.iter().position(|it| Some(*it) == member.earmark())?);
+    let kept = Vec::from_iter(members.iter().map(own));
+    kept.into_iter().filter_map(|own| own.or_else(|| left.pop_front())).collect()
 }

@@ -263,6 +263,8 @@ fn event(claim: &Claim, new: &ClaimStatus, purpose: Purpose) -> Option<Event> {
         }
         Purpose::Move => Some(regarding.notice("Moved", moved()?)),
         _ if claim.is_template => None,
+        // An order that is booked at once has nothing to tell, and an event costs the API server a write.
+        Purpose::Bind if claim.status == ClaimStatus::default() => None,
         Purpose::Bind => Some(regarding.notice("Bound", ready()?)),
         Purpose::Repack => {
             Some(regarding.notice("Moved", format!("{}, to make room for another order", moved()?)))

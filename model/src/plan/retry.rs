@@ -72,7 +72,7 @@ impl<'a> Planner<'a> {
             ));
         }
         let class = |it: &'a Class| (&it.meta.uid, &it.spec, it.meta.is_deleting);
-        let classes: Vec<_> = ledger.all().map(class).collect();
+        let classes: Vec<_> = ledger.class_specs().map(class).collect();
         let is_entitled = ledger.store.named(namespace).map(Namespace::is_entitled_to_vgpu);
         let sets =
             ledger.store.in_namespace::<ClaimSet>(namespace).filter(|set| !set.is_for_gang());

@@ -1,7 +1,7 @@
 //! The priority with which a claim or a workload queues.
 
 use crate::ledger::{Consumer, Ledger};
-use crate::objects::{Budget, Claim, Name, Namespace, PriorityClass};
+use crate::objects::{Budget, Claim, Name, PriorityClass};
 
 /// A template claim has that of its workload, and a member of a gang that of its pods.
 pub(crate) fn claim_priority(ledger: &Ledger, claim: &Claim) -> i32 {
@@ -31,9 +31,6 @@ fn value_of(ledger: &Ledger, name: Option<&Name>) -> i32 {
 }
 
 pub(crate) fn capped(ledger: &Ledger, namespace: &Name, priority: i32) -> i32 {
-    let cap = |budget: &Budget| {
-        let most = budget.max_priority?;
-        budget.selector.selects(&ledger.store.named::<Namespace>(namespace)?.labels).then_some(most)
-    };
-    ledger.all::<Budget>().filter_map(cap).fold(priority, i32::min)
+    let cap = |name: &Name| ledger.store.named::<Budget>(name)?.max_priority;
+    ledger.budgets_selecting(namespace).filter_map(cap).fold(priority, i32::min)
 }

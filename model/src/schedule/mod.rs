@@ -15,6 +15,7 @@ mod offered;
 mod order;
 mod outside;
 mod preempt;
+mod prefer;
 mod reclaim;
 mod repack;
 mod request;
@@ -29,12 +30,14 @@ pub(crate) use self::choose::{any_node_suits, choose_node, node_to_earmark, node
 pub(crate) use self::devices::{Ask, choose_devices};
 pub(crate) use self::fit::{MOST_RULES, Misfit, fit, lacking, may_start_on, missing_units, suits};
 pub(crate) use self::loan::loan;
-pub(crate) use self::offered::{Offer, best_fits, first_call, passed_over};
+pub(crate) use self::offered::{Offer, first_call, passed_over};
 pub(crate) use self::order::{
-    Lack, Order, assign_order, may_be_ordered, never_fits, nodes_to_earmark, still_fits,
+    Lack, Order, assign_order, is_wholly_free, may_be_ordered, never_fits, nodes_to_earmark,
+    still_fits,
 };
 pub(crate) use self::outside::{assign_outside_classes, nodes_outside_classes};
 pub(crate) use self::preempt::victims;
+pub(crate) use self::prefer::best_fits;
 pub(crate) use self::reclaim::{Fate, fate, must_wait_for_borrowers};
 pub(crate) use self::repack::Search;
 pub(crate) use self::request::{Member, Part, Request};

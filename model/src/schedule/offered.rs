@@ -169,21 +169,6 @@ fn check(ledger: &Ledger, request: &Request<'_>) -> Result<(), Blocked> {
     if is_allowed { Ok(()) } else { Err(Blocked::Order(Unorderable::Disabled)) }
 }
 
-/// The nodes with the fewest free GPUs, which keeps whole nodes whole.
-pub(crate) fn best_fits<'a>(ledger: &Ledger, pod: &Pod, nodes: &'a [Name]) -> Vec<&'a Name> {
-    let gpus = ledger.gpus(&pod.requests);
-    let resource = gpus.iter().map(|(name, _)| name).next();
-    let classes = resource.into_iter().flat_map(|it| ledger.classes_with(it));
-    let classes: Vec<_> = classes.filter_map(|class| ledger.class_nodes(class.name())).collect();
-    let free = |name: &Name| {
-        let outside = || Some(ledger.free(ledger.store.named(name)?, resource?));
-        classes.iter().find_map(|it| it.get(name)).map(|it| it.free).or_else(outside)
-    };
-    let all: Vec<_> = nodes.iter().filter_map(|name| Some((free(name)?, name))).collect();
-    let least = all.iter().map(|(free, _)| *free).min();
-    all.into_iter().filter(|(free, _)| Some(*free) == least).map(|(_, name)| name).collect()
-}
-
 /// The nodes that were not offered, though no pod uses the GPUs there and the rules that we know allow them.
 pub(crate) fn passed_over(
     ledger: &Ledger,

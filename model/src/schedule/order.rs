@@ -124,12 +124,18 @@ pub(crate) fn never_fits<'a>(ledger: &'a Ledger, order: &Order<'a>) -> Option<Bl
     }))
 }
 
-/// A node for each member of a starving order: those that it has, or else the emptiest.
+/// A node for each member of a starving order: those that are wholly free, then those that it has, then the emptiest.
 pub(crate) fn nodes_to_earmark<'a>(ledger: &'a Ledger, order: &Order<'a>) -> Option<Vec<&'a Name>> {
     let nodes = ledger.unrecorded(|| on_empty_nodes(ledger, order, false));
     // Tried once more, so that the decision depends on these nodes.
     nodes.iter().for_each(|node| _ = filter_node(ledger, order.first(), node));
     (nodes.len() == order.len()).then_some(nodes)
+}
+
+/// Whether nobody has a unit of the node, and the order may have them.
+pub(crate) fn is_wholly_free(ledger: &Ledger, order: &Order<'_>, node: &Name) -> bool {
+    let units = ledger.availability(&order.topology.set.template.class, node);
+    units.is_some_and(|it| it.free == it.served) && fit(ledger, order.first(), node).is_ok()
 }
 
 /// Whether the nodes that were chosen earlier still have the units. Each takes one member.
@@ -208,7 +214,10 @@ fn on_empty_nodes<'a>(ledger: &'a Ledger, order: &Order<'a>, counts_closed: bool
     };
     let own = order.own_earmarks(ledger);
     let mut nodes = Vec::from_iter(order.class_nodes(ledger).flat_map(ClassNodes::iter));
-    nodes.sort_by_key(|(name, it)| (!own.contains(name)).then_some(Reverse(it.free)));
+    nodes.sort_by_cached_key(|(name, it)| {
+        let is_busy = !is_wholly_free(ledger, order, name);
+        (is_busy, (!own.contains(name)).then_some(Reverse(it.free)))
+    });
     // A node that is down may have stopped reporting its size.
     let candidates: Vec<Candidate<'_>> =
         nodes.into_iter().map(|(name, it)| (name, order.members_in(it.served).max(1))).collect();

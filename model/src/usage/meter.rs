@@ -8,7 +8,8 @@ use jiff::Timestamp;
 use super::Item;
 use crate::ledger::{Change, Ledger, Link};
 use crate::objects::{
-    Claim, Class, ConsumerRef, DeviceId, Kind, Name, Namespace, Node, Pod, ResourceClaim, Slice,
+    Claim, Class, ConsumerRef, DeviceId, Kind, Name, Namespace, Node, Object, Pod, ResourceClaim,
+    Slice, Typed,
 };
 
 /// As long as a kind and a name can be. An owner reference may hold any text.
@@ -69,7 +70,12 @@ impl Meter {
             Change::Listed { .. } => return self.notice_all(),
             _ => return,
         };
+        let uses_devices =
+            |it: &Object| Pod::within(it).is_some_and(|pod| pod.consumer().is_some());
         match kind {
+            Kind::Pod
+                if !matches!(change, Change::Applied(new) if uses_devices(new))
+                    && !ledger.store.object(kind, key).is_some_and(uses_devices) => {}
             Kind::Claim | Kind::Pod | Kind::ResourceClaim => {
                 _ = self.changed.insert(key.namespace.clone())
             }

@@ -17,11 +17,9 @@ use tokio::time::{Instant, sleep_until};
 
 use super::Source;
 use super::health::Timing;
+use super::pages::{self, Pages};
 use super::raw::Raw;
 use crate::retry::{CallError, LONGEST_RETRY_AFTER, within};
-
-/// A page is in memory three times while it is parsed, and a launcher pod or a node has some 15 kB.
-const PAGE_SIZE: u32 = 100;
 
 pub(super) enum Signal {
     /// A page of a list was asked for.
@@ -54,6 +52,7 @@ struct Tap {
     client: Client,
     requests: mpsc::UnboundedSender<Signal>,
     timing: Timing,
+    pages: Pages,
     next_watch_at: Mutex<Instant>,
     retry_after: Mutex<Option<Duration>>,
 }
@@ -154,6 +153,7 @@ impl Session {
             client: client.clone(),
             requests: sender,
             timing,
+            pages: Pages::new(),
             next_watch_at: Mutex::new(Instant::now()),
             retry_after: Mutex::default(),
         });
@@ -168,7 +168,7 @@ impl Session {
             label_selector: source.label_selector.map(String::from),
             field_selector: source.field_selector.clone(),
             timeout: Some(timing.watch_seconds),
-            page_size: Some(PAGE_SIZE),
+            page_size: Some(pages::MOST_OBJECTS),
             list_semantic: watcher::ListSemantic::MostRecent,
             ..watcher::Config::default()
         };
@@ -193,7 +193,10 @@ impl Tap {
             };
             sleep_until(turn).await;
         }
-        let response = self.client.send(request).await?;
+        let response = match is_watch {
+            true => self.client.send(request).await?,
+            false => self.pages.fetch(&self.client, request).await?,
+        };
         if !response.status().is_success() {
             *self.retry_after.lock().unwrap_or_else(PoisonError::into_inner) =
                 retry_after(&response);

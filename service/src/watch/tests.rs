@@ -152,6 +152,35 @@ async fn lists_in_pages_then_watches_and_skips_what_it_cannot_read() {
 }
 
 #[tokio::test]
+async fn pages_have_fewer_objects_for_as_long_as_those_are_large() {
+    let page = |name, bytes: usize| {
+        let mut object = object(name, "1");
+        object["spec"] = "x".repeat(bytes).into();
+        json!({"metadata": {"resourceVersion": "10", "continue": format!("after-{name}")}, "items": [object]})
+    };
+    let mut bench = Bench::start(patient(), false).await;
+    bench.expect(LIST).await.page(&["a"], "after-a").await;
+    for limit in [100, 13, 2] {
+        let mut call = bench.expect(&format!("limit={limit}&continue=after-a")).await.open().await;
+        // The client hangs up before the end.
+        let _ = call.socket.write_all(page("b", 4 << 20).to_string().as_bytes()).await;
+    }
+    bench
+        .expect("limit=1&continue=after-a")
+        .await
+        .answer(200, "", &page("b", 4 << 20).to_string())
+        .await;
+    bench
+        .expect("limit=1&continue=after-b")
+        .await
+        .answer(200, "", &page("c", 25_000).to_string())
+        .await;
+    bench.expect("limit=10&continue=after-c").await.page(&["d"], "").await;
+    let objects = ["a", "b", "c", "d"].map(String::from).into();
+    assert_eq!(bench.update().await, Update::Listed { objects, unreadable: vec![] });
+}
+
+#[tokio::test]
 async fn a_list_that_breaks_off_leaves_nothing_behind() {
     let mut bench = Bench::start(patient(), false).await;
     bench.expect(LIST).await.page(&["gone"], "more").await;

@@ -309,6 +309,26 @@ fn a_set_that_starves_is_earmarked_as_a_whole_within_its_budget() {
 }
 
 #[test]
+fn a_starving_set_gets_the_first_nodes_that_come_free_whichever_it_had_earmarked() {
+    let mut world = World::new(nodes(4, 2));
+    (1..=4).for_each(|index| world.create(raw_pod(&format!("on-n{index}"), 2)));
+    world.create(claim_set("s", 2, 2));
+    world.create(claim("small", 1));
+    world.wait(901);
+    assert_eq!(world.earmarks(), "s-0@n1 s-1@n2");
+    world.delete(Kind::Pod, "on-n3");
+    assert_eq!(
+        (world.earmarks(), world.claims("small")),
+        ("s-0@n1 s-1@n3".into(), "Pending/Capacity".into())
+    );
+    world.delete(Kind::Pod, "on-n4");
+    assert_eq!(
+        (world.members("s"), world.claims("small")),
+        ("Bound@n3 Bound@n4".into(), "Pending/Capacity".into())
+    );
+}
+
+#[test]
 fn idle_claims_are_moved_off_the_nodes_of_a_starving_set() {
     let small = [node("n3", 1), node("n4", 1), held("a", "n1", 1), held("b", "n2", 1)];
     let mut world = World::new(nodes(2, 2).into_iter().chain(small));

@@ -77,7 +77,7 @@ fn a_relist_keeps_an_object_that_has_become_unreadable() {
     let mut world = World::new([node("n1", 1), held("a", "n1", 1), claim("b", 1)]);
     let objects = world.api.of_kind(Kind::Claim).skip(1).cloned().collect();
     world.engine.observe(
-        Change::Listed { kind: Kind::Claim, objects, kept: vec![key("a")] },
+        Change::Listed { kind: Kind::Claim, objects, kept: vec![key("a")], other_pods: Vec::new() },
         world.api.now,
     );
     world.settle();

@@ -22,7 +22,7 @@ fn tenants_ledger(world: &World) -> Ledger {
         let is_visible =
             |it: &&crate::objects::Object| matches!(&**it.meta().namespace(), "" | "team");
         let objects = world.api.of_kind(kind).filter(is_visible).cloned().collect();
-        ledger.observe(Change::Listed { kind, objects, kept: Vec::new() }, world.api.now);
+        ledger.observe(Change::listed(kind, objects), world.api.now);
     }
     ledger
 }
@@ -114,13 +114,14 @@ fn why_tells_apart_the_states_that_are_no_wait_of_ours() {
         (Kind::Claim, "c", "holds 1 unit of gpu on n1"),
         (Kind::Vm, "off", "not running. Claim c holds"),
         (Kind::Vm, "broken", "no GPUClaim absent"),
-        (Kind::Pod, "cpu", "no GPU"),
         (Kind::Pod, "queued", "kueue.x-k8s.io/admission"),
         (Kind::Pod, "runs", "is on n1"),
     ] {
         let answer = why(&world, kind, name);
         assert!(!answer.waits && answer.state.contains(words), "{answer:?}");
     }
+    let cpu = tenants_ledger(&world).why(Kind::Pod, &key("cpu"), &[], world.api.now).unwrap();
+    assert!(!cpu.waits && cpu.state.contains("no GPU"), "{cpu:?}");
     assert_eq!(world.engine.ledger().why(Kind::Vm, &key("none"), &[], world.api.now), None);
 }
 

@@ -1,6 +1,7 @@
 //! Pods whose node the scheduler chooses.
 
 use super::*;
+use crate::admit::{self, Halt, Live, Submission, Verdict};
 use crate::objects::Name;
 use crate::{RouteTo, WhenNotReady};
 
@@ -47,6 +48,67 @@ fn a_routed_pod_is_gated_only_for_what_no_node_can_end() {
     world.store([budget("tight", json!({}), json!({"total": 2}))]);
     assert_eq!(route(&world, raw_pod("p", 1)), ("gpuclaim".into(), true));
     assert_eq!(route(&world, pod("p", "idle")), ("gpuclaim".into(), false));
+}
+
+#[test]
+fn a_pod_that_comes_with_its_new_claim_is_not_gated_if_there_is_room() {
+    let selecting = claim("new", 1).spec(json!({"nodeSelector": zone("x")}));
+    for (new, most, is_gated) in [
+        (claim("new", 2), 9, false),
+        (claim("new", 3), 9, true),
+        (claim("new", 2), 1, true),
+        (selecting, 9, true),
+    ] {
+        let mut world = routed([node("n1", 2), budget("b", json!({}), json!({"total": most}))]);
+        world.api.create(new.clone());
+        assert_eq!(route(&world, pod("p", "new")), ("gpuclaim".into(), is_gated), "{new}");
+        submit(&mut world, pod("p", "new"));
+        world.settle();
+        assert_eq!(world.pods("p") == "runs@n1", !is_gated);
+    }
+}
+
+#[test]
+fn the_second_pass_over_a_routed_pod_reads_its_claims_only_to_refuse_it() {
+    let mut world = routed([node("n1", 4), held("a", "n1", 1)]);
+    let mut object = world.admit(pod("p", "a")).unwrap();
+    let validate = |world: &World, object: &Value| {
+        let (username, old_object, now) = ("tenant", &Value::Null, world.api.now);
+        let pod = Submission { namespace: "team", username, object, old_object, now };
+        admit::admit(Hook::ValidatePod, &world.webhook, &Live::default(), &pod)
+    };
+    assert_eq!(validate(&world, &object), Ok(Verdict::default()));
+
+    object["spec"]["containers"][0]["resources"] = json!({"limits": {GPU: 2}});
+    assert!(matches!(validate(&world, &object), Err(Halt::Read(_))));
+    let review = |world: &World| {
+        world.review(Hook::ValidatePod, "tenant", &object, &Value::Null).unwrap().decision
+    };
+    assert!(matches!(review(&world), Decision::Refuse(_)));
+    world.api.patch(Kind::Claim, &key("a"), &json!({"spec": {"count": 2}}));
+    assert_eq!(review(&world), Decision::Allow);
+}
+
+#[test]
+fn a_pod_prefers_the_node_in_use_on_which_it_evens_out_gpus_and_memory() {
+    let sized = |name: &str, memory: &str| {
+        namespaced("Pod", name, asking(json!({GPU: 1, "memory": memory})))
+    };
+    let on =
+        |name: &str, memory| sized(&format!("on-{name}"), memory).spec(json!({"nodeName": name}));
+    let nodes = ["empty", "light", "heavy"].map(|it| node(it, 4).with(offering("memory", "64Gi")));
+    let mut world = routed(nodes.into_iter().chain([on("light", "1Gi"), on("heavy", "31Gi")]));
+    for (name, memory, among, best) in [
+        ("small", "1Gi", "empty light heavy", "heavy"),
+        ("large", "31Gi", "empty light heavy", "light"),
+        ("even", "16Gi", "empty light heavy", "light heavy"),
+        ("worse", "1Gi", "empty light", "light"),
+    ] {
+        submit(&mut world, sized(name, memory));
+        let names = |text: &str| Vec::from_iter(text.split(' ').map(Name::from));
+        let answer = ask(&mut world, name, Question::Prioritize(names(among)));
+        assert_eq!(answer, Answer::Best(names(best)), "{name}");
+    }
 }
 
 #[test]

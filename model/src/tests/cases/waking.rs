@@ -208,3 +208,40 @@ fn case_23_an_order_loses_its_earmark_when_no_node_that_it_selects_can_serve_it(
     world.patch(Kind::Node, "n1", offering(GPU, 1));
     assert_eq!(world.earmarks(), "next@n2");
 }
+
+#[test]
+fn an_edit_to_a_class_or_a_budget_costs_the_same_however_many_claims_others_have() {
+    let costs = |others: u64| {
+        let of_other = |index| held(&format!("other/idle-{index}"), "n0", 1);
+        let own = [
+            namespace("other"),
+            namespace("team").labelled(zone("x")),
+            node("n0", others),
+            node("n1", 0).with(offering(OTHER_GPU, 1)),
+            class("rare", OTHER_GPU),
+            held("own", "n1", 1).spec(of_class("rare")),
+            budget("b", zone("x"), json!({"total": 5})),
+        ];
+        let mut world = World::new(own.into_iter().chain((0..others).map(of_other)));
+        [
+            (Kind::Budget, "b", json!({"limits": {"total": 6}})),
+            (Kind::Budget, "b", json!({"namespaceSelector": {"matchLabels": zone("y")}})),
+            (Kind::Class, "rare", json!({"maxCount": 2})),
+        ]
+        .map(|(kind, name, spec)| {
+            cost(&mut world, |world| {
+                assert!(world.api.patch(kind, &Key::cluster(name), &json!({"spec": spec})))
+            })
+            .0
+        })
+    };
+    assert_eq!(costs(2), costs(40));
+}
+
+#[test]
+fn only_an_order_that_had_to_wait_gets_an_event_when_it_is_bound() {
+    let mut world = World::new([node("n1", 1), claim("first", 1), claim("second", 1)]);
+    world.delete(Kind::Claim, "first");
+    let bound = world.events.iter().filter(|event| event.reason == "Bound");
+    assert_eq!(Vec::from_iter(bound.map(|it| it.regarding.key.name.as_str())), ["second"]);
+}

@@ -11,13 +11,16 @@ use crate::tests::world::api::{key_of, kind_of};
 use crate::tests::world::objects::*;
 use crate::tests::world::stored::Pod;
 
-/// Nested tenants, a raw key, and a GPUBudget across two of them.
+/// Nested tenants, a raw key, and a GPUBudget whose selector changes with its limit.
 pub fn budget_source(index: usize, limit: u64) -> Value {
     match index % 4 {
         0 => tenant("a", total(limit)),
         1 => tenant("a-b", json!({"gpu.cozystack.io/gpu": limit})),
         2 => tenant("root", json!({GPU: limit + 2})),
-        _ => budget("shared", json!({"shared": "yes"}), json!({"total": limit})),
+        _ => {
+            let shared = if limit.is_multiple_of(3) { "no" } else { "yes" };
+            budget("shared", json!({"shared": shared}), json!({"total": limit}))
+        }
     }
 }
 

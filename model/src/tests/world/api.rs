@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::stored::Stored;
 use crate::ledger::Change;
+use crate::objects::OtherPod;
 use crate::objects::{Key, Kind, Object, Pod, Typed};
 use crate::{Action, Outcome, Read, Write};
 
@@ -52,7 +53,9 @@ impl Api {
         if self.unserved.contains(&kind) {
             return Change::Unserved(kind);
         }
-        Change::Listed { kind, objects: self.of_kind(kind).cloned().collect(), kept: Vec::new() }
+        let other_pods = self.of_kind(kind).filter_map(OtherPod::of).collect();
+        let objects = self.of_kind(kind).filter(|it| OtherPod::of(it).is_none()).cloned().collect();
+        Change::Listed { kind, objects, kept: Vec::new(), other_pods }
     }
 
     pub fn read(&self, read: &Read) -> Option<Vec<Object>> {

@@ -36,7 +36,7 @@ pub async fn measure(options: &Options) -> Result<Vec<Row>> {
     }
     let beside = |index: usize| runs.iter().map(move |run| (run[0], run[index]));
     Ok(vec![
-        Row::compared(MEASURE, "/s", "with a DRA ResourceClaimTemplate", beside(1)).at_least(1.0),
+        Row::compared(MEASURE, "/s", "with a DRA ResourceClaimTemplate", beside(1)).at_least(1.4),
         Row::compared(MEASURE, "/s", "stock pods", beside(2)),
         Row::alone(
             "Races of the two schedulers that overcommit a node's CPU",

@@ -23,7 +23,7 @@ pub async fn measure(options: &Options) -> Result<Vec<Row>> {
         runs.push((ours, bare));
     }
     let measure = "Claims bound, backlog of 2,000";
-    Ok(vec![Row::compared(measure, "/s", "bare status writes", runs).at_least(0.8)])
+    Ok(vec![Row::compared(measure, "/s", "bare status writes", runs).at_least(0.9)])
 }
 
 pub async fn ours(site: &Site, class: &str) -> Result<f64> {

@@ -12,6 +12,7 @@ mod idle;
 mod latency;
 mod load;
 mod memory;
+mod packing;
 mod page;
 mod placements;
 mod pods;
@@ -48,6 +49,8 @@ struct Options {
     binaries: PathBuf,
     #[arg(long)]
     runs: usize,
+    #[arg(long)]
+    traces: Option<PathBuf>,
     name: Name,
 }
 
@@ -57,6 +60,7 @@ enum Name {
     Pods,
     Templates,
     Claimless,
+    Packing,
     Dra,
     Latency,
     Starts,
@@ -85,6 +89,7 @@ async fn run(options: &Options) -> Result<()> {
             Name::Pods => pods::measure(options, pods::Claim::Named).await,
             Name::Templates => pods::measure(options, pods::Claim::Template).await,
             Name::Claimless => claimless::measure(options).await,
+            Name::Packing => packing::measure(options).await,
             Name::Dra => dra::measure(options).await,
             Name::Latency => latency::measure(options).await,
             Name::Starts => starts::measure(options).await,

@@ -18,32 +18,56 @@ const REST: Duration = Duration::from_secs(4);
 
 pub async fn measure(options: &Options) -> Result<Vec<Row>> {
     let (mut full, mut tenth, mut webhook) = (Vec::new(), Vec::new(), Vec::new());
-    let (mut with_vms, mut webhook_with_vms) = (Vec::new(), Vec::new());
+    let (mut busy, mut busy_webhook, mut large, mut large_webhook) =
+        (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    let crowd = || Population::new(NODES, Guests::Vms).map(Population::with_other_pods);
     for _ in 0..options.runs {
+        let of_controller =
+            controller_of(options, crowd()?, NODES, "controller, with VMs and other pods").await?;
+        let of_webhook = webhook_of(options, crowd()?, "webhook, with VMs and other pods").await?;
+        let with = controller_of(
+            options,
+            crowd()?.with_large_pods(),
+            NODES,
+            "controller, with large pods",
+        )
+        .await?;
+        large.push(with.megabytes - of_controller.megabytes);
+        let with =
+            webhook_of(options, crowd()?.with_large_pods(), "webhook, with large pods").await?;
+        large_webhook.push(with - of_webhook);
+        busy.push(of_controller);
+        busy_webhook.push(of_webhook);
         tenth.push(controller(options, NODES / 10, Guests::Pods).await?.megabytes);
         full.push(controller(options, NODES, Guests::Pods).await?.megabytes);
         webhook.push(webhook_megabytes(options, Guests::Pods).await?);
-        with_vms.push(controller(options, NODES, Guests::Vms).await?);
-        webhook_with_vms.push(webhook_megabytes(options, Guests::Vms).await?);
     }
-    let with_vms = |figure: fn(&Use) -> f64| with_vms.iter().map(figure);
+    let busy = |figure: fn(&Use) -> f64| busy.iter().map(figure);
     let growth = full.iter().copied().zip(tenth);
     Ok(vec![
-        Row::alone("Controller memory, 5,000 nodes", "MB", full.clone()).at_most(150.0),
+        Row::alone(
+            "Controller memory, with VMs and 100,000 other pods",
+            "MB",
+            busy(|it| it.megabytes),
+        )
+        .at_most(150.0),
+        Row::alone("Webhook memory, with VMs and 100,000 other pods", "MB", busy_webhook)
+            .at_most(80.0),
+        Row::alone("Controller memory for 100 pods of 600 kB", "MB", large).at_most(20.0),
+        Row::alone("Webhook memory for 100 pods of 600 kB", "MB", large_webhook).at_most(20.0),
+        Row::alone("Controller memory, with GPU pods alone", "MB", full.clone()).at_most(150.0),
         Row::compared("Controller memory, growth", "MB", "at a tenth of the size", growth)
             .at_most(10.0),
-        Row::alone("Webhook memory, 5,000 nodes", "MB", webhook).at_most(100.0),
-        Row::alone("Controller memory, with VMs", "MB", with_vms(|it| it.megabytes)),
-        Row::alone("Webhook memory, with VMs", "MB", webhook_with_vms),
+        Row::alone("Webhook memory, with GPU pods alone", "MB", webhook).at_most(100.0),
         Row::alone(
-            "Controller's relist, with VMs",
+            "Controller's relist, with VMs and other pods",
             "processor seconds",
-            with_vms(|it| it.relist_seconds),
+            busy(|it| it.relist_seconds),
         ),
         Row::alone(
-            "Controller at rest, with VMs",
+            "Controller at rest, with VMs and other pods",
             "millicores",
-            with_vms(|it| it.resting_millicores),
+            busy(|it| it.resting_millicores),
         ),
     ])
 }
@@ -110,7 +134,9 @@ async fn relist(
     generator: &Generator,
     service: &Service,
 ) -> Result<(f64, f64)> {
-    service.until_asleep().await?;
+    // A write that is tried again and again keeps it awake, and is the better thing to report.
+    let asleep = service.until_asleep().await;
+    generator.ensure_only_watched().and(asleep)?;
     let (at_start, before) =
         (process::peak_megabytes(service.pid)?, process::processor_seconds(service.pid)?);
     let patience = Duration::from_secs(options.place.patience);

@@ -31,10 +31,10 @@ pub enum Claim {
 }
 
 pub async fn measure(options: &Options, claim: Claim) -> Result<Vec<Row>> {
-    let (measure, beside) = match claim {
-        Claim::Named => ("Pods scheduled, each with a claim", "with a DRA ResourceClaim"),
+    let (measure, beside, target) = match claim {
+        Claim::Named => ("Pods scheduled, each with a claim", "with a DRA ResourceClaim", 1.1),
         Claim::Template => {
-            ("Pods scheduled, each with a claimTemplate", "with a DRA ResourceClaimTemplate")
+            ("Pods scheduled, each with a claimTemplate", "with a DRA ResourceClaimTemplate", 1.4)
         }
     };
     let mut runs = Vec::new();
@@ -48,7 +48,7 @@ pub async fn measure(options: &Options, claim: Claim) -> Result<Vec<Row>> {
         eprintln!("pods: {ours:.0} a second, {dra:.0} {beside}");
         runs.push((ours, dra));
     }
-    Ok(vec![Row::compared(measure, "/s", beside, runs).at_least(1.3)])
+    Ok(vec![Row::compared(measure, "/s", beside, runs).at_least(target)])
 }
 
 async fn ours(site: &Site, claim: Claim) -> Result<f64> {

@@ -28,6 +28,8 @@ pub struct Population {
     vms: usize,
     by_plural: BTreeMap<&'static str, Shape>,
     has_usage: bool,
+    /// Pods with no GPUs, which are listed after the others: so many of each shape.
+    other_pods: Vec<(usize, String)>,
 }
 
 struct Shape {
@@ -69,7 +71,13 @@ impl Population {
             (kinds::VMI, shapes::vmi()?, 1),
             (kinds::POD, pod, 1),
         ];
-        Ok(Self { guests, vms, by_plural: shapes.map(shape).into(), has_usage: false })
+        Ok(Self {
+            guests,
+            vms,
+            by_plural: shapes.map(shape).into(),
+            has_usage: false,
+            other_pods: Vec::new(),
+        })
     }
 
     /// Each node also publishes 8 devices in a ResourceSlice.
@@ -77,6 +85,19 @@ impl Population {
         let json = shapes::stored(crate::dra::slice_of("$NODE")).to_string();
         self.by_plural
             .insert(kinds::SLICE.plural, Shape { variants: vec![json], step: VMS_PER_NODE });
+        self
+    }
+
+    /// Five for each VM, on the same nodes.
+    pub fn with_other_pods(mut self) -> Self {
+        let shape = |app| (self.vms, shapes::stored(shapes::other_pod(app, 40)).to_string());
+        self.other_pods.extend((1..=5).map(shape));
+        self
+    }
+
+    /// A hundred pods of 600 kB, one after the other in the list.
+    pub fn with_large_pods(mut self) -> Self {
+        self.other_pods.push((100, shapes::stored(shapes::other_pod(6, 60_000)).to_string()));
         self
     }
 
@@ -127,10 +148,19 @@ impl Population {
     }
 
     pub fn count(&self, plural: &str) -> usize {
+        let others = self.other_pods.iter().filter(|_| plural == kinds::POD.plural);
         self.by_plural.get(plural).map_or(0, |shape| self.vms / shape.step)
+            + others.map(|it| it.0).sum::<usize>()
     }
 
     pub fn object(&self, plural: &str, index: usize) -> String {
+        let mut first = self.vms;
+        for (count, json) in self.other_pods.iter().filter(|_| plural == kinds::POD.plural) {
+            if (first..first + count).contains(&index) {
+                return fill(json, index - first);
+            }
+            first += count;
+        }
         let shape = self.by_plural.get(plural);
         let chosen = shape
             .and_then(|it| Some((Rng::with_seed(index as u64).choice(&it.variants)?, it.step)));

@@ -3,8 +3,9 @@
 //! Words such as `$NODE` stand for what differs from one object to the next.
 
 use anyhow::Result;
+
 use gpuclaim_e2e::harness::Build;
-use gpuclaim_e2e::kinds::{CONFIG_MAP, GPU_NODE, HELM_RELEASE, NAMESPACE, WORKLOAD};
+use gpuclaim_e2e::kinds::{CONFIG_MAP, GPU_NODE, HELM_RELEASE, NAMESPACE, POD, WORKLOAD};
 use gpuclaim_e2e::object::{Object, blank, controlled_by, now};
 use serde_json::{Map, Value, json};
 
@@ -49,6 +50,25 @@ pub fn running_launcher() -> Result<Value> {
 pub fn without_vmi(launcher: Value) -> Value {
     let labels = json!({"kubevirt.io": null, "kubevirt.io/created-by": null});
     launcher.with(json!({"metadata": {"ownerReferences": null, "labels": labels}}))
+}
+
+/// A replica of a Deployment with no GPUs. It has ten variables of so many bytes.
+pub fn other_pod(app: u8, bytes: usize) -> Value {
+    let env = (0..10)
+        .map(|index| json!({"name": format!("SETTING_{index}"), "value": "x".repeat(bytes)}));
+    let requests = json!({"cpu": format!("{app}00m"), "memory": format!("{app}00Mi")});
+    let (set, uid) = (format!("service-{app}-7c9f8d6b54"), format!("{app}$OWN_UID"));
+    blank(&POD.key("$NAMESPACE", &format!("{set}-$CLAIM"))).with(json!({
+        "metadata": {
+            "uid": uid, "labels": {"app": format!("service-{app}"), "pod-template-hash": "7c9f8d6b54"},
+            "ownerReferences": [{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": set, "uid": "u", "controller": true}],
+        },
+        "spec": {
+            "nodeName": "$NODE",
+            "containers": [{"name": "main", "image": "registry.example/service", "env": env.collect::<Value>(), "resources": {"requests": requests}}],
+        },
+        "status": {"phase": "Running"},
+    }))
 }
 
 pub fn vmi() -> Result<Value> {
@@ -99,7 +119,11 @@ pub fn node() -> Value {
     let features = (0..100)
         .map(|index| (format!("cpu-feature.node.kubevirt.io/feature-{index}"), json!("true")));
     let image = |index| json!({"names": [format!("registry.example/image-{index}@sha256:{index:064}")], "sizeBytes": 1 << 28});
+    let [autoscaler, karpenter] =
+        ["cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"];
+    let protection = json!({autoscaler: "true", karpenter: "true", "gpu.cozystack.io/protected": format!("{autoscaler},{karpenter}")});
     site::node("$NODE")
+        .annotated(protection)
         .labelled(features.collect())
         .with(json!({"status": {"images": (0..30).map(image).collect::<Value>()}}))
 }

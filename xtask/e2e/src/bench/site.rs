@@ -36,6 +36,7 @@ pub struct Site {
     /// With the controller's account, so that a baseline's writes pass the same checks as ours.
     pub as_controller: Client,
     patience: Duration,
+    units: usize,
 }
 
 impl Site {
@@ -44,6 +45,20 @@ impl Site {
         options: &Options,
         work: impl AsyncFnOnce(&Self) -> Result<T>,
     ) -> Result<T> {
+        let nodes = Vec::from_iter((0..NODES).map(|index| node(&node_name(index))));
+        Self::with_nodes(options, &nodes, work).await
+    }
+
+    /// The same with other nodes.
+    pub async fn with_nodes<T>(
+        options: &Options,
+        nodes: &[Value],
+        work: impl AsyncFnOnce(&Self) -> Result<T>,
+    ) -> Result<T> {
+        let units = nodes.iter().map(|it| {
+            it["status"]["allocatable"][RESOURCE].as_str().unwrap_or_default().parse::<usize>()
+        });
+        let units = units.sum::<Result<_, _>>()?;
         let local = options.place.local("bench");
         let patience = Duration::from_secs(options.place.patience);
         let whole = async {
@@ -52,28 +67,29 @@ impl Site {
                 .await?;
             let kubeconfig = local.path("controller.kubeconfig");
             let as_controller = Client::from_kubeconfig(&kubeconfig).await?;
-            let site = Self { rig: Rig::new(&local, patience).await?, as_controller, patience };
-            site.build().await?;
+            let site =
+                Self { rig: Rig::new(&local, patience).await?, as_controller, patience, units };
+            site.build(nodes).await?;
             local.stop("controller").await?;
             work(&site).await
         };
         local.ended_after(whole).await
     }
 
-    async fn build(&self) -> Result<()> {
+    async fn build(&self, nodes: &[Value]) -> Result<()> {
         let admin = &self.rig.admin;
         for namespace in [OURS, BASELINE] {
             admin.apply(&blank(&NAMESPACE.key("", namespace))).await?;
             admin.apply(&blank(&SERVICE_ACCOUNT.key(namespace, "default"))).await?;
         }
-        each(NODES, async |index| {
-            let node = admin.create(&node(&node_name(index))).await?;
+        each(nodes.len(), async |index| {
+            let node = admin.create(&nodes[index]).await?;
             // The API server taints a new node as not ready.
             admin.patch(&node.key(NODE), json!({"spec": {"taints": null}})).await
         })
         .await?;
         admin.create(&class()).await?;
-        self.until_free(NODES * GPUS_PER_NODE).await
+        self.until_free(self.units).await
     }
 
     pub async fn start_services(&self) -> Result<()> {
@@ -91,7 +107,7 @@ impl Site {
         self.rig.admin.create(&probe).await?;
         scheduled.next().await?;
         self.rig.admin.delete_with(&probe.key(POD), json!({"gracePeriodSeconds": 0})).await?;
-        self.until_free(NODES * GPUS_PER_NODE).await?;
+        self.until_free(self.units).await?;
         let is_gone = async || {
             ensure!(self.rig.admin.list(CLAIM, OURS).await?.is_empty(), "it is there");
             Ok(())
@@ -183,7 +199,11 @@ pub fn node_name(index: usize) -> String {
 }
 
 pub fn node(name: &str) -> Value {
-    let size = json!({RESOURCE: GPUS_PER_NODE.to_string(), STOCK_RESOURCE: GPUS_PER_NODE.to_string(), "cpu": "224", "memory": "2Ti"});
+    sized_node(name, GPUS_PER_NODE, "224", "2Ti")
+}
+
+pub fn sized_node(name: &str, gpus: usize, cpu: &str, memory: &str) -> Value {
+    let size = json!({RESOURCE: gpus.to_string(), STOCK_RESOURCE: gpus.to_string(), "cpu": cpu, "memory": memory});
     ready_node(name).with(json!({"status": {"capacity": size, "allocatable": size}}))
 }
 

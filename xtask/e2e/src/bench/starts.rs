@@ -1,4 +1,4 @@
-//! What a placeholder or a borrower adds to a VM's start. The simulator plays KubeVirt and the kubelets.
+//! What a claim, a placeholder or a borrower adds to a VM's start. The simulator plays KubeVirt and the kubelets.
 
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -12,6 +12,7 @@ use crate::Options;
 use crate::placements::Placements;
 use crate::row::{Row, quantile};
 
+const NO_GPU: &str = "no-gpu";
 const STARTS: usize = 20;
 /// Each takes the grace, and the pause before a claim lends again.
 const RECLAIMS: usize = 3;
@@ -42,25 +43,31 @@ pub async fn measure(options: &Options) -> Result<Vec<Row>> {
             w.create(claim).await?;
             w.create(w.vm("owner").using("a").spec(json!({"runStrategy": "Halted"}))).await?;
         }
-        let (mut runs, mut reclaims) = (Vec::new(), Vec::new());
+        plain.create(plain.vm(NO_GPU).spec(json!({"runStrategy": "Halted"}))).await?;
+        let (mut runs, mut claim_runs, mut reclaims) = (Vec::new(), Vec::new(), Vec::new());
         for _ in 0..options.runs {
-            let (mut with, mut without) = (Vec::new(), Vec::new());
+            let (mut with, mut without, mut no_gpu) = (Vec::new(), Vec::new(), Vec::new());
             for _ in 0..STARTS {
                 backed.placeholder_runs("a", "n1").await?;
-                with.push(start(&backed, patience).await? * 1e3);
-                without.push(start(&plain, patience).await? * 1e3);
+                with.push(start(&backed, "owner", patience).await? * 1e3);
+                without.push(start(&plain, "owner", patience).await? * 1e3);
+                no_gpu.push(start(&plain, NO_GPU, patience).await? * 1e3);
             }
-            runs.push((quantile(with, 0.5), quantile(without, 0.5)));
+            let [with, without, no_gpu] = [with, without, no_gpu].map(|it| quantile(it, 0.5));
+            runs.push((with, without));
+            claim_runs.push((without, no_gpu));
             for _ in 0..RECLAIMS {
                 lent.create(lent.raw_pod("borrower", 1).borrowing().slow_to_stop(3600)).await?;
                 lent.pod_runs("borrower", "n1").await?;
-                reclaims.push(start(&lent, patience).await? - GRACE_SECONDS);
+                reclaims.push(start(&lent, "owner", patience).await? - GRACE_SECONDS);
             }
         }
         eprintln!(
             "starts, with a placeholder and without: {runs:.0?} ms; beyond the grace: {reclaims:.2?} s"
         );
         Ok(vec![
+            Row::compared("A VM's start on a ready claim, p50", "ms", "with no GPU", claim_runs)
+                .at_most(1.3),
             Row::compared(
                 "A VM's start on a claim with a placeholder, p50",
                 "ms",
@@ -84,13 +91,13 @@ async fn site(cluster: &Rc<Cluster>, name: &str) -> Result<World> {
 }
 
 /// The seconds from the order to start until a watch shows the launcher bound. Stops the VM again.
-async fn start(w: &World, patience: Duration) -> Result<f64> {
+async fn start(w: &World, vm: &str, patience: Duration) -> Result<f64> {
     w.claim_is("a", "Bound", "n1").await?;
     let mut bound = Placements::start(&w.client, POD, &w.namespace, patience).await?;
     bound.ignore("borrower");
     let sent = Instant::now();
-    let (_, seen) = tokio::try_join!(w.set_run_strategy("owner", "Always"), bound.next())?;
-    w.vm_runs("owner", "n1").await?;
-    w.stop_vm("owner").await?;
+    let (_, seen) = tokio::try_join!(w.set_run_strategy(vm, "Always"), bound.next())?;
+    w.vm_runs(vm, "n1").await?;
+    w.stop_vm(vm).await?;
     Ok((seen - sent).as_secs_f64())
 }
