@@ -90,13 +90,14 @@ impl Engine {
         let first = self.reserved.range((Kind::Claim, Key::new(namespace.clone(), ""))..).next();
         let is_booking =
             first.is_some_and(|(kind, key)| *kind == Kind::Claim && key.namespace == *namespace);
-        let mut until = Wakes::default();
-        if is_booking {
-            until.reads.signals.push(writable_namespace(namespace));
-        } else if paused_until > now {
-            until.at(paused_until);
-        } else {
+        if !is_booking && paused_until <= now {
             return None;
+        }
+        // Any write that passes there ends the pause.
+        let mut until = Wakes::default();
+        until.reads.signals.push(writable_namespace(namespace));
+        if !is_booking {
+            until.at(paused_until);
         }
         let why = "The API server does not take gpuclaim's writes in this namespace. They are tried again until they pass, and the controller's log has the errors";
         Some(Delay::Failure { until, why: Some(why.into()) })

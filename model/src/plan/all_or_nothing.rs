@@ -34,6 +34,9 @@ impl<'a> Planner<'a> {
     ) -> Result<(), Wait> {
         let order = obstacle.map_or_else(|| self.order_of(set, pending.len() + missing.len()), Err);
         let (mut wait, mut earmarks) = match order.as_ref().map(|order| self.nodes_for(order)) {
+            Ok(Ok(_)) if let Some(wait) = self.wait_of_all_users(set, pending) => {
+                (Wait { misfit: None, ..wait }, Vec::new())
+            }
             Ok(Ok(nodes)) => {
                 self.begin_order(set, pending, missing, &nodes);
                 return Ok(());
@@ -60,6 +63,21 @@ impl<'a> Planner<'a> {
             self.clear_earmarked(order, pending, &wait);
         }
         Err(wait)
+    }
+
+    /// For members that were released: why none of the workloads that name them could start. Those would else get the
+    /// units back each time that they are released.
+    fn wait_of_all_users(&mut self, set: &ClaimSet, pending: &[&'a Claim]) -> Option<Wait> {
+        let (ledger, mut first) = (self.ledger, None);
+        for member in pending.iter().filter(|it| it.status.requeued_at.is_some()) {
+            let Some(user) = ledger.reporting_consumer(member).and_then(|id| ledger.consumer(&id))
+            else {
+                continue;
+            };
+            let request = self.request(&user, &[Member::of(member)]).ok()?;
+            first.get_or_insert(Wait::from(schedule::assign(ledger, &request).err()?));
+        }
+        first.filter(|_| ledger.users_without_member(&set.meta.key).next().is_none())
     }
 
     /// What so many more members ask of their nodes.

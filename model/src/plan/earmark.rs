@@ -38,7 +38,10 @@ impl<'a> Planner<'a> {
         } else {
             return;
         };
-        if request.claims().any(|claim| ledger.write_failure(&claim.meta.key).is_some()) {
+        // An earmark on such a claim would not count, and it would keep the next in turn from having one.
+        let cannot_hold_one =
+            |it: &Claim| it.meta.is_deleting || ledger.write_failure(&it.meta.key).is_some();
+        if request.claims().any(cannot_hold_one) {
             return;
         }
         // An idle claim writes only its own status, so each of a group has the earmark of its own class.

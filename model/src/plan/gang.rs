@@ -44,6 +44,8 @@ impl<'a> Planner<'a> {
                 gang.set, gang.owner.as_ref().map_or("", |owner| &owner.name)
             )),
             None if !self.needs_a_set(pod, gang) => Supply::PodByPod,
+            // No set comes if that one can do without, as when it can run outside all classes.
+            None if self.first_pod(&key).is_some_and(|(pod, gang)| !self.needs_a_set(pod, gang)) => Supply::PodByPod,
             None if !matches!(ledger.source(Kind::ClaimSet), Source::Listed | Source::Stale) => lasting(
                 WaitReason::ClaimMissing,
                 "A gang needs a GPUClaimSet, and gpuclaim cannot list that kind. Ask an administrator to upgrade gpuclaim's CRDs and roles".into(),
@@ -90,12 +92,16 @@ impl<'a> Planner<'a> {
         pods
     }
 
+    /// The pod for which the gang's set is made.
+    fn first_pod(&self, set: &Key) -> Option<(&'a Pod, &'a Gang)> {
+        let pod =
+            self.waiting_pods(set).into_iter().find(|pod| self.ledger.shape_of(pod).is_some())?;
+        Some((pod, pod.gang.as_deref()?))
+    }
+
     pub(super) fn begin_gang(&mut self, key: &Key) {
         let ledger = self.ledger;
-        let first = self.waiting_pods(key).into_iter().find(|pod| ledger.shape_of(pod).is_some());
-        let Some((pod, gang)) = first.and_then(|pod| Some((pod, pod.gang.as_deref()?))) else {
-            return;
-        };
+        let Some((pod, gang)) = self.first_pod(key) else { return };
         let regarding = Regarding::new(Kind::Pod, &pod.meta);
         if gang.owner.is_none() && ledger.unlike_pod(pod).is_some() {
             let event = regarding.warning(WaitReason::GangMismatch.as_str(), MIXED_GROUP);

@@ -21,7 +21,7 @@ impl Planner<'_> {
                 && stopped.is_none_or(|since| self.has_passed(since, OFFER_DELAY))
                 && ledger
                     .placeholders_of(&claim.meta.key)
-                    .all(|pod| pod.has_ended || pod.place().is_none())
+                    .all(|pod| pod.has_ended || pod.place() != claim.home())
                 && !ledger.is_booked_by_its_set(claim);
             is_free.then_some(())?;
         }

@@ -116,7 +116,7 @@ struct Planner<'a> {
     now: Timestamp,
     /// Where the subject's previous plan, whose writes have just ended, began to attach claims.
     begun_on: Option<Name>,
-    began_as_loan: bool,
+    free_in_loan: Option<u64>,
     /// The nodes that the scheduler has put forward for the consumer's pod, while it asks about them.
     offered: Option<BTreeSet<Name>>,
     /// The DRA devices that are secured for each claim.
@@ -132,7 +132,7 @@ impl<'a> Planner<'a> {
             ledger,
             now,
             begun_on: None,
-            began_as_loan: false,
+            free_in_loan: None,
             offered: None,
             grants: BTreeMap::new(),
             obstacle: None,
@@ -182,8 +182,9 @@ impl<'a> Planner<'a> {
 pub(crate) fn plan(ledger: &Ledger, subject: &Subject, previous: &Intent, now: Timestamp) -> Plan {
     let attaching = previous.claims.iter().find(|(_, booking)| booking.is_attached);
     let begun_on = attaching.and_then(|(_, booking)| booking.node.clone());
-    let began_as_loan = attaching.is_some_and(|(_, booking)| booking.borrowed > 0);
-    Planner { begun_on, began_as_loan, ..Planner::new(ledger, now) }.run(|planner| {
+    let loan = attaching.map(|(_, booking)| booking).filter(|it| it.borrowed > 0);
+    let free_in_loan = loan.map(|it| it.units.saturating_sub(it.borrowed));
+    Planner { begun_on, free_in_loan, ..Planner::new(ledger, now) }.run(|planner| {
         match subject {
             Subject::Consumer(id) => planner.consumer(id),
             Subject::Claim(key) => planner.claim(key),

@@ -293,9 +293,10 @@ impl<'a> Planner<'a> {
             avoided: sources.filter_map(|pod| pod.node.clone()).collect(),
             priority: policy::consumer_priority(ledger, consumer),
             begun_on: self.begun_on.clone().or_else(|| Some(ledger.first_call(&id)?.node.clone())),
-            began_as_loan: match self.begun_on {
-                Some(_) => self.began_as_loan,
-                None => ledger.first_call(&id).is_some_and(|call| !call.loan.is_empty()),
+            free_in_loan: match self.begun_on {
+                Some(_) => self.free_in_loan,
+                None => (ledger.first_call(&id).filter(|call| !call.loan.is_empty()))
+                    .map(|call| call.gpus.iter().map(|(_, units)| units).sum()),
             },
             consumer: Some(id),
             ..Request::default()

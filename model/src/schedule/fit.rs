@@ -277,7 +277,7 @@ pub(super) fn is_saved_for_another(ledger: &Ledger, request: &Request<'_>, node:
     let mut taking = request.parts.iter().filter(takes_more);
 
     let may_pass_earmark = request.is_repair
-        || (request.begun_on.as_ref() == Some(name) && !request.began_as_loan)
+        || (request.begun_on.as_ref() == Some(name) && request.free_in_loan.is_none())
         || request.claims().any(|it| it.earmark() == Some(name));
     let is_own = |class: &Name| {
         request.ordered_by.is_some_and(|set| {

@@ -10,7 +10,7 @@ use crate::policy;
 /// Whether a borrower leaves all free units to a starving claim of a higher priority. It would be an ordinary holder on
 /// those, so a long queue of borrowers would otherwise take each unit as it comes free.
 pub(super) fn yields_free_units(ledger: &Ledger, request: &Request<'_>) -> bool {
-    let has_begun = request.begun_on.is_some() && !request.began_as_loan;
+    let has_begun = request.begun_on.is_some() && request.free_in_loan.is_none();
     let part =
         request.parts.first().filter(|it| request.may_borrow && it.home().is_none() && !has_begun);
     part.is_some_and(|part| {
@@ -36,10 +36,11 @@ pub(crate) fn loan(ledger: &Ledger, request: &Request<'_>, name: &Name) -> Optio
         ledger.unclaimed(name, resource),
         called_by_others(ledger, request, name, resource),
     ];
-    let free = match is_saved_for_another(ledger, request, node) {
-        true => 0,
-        false => taken.into_iter().fold(ledger.served(node, resource), u64::saturating_sub),
-    };
+    let mut free = taken.into_iter().fold(ledger.served(node, resource), u64::saturating_sub);
+    if is_saved_for_another(ledger, request, node) {
+        let begun = request.free_in_loan.filter(|_| request.begun_on.as_ref() == Some(name));
+        free = free.min(begun.unwrap_or(0));
+    }
     let borrowed = match part.ask() {
         None => part.units.saturating_sub(free),
         Some(ask) => {

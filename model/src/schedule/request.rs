@@ -92,8 +92,8 @@ pub(crate) struct Request<'a> {
     pub is_repair: bool,
     /// The node on which it is halfway booked, or has first call. An earmark that came there since is too late.
     pub begun_on: Option<Name>,
-    /// Whether that was on lent units, which gives it no right to free ones.
-    pub began_as_loan: bool,
+    /// Set if that was partly on lent units: to how many free ones it has a right beside them.
+    pub free_in_loan: Option<u64>,
     /// Set if the consumer runs on these units already.
     pub running: Option<Running<'a>>,
     pub priority: i32,

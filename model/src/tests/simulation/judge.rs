@@ -76,7 +76,10 @@ impl Judge {
         let knows = |kinds: &[Kind]| is_quiet && has_seen(world, kinds);
         self.look_at_nodes(world, knows(&[Kind::Node, Kind::Inventory, Kind::Class]));
         let is_fresh = knows(&[Kind::Tenant, Kind::Budget]);
-        for (key, limit) in stored.limits() {
+        let limits = stored.limits();
+        // A budget that selects other namespaces now is another allowance.
+        self.most_allowed.retain(|key, _| limits.contains_key(key));
+        for (key, limit) in limits {
             let most = self.most_allowed.entry(key).or_insert(u64::MAX);
             *most = if is_fresh { limit } else { limit.max(*most) };
         }

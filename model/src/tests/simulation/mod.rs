@@ -27,6 +27,7 @@ use self::play::{Play, Sabotage};
 use crate::Purpose;
 
 const DEFAULT_SEEDS: Range<u64> = 0..2000;
+const RARE_SEEDS: [u64; 10] = [2867, 7221, 10066, 11786, 13275, 14924, 20657, 22694, 23945, 24217];
 
 fn play(seed: u64, moves: &[Move], sabotage: Sabotage) -> Result<(), String> {
     let played = catch_unwind(AssertUnwindSafe(|| {
@@ -63,6 +64,7 @@ fn seeds() -> Range<u64> {
         .expect("GPUCLAIM_SEEDS must be a range, such as 0..100000")
 }
 
+/// With `GPUCLAIM_WRITES`, the writes of a history that fails go to that file.
 #[test]
 fn the_promises_hold_in_every_history() {
     let seeds = seeds();
@@ -82,12 +84,22 @@ fn the_promises_hold_in_every_history() {
     if let Some(seed) = failed {
         let moves = shrink(seed, history(seed));
         let fault = play(seed, &moves, Sabotage::None).unwrap_err();
+        if let Some(path) = std::env::var_os("GPUCLAIM_WRITES") {
+            std::fs::write(path, transcript_of(seed, &moves)).unwrap();
+        }
         let lines: Vec<_> = moves.iter().map(|next| format!("  {next:?}")).collect();
         panic!(
             "seed {seed} (GPUCLAIM_SEEDS={seed}..{}): {fault}\nshrunk history:\n{}",
             seed + 1,
             lines.join("\n")
         );
+    }
+}
+
+#[test]
+fn the_promises_hold_in_the_rare_histories_that_once_broke_one() {
+    for seed in RARE_SEEDS {
+        assert_eq!(play(seed, &history(seed), Sabotage::None), Ok(()), "seed {seed}");
     }
 }
 
@@ -111,13 +123,17 @@ fn without_the_drain_a_dra_device_is_given_twice() {
     assert!(DEFAULT_SEEDS.into_iter().any(is_caught));
 }
 
-/// Every write of a history, in order.
 fn transcript(seed: u64) -> String {
+    transcript_of(seed, &history(seed))
+}
+
+/// Every write of a history, in order, up to its first fault.
+fn transcript_of(seed: u64, moves: &[Move]) -> String {
     let mut play = Play::new(seed, Sabotage::None);
     play.transcript = Some(String::new());
-    history(seed).iter().try_for_each(|next| play.make(next)).unwrap();
-    play.come_to_rest().unwrap();
-    play.transcript.unwrap()
+    let played =
+        moves.iter().try_for_each(|next| play.make(next)).and_then(|()| play.come_to_rest());
+    play.transcript.unwrap_or_default() + &played.err().unwrap_or_default()
 }
 
 /// With `GPUCLAIM_WRITES`, the writes of all seeds also go to that file, to be compared with another revision's.

@@ -34,7 +34,7 @@ impl Play {
         naive::compare(self.world.engine.ledger())?;
         self.check_waiters()?;
         idle::check_at_rest(&self.world.api, &self.judge.owners)?;
-        self.judge.orders.check_at_rest(&self.world.api.stored)?;
+        self.judge.orders.check_at_rest(&self.world.api.stored, &self.judge.owners)?;
         loans::check_at_rest(&self.world.api)?;
         placeholders::check_at_rest(&self.world)?;
         self.check_refused()?;

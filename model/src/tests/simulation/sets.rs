@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::fits::{Want, fitting_node};
 use super::judge::ensure;
+use super::owners::Owners;
 use crate::objects::Key;
 use crate::tests::world::stored::{Claim, ClaimSet, Node, Pod, Stored, items};
 use crate::tests::world::sums::tolerates;
@@ -27,7 +28,7 @@ impl Orders {
         }
     }
 
-    pub fn check_at_rest(&self, stored: &Stored) -> Result<(), String> {
+    pub fn check_at_rest(&self, stored: &Stored, owners: &Owners) -> Result<(), String> {
         for set in stored.sets.values() {
             ensure(!set.has_placement, || format!("half booked: {} keeps its placement", set.key))?;
             let live = || stored.members(set).filter(|member| !member.is_deleting);
@@ -46,7 +47,7 @@ impl Orders {
                 }
             }
             check_members(stored, set)?;
-            check_order(stored, set)?;
+            check_order(stored, set, owners)?;
         }
         stored
             .live_pods()
@@ -101,13 +102,17 @@ fn check_members(stored: &Stored, set: &ClaimSet) -> Result<(), String> {
 }
 
 /// The sets of gangs go by their pods' needs too, so only those whose pods have none are judged.
-fn check_order(stored: &Stored, set: &ClaimSet) -> Result<(), String> {
+fn check_order(stored: &Stored, set: &ClaimSet, owners: &Owners) -> Result<(), String> {
     let pending: Vec<_> =
         stored.members(set).filter(|it| it.phase == "Pending" && !it.is_deleting).collect();
     let pods =
         || stored.live_pods().filter(|pod| stored.set_for(pod).is_some_and(|it| it.uid == set.uid));
     let has_needs = set.is_for_gang
         && pods().any(|pod| pod.requests.len() > 2 || pod.spec["nodeSelector"].is_object());
+    // So do members that were released, and that a workload names.
+    let has_needs = has_needs
+        || (set.is_all_or_nothing
+            && pending.iter().any(|it| it.was_requeued && stored.is_named(it)));
     if pending.is_empty() || has_needs || set.reason.as_deref() == Some("NameTaken") {
         return Ok(());
     }
@@ -128,7 +133,12 @@ fn check_order(stored: &Stored, set: &ClaimSet) -> Result<(), String> {
         members.sort_by_key(|member| member.earmark.as_ref() != Some(&node.name));
         let fit = |count: &usize| {
             let wants = Vec::from_iter(members[..*count].iter().copied().map(Want::of));
-            fitting_node(stored, &set.key.namespace, &wants, |it| it.name == node.name).is_some()
+            // A member that is booked on its own keeps to what the users of its set needed.
+            let suits =
+                |member: &Claim| set.is_all_or_nothing || owners.suits(stored, &member.key, node);
+            stored.members(set).all(suits)
+                && fitting_node(stored, &set.key.namespace, &wants, |it| it.name == node.name)
+                    .is_some()
         };
         *room.entry(value(node)).or_default() += (1..=needed).rfind(fit).unwrap_or(0);
     }

@@ -5,7 +5,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use crate::harness::{Build, HOSTNAME, World, mounting};
-use crate::kinds::VOLUME_CLAIM;
+use crate::kinds::{VOLUME, VOLUME_CLAIM};
 use crate::object::Object;
 
 pub const CPUS: u32 = 16;
@@ -160,6 +160,9 @@ impl Layout {
                 }
                 Rule::Volume { node, is_bound } => {
                     let volume = w.create(w.local_volume(name, &self.nodes[*node].name)).await?;
+                    // If Kubernetes sees the claim first, it binds the two only at its next sync, in 15 s.
+                    w.until(&volume.key(VOLUME), "available", |it| it.phase() == "Available")
+                        .await?;
                     let own = json!({"selector": {"matchLabels": {"volume": name}}, "volumeName": is_bound.then(|| volume.name())});
                     w.create(w.volume_claim(name).spec(own)).await?;
                     w.until(&w.key(VOLUME_CLAIM, name), "ready", |it| {
