@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::view::View;
 use super::{Halt, Verdict, edit};
 use crate::ledger::Purchase;
-use crate::objects::{Claim, ClaimStatus, Class, ConsumerRef, DEFAULT_SCHEDULER, Kind, Pod};
+use crate::objects::{Claim, Class, ConsumerRef, DEFAULT_SCHEDULER, Kind, Pod};
 use crate::policy::{self, Unusable, User};
 use crate::words::listed;
 use crate::{Read, WhenNotReady};
@@ -79,19 +79,6 @@ pub(super) fn is_free_for(view: &View<'_>, claim: &Claim, vmi: Option<&ConsumerR
                 .ledger
                 .users(claim)
                 .all(|other| Some(other.id()) == id || other.waiting.is_none()))
-}
-
-/// Whether the controller has yet to see a new claim for which there is room. That is usual when a claim and its
-/// pod are applied together, and a gate would only cost a write.
-pub(super) fn is_about_to_be_booked(view: &View<'_>, claim: &Claim) -> bool {
-    claim.status == ClaimStatus::default()
-        && claim.needs.is_none()
-        && claim.expires_at.is_none()
-        && claim.membership.is_none()
-        && !view.ledger.is_shared_when_idle(claim)
-        && claim.count <= view.ledger.most_open(&claim.class)
-        && policy::obstacles_to_use(claim, User::default()).next().is_none()
-        && view.ledger.users(claim).next().is_none()
 }
 
 /// Whether borrowers or a placeholder may have the claim's units. The scheduler would preempt others for those.

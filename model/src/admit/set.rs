@@ -85,10 +85,7 @@ impl<'a> Set<'a> {
         let orders =
             self.0.iter().filter(is_unbooked).filter_map(|item| Some((item.class?, item.units)));
         self.0.iter().all(|item| item.class.is_some())
-            && self.named().all(|claim| {
-                route::is_free_for(view, claim, vmi)
-                    || (vmi.is_none() && route::is_about_to_be_booked(view, claim))
-            })
+            && self.named().all(|claim| route::is_free_for(view, claim, vmi))
             && route::can_order(view, orders)
     }
 

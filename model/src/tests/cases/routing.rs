@@ -51,24 +51,6 @@ fn a_routed_pod_is_gated_only_for_what_no_node_can_end() {
 }
 
 #[test]
-fn a_pod_that_comes_with_its_new_claim_is_not_gated_if_there_is_room() {
-    let selecting = claim("new", 1).spec(json!({"nodeSelector": zone("x")}));
-    for (new, most, is_gated) in [
-        (claim("new", 2), 9, false),
-        (claim("new", 3), 9, true),
-        (claim("new", 2), 1, true),
-        (selecting, 9, true),
-    ] {
-        let mut world = routed([node("n1", 2), budget("b", json!({}), json!({"total": most}))]);
-        world.api.create(new.clone());
-        assert_eq!(route(&world, pod("p", "new")), ("gpuclaim".into(), is_gated), "{new}");
-        submit(&mut world, pod("p", "new"));
-        world.settle();
-        assert_eq!(world.pods("p") == "runs@n1", !is_gated);
-    }
-}
-
-#[test]
 fn the_second_pass_over_a_routed_pod_reads_its_claims_only_to_refuse_it() {
     let mut world = routed([node("n1", 4), held("a", "n1", 1)]);
     let mut object = world.admit(pod("p", "a")).unwrap();
