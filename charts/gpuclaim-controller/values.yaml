@@ -28,7 +28,7 @@ global:
 replicas: 2
 podDisruptionBudget:
   enabled: true
-# Enough for 5,000 nodes and 20,000 VMs. Memory grows with the number of pods, so it has no limit.
+# Enough for 5,000 nodes, 20,000 VMs and 100,000 other pods. Memory grows with their number, so it has no limit.
 resources:
   requests: {cpu: 50m, memory: 192Mi}
 priorityClassName: system-cluster-critical
