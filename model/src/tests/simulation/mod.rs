@@ -85,7 +85,7 @@ fn the_promises_hold_in_every_history() {
         let moves = shrink(seed, history(seed));
         let fault = play(seed, &moves, Sabotage::None).unwrap_err();
         if let Some(path) = std::env::var_os("GPUCLAIM_WRITES") {
-            std::fs::write(path, transcript_of(seed, &moves)).unwrap();
+            std::fs::write(path, transcript_of(seed, &moves).0).unwrap();
         }
         let lines: Vec<_> = moves.iter().map(|next| format!("  {next:?}")).collect();
         panic!(
@@ -124,16 +124,18 @@ fn without_the_drain_a_dra_device_is_given_twice() {
 }
 
 fn transcript(seed: u64) -> String {
-    transcript_of(seed, &history(seed))
+    let (writes, played) = transcript_of(seed, &history(seed));
+    played.unwrap();
+    writes
 }
 
 /// Every write of a history, in order, up to its first fault.
-fn transcript_of(seed: u64, moves: &[Move]) -> String {
+fn transcript_of(seed: u64, moves: &[Move]) -> (String, Result<(), String>) {
     let mut play = Play::new(seed, Sabotage::None);
     play.transcript = Some(String::new());
     let played =
         moves.iter().try_for_each(|next| play.make(next)).and_then(|()| play.come_to_rest());
-    play.transcript.unwrap_or_default() + &played.err().unwrap_or_default()
+    (play.transcript.unwrap_or_default(), played)
 }
 
 /// With `GPUCLAIM_WRITES`, the writes of all seeds also go to that file, to be compared with another revision's.
