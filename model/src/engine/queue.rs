@@ -48,10 +48,10 @@ impl Queue {
         self.demoted.insert(subject);
     }
 
-    /// Also for one that was only paused: its failure may have ended before the pause.
     pub fn restore(&mut self, subject: Subject) {
-        self.demoted.remove(&subject);
-        self.wake(subject);
+        if self.demoted.remove(&subject) {
+            self.wake(subject);
+        }
     }
 
     pub fn signal(&mut self, signal: Signal) {

@@ -150,7 +150,9 @@ impl Ledger {
             ledger.selections.toggle(&pairs);
             ledger.store.replace(kind, key, new)
         });
-        old.iter().for_each(|old| self.note_edit(old, &reselected));
+        if let Some(old) = old.as_ref().filter(|_| !self.needs_rebuild) {
+            self.note_edit(old, &reselected);
+        }
         for object in old.iter().chain(self.store.object(kind, key)) {
             self.touched.add(object);
             let placeholder = self.placeholder_subject(object);
@@ -272,7 +274,6 @@ fn holders_of(object: &Object) -> Vec<Holder> {
             consumer.into_iter().chain([Holder::Claim(key)]).collect()
         }
         Object::Pod(pod) => vec![pod.consumer().map_or(Holder::Pod(key), Holder::Consumer)],
-
         Object::Vmi(vmi) => vec![Holder::Consumer(vmi.id())],
         Object::Namespace(_) => vec![Holder::Namespace(key.name)],
         _ => Vec::new(),

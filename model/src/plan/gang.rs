@@ -80,6 +80,12 @@ impl<'a> Planner<'a> {
 
     /// The pods of the gang that wait for nobody but us, the oldest first.
     pub(super) fn waiting_pods(&self, set: &Key) -> Vec<&'a Pod> {
+        let mut pods: Vec<_> = self.unordered_waiting_pods(set).collect();
+        pods.sort_by_key(|pod| pod.meta.created);
+        pods
+    }
+
+    fn unordered_waiting_pods(&self, set: &Key) -> impl Iterator<Item = &'a Pod> + use<'a> {
         let ledger = self.ledger;
         let waits = |it: &&Pod| {
             !it.has_ended
@@ -87,15 +93,14 @@ impl<'a> Planner<'a> {
                 && ledger.waits_for_us(it)
                 && !it.has_foreign_gate()
         };
-        let mut pods: Vec<_> = ledger.gang_pods(set).filter(waits).collect();
-        pods.sort_by_key(|pod| pod.meta.created);
-        pods
+        ledger.gang_pods(set).filter(waits)
     }
 
     /// The pod for which the gang's set is made.
     fn first_pod(&self, set: &Key) -> Option<(&'a Pod, &'a Gang)> {
-        let pod =
-            self.waiting_pods(set).into_iter().find(|pod| self.ledger.shape_of(pod).is_some())?;
+        let shaped =
+            self.unordered_waiting_pods(set).filter(|pod| self.ledger.shape_of(pod).is_some());
+        let pod = shaped.min_by_key(|pod| pod.meta.created)?;
         Some((pod, pod.gang.as_deref()?))
     }
 

@@ -20,7 +20,7 @@ impl<'a> Planner<'a> {
                 && ledger.rules.route_to == RouteTo::Gpuclaim
         };
         !class.is_dra()
-            && !claim.lends(class)
+            && claim.placeholder_load(class, 0).is_some()
             && consumer.is_some_and(|it| {
                 it.placed.is_empty()
                     && it.waiting.map_or_else(will_be_ours, Pod::awaits_our_scheduler)

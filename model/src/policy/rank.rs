@@ -65,7 +65,12 @@ pub(crate) fn rank(ledger: &Ledger, subject: Subject) -> Rank {
                 let (tier, created) = turn_of_set(ledger, set);
                 Some((tier, claim_priority(ledger, &set.template), created, key.clone()))
             }
-            None => Some((Tier::Order, 0, Timestamp::MAX, key.clone())),
+            // A gang's set is created in the turn of its oldest pod.
+            None => ledger
+                .gang_pods(key)
+                .map(|pod| pod.meta.created)
+                .min()
+                .map(|created| (Tier::Order, 0, created, key.clone())),
         },
         _ => None,
     };

@@ -27,7 +27,10 @@ use self::play::{Play, Sabotage};
 use crate::Purpose;
 
 const DEFAULT_SEEDS: Range<u64> = 0..2000;
-const RARE_SEEDS: [u64; 10] = [2867, 7221, 10066, 11786, 13275, 14924, 20657, 22694, 23945, 24217];
+/// For each thread. A long run goes on after a failure, since failures are rare and differ.
+const MOST_FAILURES: usize = 50;
+const RARE_SEEDS: &[u64] =
+    &[2867, 7221, 10066, 11786, 13275, 14924, 20657, 22694, 23945, 24217, 25196];
 
 fn play(seed: u64, moves: &[Move], sabotage: Sabotage) -> Result<(), String> {
     let played = catch_unwind(AssertUnwindSafe(|| {
@@ -64,16 +67,21 @@ fn seeds() -> Range<u64> {
         .expect("GPUCLAIM_SEEDS must be a range, such as 0..100000")
 }
 
-/// With `GPUCLAIM_WRITES`, the writes of a history that fails go to that file.
+fn fails(seed: u64) -> bool {
+    let Err(fault) = play(seed, &history(seed), Sabotage::None) else { return false };
+    println!("failed: {seed}: {}", fault.lines().next().unwrap_or_default());
+    true
+}
+
+/// With `GPUCLAIM_WRITES`, the writes of the first history that fails go to that file.
 #[test]
 fn the_promises_hold_in_every_history() {
     let seeds = seeds();
     let next = AtomicU64::new(seeds.start);
     let work = || {
-        let mut mine = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
+        let mine = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
             .take_while(|seed| seeds.contains(seed));
-        let failed = mine.find(|seed| play(*seed, &history(*seed), Sabotage::None).is_err());
-        failed.inspect(|_| next.store(seeds.end, Ordering::Relaxed))
+        mine.filter(|seed| fails(*seed)).take(MOST_FAILURES).min()
     };
     let failed = std::thread::scope(|scope| {
         let workers: Vec<_> = (0..std::thread::available_parallelism().map_or(1, usize::from))
@@ -98,9 +106,7 @@ fn the_promises_hold_in_every_history() {
 
 #[test]
 fn the_promises_hold_in_the_rare_histories_that_once_broke_one() {
-    for seed in RARE_SEEDS {
-        assert_eq!(play(seed, &history(seed), Sabotage::None), Ok(()), "seed {seed}");
-    }
+    assert_eq!(Vec::from_iter(RARE_SEEDS.iter().filter(|seed| fails(**seed))), [&0; 0]);
 }
 
 #[test]

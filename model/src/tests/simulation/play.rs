@@ -19,6 +19,8 @@ use crate::{Action, Outcome, Rules, WhenNotReady, Write};
 /// The API server is told each write's deadline, so none is stored later than this after it was sent.
 const LATEST_ARRIVAL: Duration = Duration::from_secs(14);
 
+pub const MOVE_TIME: Duration = Duration::from_millis(200);
+
 /// A safeguard to switch off.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sabotage {
@@ -42,6 +44,8 @@ pub struct Play {
     pub transcript: Option<String>,
     /// Decides what goes wrong with our scheduler. Half of the histories have none.
     pub scheduler_faults: Option<Rng>,
+    /// Whether the last step used up the limit on writes in flight.
+    pub is_at_limit: bool,
     /// Whether all is planned again in the middle of the history too. That renews reasons, so half do without.
     replans: bool,
     forgets_placements: bool,
@@ -94,6 +98,7 @@ impl Play {
             broken: None,
             transcript: None,
             scheduler_faults,
+            is_at_limit: false,
             replans: seed % 2 == 1,
             forgets_placements: sabotage == Sabotage::NoPlacement,
             stalled: BTreeSet::new(),
@@ -102,7 +107,7 @@ impl Play {
     }
 
     pub fn make(&mut self, next: &Move) -> Result<(), String> {
-        self.world.api.now += Duration::from_millis(200);
+        self.world.api.now += MOVE_TIME;
         self.drop_overdue();
         self.disturb_scheduler();
         match next {
@@ -185,6 +190,7 @@ impl Play {
     pub fn plan(&mut self) -> Result<(), String> {
         let before = self.world.outbox.len();
         self.world.step();
+        self.is_at_limit = self.world.outbox.len() >= self.world.most_in_flight;
         if let Some(transcript) = &mut self.transcript {
             for Write { key, purpose, action, guards, event, .. } in &self.world.outbox[before..] {
                 let event = event.as_ref().map(|event| (event.reason, &event.message));

@@ -60,7 +60,8 @@ impl Ranks {
                 || (self.under_way.values().all(is_own_reason) && !may_have_first_call(api)))
                 && planned.iter().all(|write| {
                     !may_book(write)
-                        || api.is_about_reason(write)
+                        || (api.is_about_reason(write)
+                            && !earmarks_for_older_set(before, after, write, waiter))
                         || is_for_lower_rank(before, write, waiter)
                 });
             if !has_turn || !fits(before, waiter) {
@@ -151,6 +152,18 @@ fn may_book(write: &Write) -> bool {
         Kind::Class => matches!(write.action, Action::Patch(_)),
         _ => false,
     }
+}
+
+/// A starving claim set takes a node that is wholly free in its own turn, with the write that earmarks it.
+fn earmarks_for_older_set(before: &Stored, after: &Stored, write: &Write, waiter: &Claim) -> bool {
+    let claims = before.claims.get(&write.key).zip(after.claims.get(&write.key));
+    claims.filter(|_| write.kind == Kind::Claim).is_some_and(|(old, new)| {
+        old.is_member
+            && waiter.lost_on.is_none()
+            && old.ordered_at <= waiter.ordered_at
+            && new.earmark.is_some()
+            && new.earmark != old.earmark
+    })
 }
 
 /// Lost claims come first, and then orders by age. A claim may be written for its VM or pod, so whatever

@@ -3,12 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use serde_json::json;
+
 use super::fits::{Want, fitting_node, wants};
 use super::idle;
 use super::judge::ensure;
 use super::moves::Move;
-use super::play::Play;
+use super::play::{MOVE_TIME, Play};
 use super::{loans, placeholders};
+use crate::WhenNotReady;
 use crate::objects::{Key, Kind};
 use crate::tests::world::naive;
 use crate::tests::world::objects::{launcher_of, vmi_of};
@@ -83,6 +86,9 @@ impl Play {
             if round == 590 {
                 self.transcript = Some(String::new());
             }
+            if round >= 300 {
+                self.halt_vms_that_are_too_large();
+            }
             let before = self.world.api.revision;
             self.round()?;
             if self.world.api.revision == before && self.world.admitted.is_empty() {
@@ -100,6 +106,23 @@ impl Play {
             "the cluster never comes to rest. Its last writes:\n{}",
             self.transcript.take().unwrap_or_default()
         ))
+    }
+
+    /// Under `deny` a node is chosen before the launcher shows its size. A VM whose launcher then finds too little
+    /// memory is tried again every quarter of an hour, until its owner gives up.
+    fn halt_vms_that_are_too_large(&mut self) {
+        let stored = &self.world.api.stored;
+        let is_too_large = |pod: &&Pod| {
+            let pin =
+                pod.pin.as_ref().filter(|_| pod.node.is_none()).and_then(|it| stored.node(it));
+            pin.is_some_and(|node| !stored.has_room_beside_gpus(pod, node))
+        };
+        let pods = stored.live_pods().filter(is_too_large);
+        let vmis = pods.filter_map(|pod| stored.vmis.values().find(|it| it.uid == pod.consumer));
+        let is_denied = self.world.rules.when_not_ready == WhenNotReady::Deny;
+        for key in Vec::from_iter(vmis.filter(|_| is_denied).map(|vmi| vmi.key.clone())) {
+            self.world.api.patch(Kind::Vm, &key, &json!({"spec": {"runStrategy": "Halted"}}));
+        }
     }
 
     /// While one namespace's writes fail, no waiter of another fits for long without being served.
@@ -128,7 +151,8 @@ impl Play {
             {
                 return Err(format!("isolation: {key} fits, and waits behind writes to {broken}"));
             }
-            self.world.api.now += Duration::from_secs(3);
+            // A controller that is at its limit goes on as soon as a write has ended.
+            self.world.api.now += if self.is_at_limit { MOVE_TIME } else { Duration::from_secs(3) };
         }
         Ok(())
     }

@@ -7,8 +7,7 @@ use serde_json::{Value, json};
 
 use super::stored::Stored;
 use crate::ledger::Change;
-use crate::objects::OtherPod;
-use crate::objects::{Key, Kind, Object, Pod, Typed};
+use crate::objects::{Key, Kind, Object, OtherPod, Pod, Typed};
 use crate::{Action, Outcome, Read, Write};
 
 #[derive(Default)]

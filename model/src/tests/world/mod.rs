@@ -201,6 +201,12 @@ impl World {
         self.engine.replan();
         self.step();
         let stored = &self.api.stored;
+        // One whose reason has been overtaken by a lack of units may have starved longest.
+        let begins_to_starve = |write: &Write| {
+            let old = stored.claims.get(&write.key).and_then(|it| it.reason.as_deref());
+            write.kind == Kind::Claim && matches!(old, Some("NodeResources" | "NodeRejected"))
+        };
+        let may_move_earmarks = may_move_earmarks || self.outbox.iter().any(begins_to_starve);
         let is_renewal = |write: &&Write| {
             let Action::PatchStatus(patch) = &write.action else { return false };
             let had_reason = match write.kind {

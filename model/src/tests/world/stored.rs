@@ -398,7 +398,7 @@ impl Pod {
     }
 
     pub fn is_gated(&self) -> bool {
-        self.gates.contains(&format!("{OURS}/claims"))
+        self.gates.iter().any(|gate| gate.strip_prefix(OURS) == Some("/claims"))
     }
 
     /// Whether it can get a node only from the scheduler that asks us.

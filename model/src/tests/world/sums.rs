@@ -67,11 +67,11 @@ impl Class {
 
 impl Stored {
     pub fn class(&self, name: &str) -> &Class {
-        &self.classes[&Key::cluster(name)]
+        self.classes.values().find(|class| class.name == name).unwrap()
     }
 
     pub fn node(&self, name: &str) -> Option<&Node> {
-        self.nodes.get(&Key::cluster(name)).map(|node| &**node)
+        self.nodes.values().map(|node| &**node).find(|node| node.name == name)
     }
 
     pub fn all_claims(&self) -> impl Iterator<Item = &Claim> {
