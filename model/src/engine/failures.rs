@@ -87,6 +87,11 @@ impl Failures {
         Some(failure)
     }
 
+    pub fn is_paused(&self, subject: &Subject, now: Timestamp) -> bool {
+        let last = self.by_subject.get(subject).and_then(|it| self.failures.get(it));
+        last.is_some_and(|failure| failure.paused_until > now)
+    }
+
     /// What users are told of the failing writes to an object.
     pub fn message(&self, kind: Kind, key: &Key) -> Option<&Name> {
         let from = self.failures.range((kind, key.clone(), Purpose::FIRST, Name::default())..);

@@ -210,10 +210,13 @@ impl Engine {
 
     /// Returns the writes that a wake-up should have led to.
     fn plan_again(&mut self, subject: Subject, now: Timestamp) -> Vec<(Purpose, Key)> {
-        // One that waits for a booking, its own or another's, is planned when that ends.
+        // One that waits for a booking, its own or another's, or pauses after a failure, is planned when that ends.
         let awaits =
             |(kind, key): &Target| self.queue.awaits(&subject, Fact::Reserved(*kind, key).signal());
-        if !self.work.contains_key(&subject) && !self.reserved.iter().any(awaits) {
+        if !self.work.contains_key(&subject)
+            && !self.reserved.iter().any(awaits)
+            && !self.failures.is_paused(&subject, now)
+        {
             self.queue.forget(&subject);
             self.attend_to(subject, &Intent::default(), now);
         }
@@ -322,8 +325,10 @@ impl Engine {
             .iter()
             .any(|write| self.failures.of(write).is_some_and(|it| it.message.is_some()));
         // While a booking fails, the warning about that stands.
-        if let Some(warnings) = plan.warnings.take().filter(|_| !(is_retry && plan.intent.books()))
-        {
+        let is_failing = is_retry && plan.intent.books();
+        // A claim that another plan is booking counts against its own pod until that is stored.
+        let is_premature = plan.writes.iter().any(|write| self.reserved.contains(&write.target()));
+        if let Some(warnings) = plan.warnings.take().filter(|_| !is_failing && !is_premature) {
             self.events.extend(self.warnings.replace(&subject, warnings));
         }
         if plan.writes.is_empty() {

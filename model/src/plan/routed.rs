@@ -177,6 +177,10 @@ impl<'a> Planner<'a> {
         let is_ready = !pod.is_gated() && self.missing_tolerations(pod, &to.members).is_empty();
         if is_ready && (!self.lacks_only_gpus(pod) || (is_woken && !is_open)) {
             self.plan.attempt.iter_mut().for_each(|attempt| attempt.stage = Stage::Stalled);
+            if !pending.is_unschedulable {
+                // It is still in the scheduler's queue, and writes about that would only make the queue slower.
+                return;
+            }
             let is_attached = self.is_complete(consumer, &to.members);
             return self.keep_waiting(consumer, &to.members, is_attached, &Wait::turned_down());
         }
@@ -214,7 +218,11 @@ impl<'a> Planner<'a> {
         let makes_room = lacks_only_gpus
             && self.plan.first_call.is_none()
             && self.ledger.can_wake_pods(pod.meta.namespace());
-        if !lacks_only_gpus && matches!(wait.misfit, Some(Misfit::Units | Misfit::Earmarked)) {
+        let is_refused = pod.pending.as_ref().is_some_and(|it| it.is_unschedulable);
+        if is_refused
+            && !lacks_only_gpus
+            && matches!(wait.misfit, Some(Misfit::Units | Misfit::Earmarked))
+        {
             // An edit to its VM is judged against the misfit.
             wait = Wait { misfit: wait.misfit, ..Wait::turned_down() };
         }

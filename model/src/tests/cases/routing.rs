@@ -247,6 +247,22 @@ fn a_first_call_that_the_scheduler_does_not_use_ends_after_ten_seconds() {
 }
 
 #[test]
+fn a_pod_in_a_long_queue_of_the_scheduler_is_not_said_to_be_refused() {
+    let mut world = routed([node("n1", 1)]);
+    world.scheduler.is_up = false;
+    world.api.create(claim("a", 1));
+    world.api.create(world.admit(pod("p", "a")).unwrap());
+    for _ in 0..60 {
+        world.api.now += std::time::Duration::from_secs(1);
+        world.run_until_quiet(|world, write| world.send(write));
+    }
+    assert_eq!((world.pods("p"), world.warnings("p")), ("routed/".into(), vec![]));
+    world.scheduler.is_up = true;
+    world.settle();
+    assert_eq!(world.pods("p"), "runs@n1");
+}
+
+#[test]
 fn freed_budget_lifts_the_gate_of_one_pod_only() {
     let mut world =
         routed([node("n1", 4), budget("b", json!({}), json!({"total": 1})), claim("first", 1)]);

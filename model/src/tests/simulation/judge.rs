@@ -3,6 +3,7 @@
 //! The judges read those objects in their own way, and take nothing on the engine's word.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -35,6 +36,8 @@ pub struct Judge {
     movable: BTreeSet<String>,
     /// The classes, each with a node that the controller may believe it not to select.
     outside: BTreeSet<(String, String)>,
+    /// Each state of a node that the controller may believe it to be in.
+    believed_nodes: Vec<Rc<Node>>,
     /// The VMs that a claim has been `for`.
     kept_vms: BTreeSet<Key>,
     /// Admitted pods whose pins have been judged.
@@ -89,10 +92,15 @@ impl Judge {
         self.movable
             .extend(stored.classes.values().filter(|it| !it.stays).map(|it| it.name.clone()));
         if knows(&[Kind::Class, Kind::Node]) {
-            self.outside.clear();
+            (self.outside, self.believed_nodes) = Default::default();
+        }
+        for node in stored.nodes.values() {
+            if !self.believed_nodes.iter().any(|known| Rc::ptr_eq(known, node)) {
+                self.believed_nodes.push(Rc::clone(node));
+            }
         }
         for class in stored.classes.values() {
-            let nodes = stored.nodes.values().filter(|node| !class.selects(node));
+            let nodes = self.believed_nodes.iter().filter(|node| !class.selects(node));
             self.outside.extend(nodes.map(|node| (class.name.clone(), node.name.clone())));
         }
         let kept = stored.all_claims().filter_map(|it| Some(it.key.sibling(it.for_vm.as_ref()?)));

@@ -87,7 +87,15 @@ impl Owners {
             claims.push(claim.key.clone());
             owners.push(Owner { pod, claims });
         }
-        if let Some(pod) = self.last_pod(&claim.key).filter(|pod| !pod.is_launcher) {
+        // A gang's member is for the pods that the gang has now.
+        let gang = stored.set_of(claim).filter(|set| set.is_for_gang).map(|set| &set.uid);
+        let is_of_gang = |pod: &Pod| stored.set_for(pod).is_some_and(|set| Some(&set.uid) == gang);
+        let is_succeeded = |last: &Pod| {
+            stored.pods.values().any(|pod| pod.consumer != last.consumer && is_of_gang(pod))
+        };
+        if let Some(pod) =
+            self.last_pod(&claim.key).filter(|pod| !pod.is_launcher && !is_succeeded(pod))
+        {
             // It has left a claim that another workload has used since.
             let is_its =
                 |key: &Key| self.last_pod(key).is_some_and(|it| it.consumer == pod.consumer);

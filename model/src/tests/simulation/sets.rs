@@ -103,16 +103,16 @@ fn check_members(stored: &Stored, set: &ClaimSet) -> Result<(), String> {
 
 /// The sets of gangs go by their pods' needs too, so only those whose pods have none are judged.
 fn check_order(stored: &Stored, set: &ClaimSet, owners: &Owners) -> Result<(), String> {
-    let pending: Vec<_> =
+    let mut pending: Vec<_> =
         stored.members(set).filter(|it| it.phase == "Pending" && !it.is_deleting).collect();
     let pods =
         || stored.live_pods().filter(|pod| stored.set_for(pod).is_some_and(|it| it.uid == set.uid));
     let has_needs = set.is_for_gang
         && pods().any(|pod| pod.requests.len() > 2 || pod.spec["nodeSelector"].is_object());
-    // So do members that were released, and that a workload names.
-    let has_needs = has_needs
-        || (set.is_all_or_nothing
-            && pending.iter().any(|it| it.was_requeued && stored.is_named(it)));
+    // So do members that were released and that a workload names, and a VM's members that are booked on their own.
+    pending.retain(|it| set.is_all_or_nothing || stored.vms_of(it).next().is_none());
+    let named = pending.extract_if(.., |it| it.was_requeued && stored.is_named(it)).count();
+    let has_needs = has_needs || (set.is_all_or_nothing && named > 0);
     if pending.is_empty() || has_needs || set.reason.as_deref() == Some("NameTaken") {
         return Ok(());
     }
