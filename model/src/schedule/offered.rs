@@ -190,7 +190,10 @@ pub(crate) fn passed_over(
         };
         nodes.extend(of_class.filter(|(_, it)| in_view(it) >= units).map(|(name, _)| name));
     }
-    nodes.extend(choices.iter().flat_map(|request| own_nodes(ledger, request)));
+    for request in choices {
+        let own = own_nodes(ledger, request).into_iter();
+        nodes.extend(own.filter(|name| !is_used_by_others(ledger, request, name)));
+    }
     let offered: BTreeSet<_> = offered.iter().collect();
     let is_suitable = |name: &Name| {
         ledger.store.named::<Node>(name).is_some_and(|node| {
@@ -199,6 +202,15 @@ pub(crate) fn passed_over(
         })
     };
     nodes.into_iter().filter(|name| !offered.contains(name) && is_suitable(name)).cloned().collect()
+}
+
+/// Whether other pods, such as borrowers, leave too few GPUs there for the scheduler to offer the node.
+fn is_used_by_others(ledger: &Ledger, request: &Request<'_>, name: &Name) -> bool {
+    let own = request.held(|claim| claim.home() == Some(name) && claim.status.attached.is_some());
+    ledger.store.named::<Node>(name).is_some_and(|node| {
+        let left = |resource| ledger.unused(node, resource).saturating_add(own.get(resource));
+        request.units(|_| true).iter().any(|(resource, units)| left(resource) < units)
+    })
 }
 
 /// What must be kept for the request to fit the node later.

@@ -31,7 +31,7 @@ const DEFAULT_SEEDS: Range<u64> = 0..2000;
 const MOST_FAILURES: usize = 50;
 const RARE_SEEDS: &[u64] = &[
     2867, 7221, 10066, 11786, 13275, 14924, 20657, 22694, 23945, 24217, 25196, 36482, 36569, 38538,
-    41792, 82515, 89547, 91138, 97916, 100009,
+    41792, 82515, 89547, 91138, 97916, 100009, 116054, 118987,
 ];
 
 fn play(seed: u64, moves: &[Move], sabotage: Sabotage) -> Result<(), String> {

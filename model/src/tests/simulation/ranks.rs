@@ -140,8 +140,10 @@ impl Ranks {
 fn may_have_first_call(api: &Api) -> bool {
     api.stored.live_pods().filter(|pod| pod.is_routed()).any(|pod| {
         let annotations = &api.json(Kind::Pod, &pod.key).unwrap()["metadata"]["annotations"];
-        let until = annotations["gpu.cozystack.io/retry"].as_str().map(str::parse::<Timestamp>);
-        until.is_some_and(|until| until.unwrap() + Duration::from_secs(10) > api.now)
+        // A launcher may have its VMI's mark, which is no time.
+        let mark = annotations["gpu.cozystack.io/retry"].as_str();
+        let until = mark.and_then(|it| it.parse::<Timestamp>().ok());
+        until.is_some_and(|until| until + Duration::from_secs(10) > api.now)
     })
 }
 
