@@ -132,7 +132,7 @@ impl Engine {
             _ if binding.is_some() => {
                 Some(Answer::Failed("an earlier bind of this pod is still under way".into()))
             }
-            _ if (!is_settled || self.is_undecided(key, now))
+            _ if (!is_settled || self.is_undecided(key, now) || self.is_booking(&id))
                 && !self.calls.has_come(later(open.asked, TURN_PATIENCE), now) =>
             {
                 None
@@ -155,6 +155,11 @@ impl Engine {
         }
     }
 
+    fn is_booking(&self, id: &ConsumerId) -> bool {
+        let work = self.work.get(&Subject::Consumer(id.clone()));
+        work.is_some_and(|work| work.intent != Intent::default())
+    }
+
     fn is_undecided(&self, next: &Key, now: Timestamp) -> bool {
         let last = self
             .calls
@@ -175,8 +180,7 @@ impl Engine {
         now: Timestamp,
     ) -> Option<Answer> {
         let stage = Stage::Binding(node);
-        let work = self.work.get(&Subject::Consumer(id.clone()));
-        let is_writing = work.is_some_and(|work| work.intent != Intent::default());
+        let is_writing = self.is_booking(&id);
         if attempt.stage == stage {
             open.has_begun = true;
             // A write under way may yet bind the pod, and its end makes a step.

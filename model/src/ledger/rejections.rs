@@ -21,10 +21,17 @@ pub(crate) struct Rejection {
 
 impl Ledger {
     pub(crate) fn reject(&mut self, rejection: Rejection, now: Timestamp) -> Touched {
+        // While the pod cannot be deleted it is rejected again and again, and replicas would wake each other for ever.
+        let is_same = |known: &Rejection| {
+            (&known.pod, &known.claims) == (&rejection.pod, &rejection.claims)
+                && self.is_in_force(&known.node, now)
+        };
+        if !self.rejections.iter().any(is_same) {
+            self.touched.announce(Fact::Rejections(&rejection.workload));
+        }
         self.rejections.retain(|known| {
             (known.is_pending || known.node.until > now) && known.pod != rejection.pod
         });
-        self.touched.announce(Fact::Rejections(&rejection.workload));
         self.rejections.push(rejection);
         std::mem::take(&mut self.touched)
     }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::set::Obstacle;
 use super::{Planner, Wait, Warning};
-use crate::ledger::{Shape, Source};
+use crate::ledger::{Consumer, Shape, Source};
 use crate::objects::{ClaimSet, Gang, Key, Kind, Name, Needs, Pod};
 use crate::schedule::{self, Batch, Blocked, Lack, Order, Request};
 use crate::wait::MIXED_GROUP;
@@ -94,6 +94,30 @@ impl<'a> Planner<'a> {
                 && !it.has_foreign_gate()
         };
         ledger.gang_pods(set).filter(waits)
+    }
+
+    /// The first few rules of the gang's waiting pods that differ from the consumer's.
+    pub(super) fn other_rules_in_gang(
+        &self,
+        consumer: &Consumer<'a>,
+        set: &ClaimSet,
+    ) -> Vec<&'a Needs> {
+        let Some((own, _)) = consumer.gang().filter(|_| set.is_for_gang()) else {
+            return Vec::new();
+        };
+        let mut others = Vec::new();
+        // They only order the members, so the pod need not be planned again when they change.
+        self.ledger.unrecorded(|| {
+            for rules in self.unordered_waiting_pods(&set.meta.key).filter_map(rules_of) {
+                if others.len() < MOST_BATCHES
+                    && Some(rules) != rules_of(own)
+                    && !others.contains(&rules)
+                {
+                    others.push(rules);
+                }
+            }
+        });
+        others
     }
 
     /// The pod for which the gang's set is made.
@@ -229,8 +253,12 @@ impl<'a> Planner<'a> {
                 }),
             }
         }
-        // A leader has fewer nodes to choose from than its workers, if they differ.
-        order.batches.sort_by_key(|batch| batch.count);
+        if order.batches.len() > 1 {
+            // Else others could take the only nodes that suit some pod. A leader is usually the larger pod.
+            order
+                .batches
+                .sort_by_cached_key(|it| (schedule::count_suitable(ledger, &it.request), it.count));
+        }
     }
 }
 

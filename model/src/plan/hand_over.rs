@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use super::Planner;
 use super::booking::Goal;
 use super::set::Set;
-use crate::ledger::{Consumer, Link};
+use crate::ledger::{Consumer, Link, Stage};
 use crate::objects::{Claim, Kind, Name, Pod};
 use crate::schedule::{self, Assignment, Member};
 use crate::wait::Wait;
@@ -52,7 +52,10 @@ impl<'a> Planner<'a> {
         if wait.is_none() && !has_begun && !comes_first {
             return false;
         }
-        wait.iter().for_each(|wait| self.refuse_bind(wait));
+        // The hand-over may be for a booking that is yet undone, and a second waking would hold up the next try.
+        let is_woken =
+            self.plan.attempt.as_ref().is_some_and(|it| matches!(it.stage, Stage::Woken(_)));
+        wait.iter().filter(|_| has_begun || !is_woken).for_each(|wait| self.refuse_bind(wait));
         self.book(&to, Goal::HandOver { consumer, wait: wait.as_ref() });
         if let Some(wait) = wait.filter(|_| !self.has_writes()) {
             self.plan.intent = Default::default();

@@ -11,7 +11,7 @@ use super::members::came_after_release;
 use super::set::{Obstacle, Set, lasting};
 use super::{Planner, Wait};
 use crate::ledger::{Consumer, Link};
-use crate::objects::{Claim, ClaimSet, Kind, Name, Node, Pod, Vm, named_claims};
+use crate::objects::{Claim, ClaimSet, Kind, Name, Needs, Node, Pod, Vm, named_claims};
 use crate::schedule::{self, Member, Request, Topology};
 
 /// For how long an idle member stays where it is before it covers a pod beyond the set. In a rolling update
@@ -91,6 +91,9 @@ impl<'a> Planner<'a> {
         idle.sort_by_key(|member| !self.could_start_at(&request, member));
         match (idle.first().copied().map(Member::of), self.beyond(consumer, set)) {
             (None, Err(obstacle)) => Err(obstacle),
+            (_, Err(Obstacle::Passing)) if self.coming_member(consumer, set).is_some() => {
+                Err(Obstacle::Passing)
+            }
             (member, beyond) => Ok(member.into_iter().chain(beyond.ok()).collect()),
         }
     }
@@ -158,7 +161,9 @@ impl<'a> Planner<'a> {
     /// With their merits, the best first. Consumers begin at different members, so that few want the same.
     fn idle_members(&self, consumer: &Consumer<'a>, set: &'a ClaimSet) -> Vec<(Merit, &'a Claim)> {
         let idle = self.ledger.spares(set).filter(|member| self.is_idle_for(consumer, set, member));
-        let mut idle = Vec::from_iter(idle.map(|member| (self.merit(consumer, member), member)));
+        let others = self.other_rules_in_gang(consumer, set);
+        let mut idle =
+            Vec::from_iter(idle.map(|member| (self.merit(consumer, member, &others), member)));
         let mut hasher = DefaultHasher::new();
         consumer.reference.key.hash(&mut hasher);
         let first = hasher.finish() as usize % idle.len().max(1);
@@ -184,10 +189,15 @@ impl<'a> Planner<'a> {
         asked.filter(|units| *units > 0).unwrap_or(set.template.count)
     }
 
-    fn merit(&self, consumer: &Consumer<'_>, member: &Claim) -> Merit {
+    /// `others` are the rules of pods that wait for members too, and may have fewer to choose from.
+    fn merit(&self, consumer: &Consumer<'_>, member: &Claim, others: &[&Needs]) -> Merit {
         let (ledger, reference) = (self.ledger, &consumer.reference);
         let has_volumes =
             member.status.last_use.as_ref().is_some_and(|it| !it.needs.volumes.is_empty());
+        let suits_others = || {
+            let node = member.home().and_then(|home| ledger.store.named::<Node>(home));
+            node.is_some_and(|node| others.iter().any(|rules| rules.selects(node)))
+        };
         match member.last_user() {
             Some((kind, name)) if *kind == reference.kind && *name == reference.key.name => {
                 Merit::Own
@@ -198,6 +208,7 @@ impl<'a> Planner<'a> {
                 Merit::Anothers
             }
             _ if has_volumes || ledger.owning_vm(member).is_some() => Merit::Anothers,
+            _ if !others.is_empty() && suits_others() => Merit::Anothers,
             _ if member.status.lent > Some(0) => Merit::Lent,
             _ => Merit::Nobodys,
         }

@@ -32,8 +32,8 @@ pub(crate) use self::fit::{MOST_RULES, Misfit, fit, lacking, may_start_on, missi
 pub(crate) use self::loan::loan;
 pub(crate) use self::offered::{Offer, first_call, passed_over};
 pub(crate) use self::order::{
-    Lack, Order, assign_order, is_wholly_free, may_be_ordered, never_fits, nodes_to_earmark,
-    still_fits,
+    Lack, Order, assign_order, count_suitable, is_wholly_free, may_be_ordered, never_fits,
+    nodes_to_earmark, still_fits,
 };
 pub(crate) use self::outside::{assign_outside_classes, nodes_outside_classes};
 pub(crate) use self::preempt::victims;

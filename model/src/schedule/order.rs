@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::fit::{Overlay, filter_node, fit, fits_beside};
+use super::fit::{Overlay, filter_node, fit, fits_beside, fits_when_empty};
 use super::spread::{Batch, Candidate, Spread, Takes, room};
 use super::{Blocked, Misfit, Request, Topology, afford, check_order, place, wants};
 use crate::ledger::{ClassNodes, Ledger, Level, Purchase};
@@ -98,6 +98,18 @@ pub(crate) fn assign_order<'a>(
         });
     }
     Err(no_room(ledger, order, Lack::Room))
+}
+
+/// How many nodes could take the request if they were empty.
+pub(crate) fn count_suitable(ledger: &Ledger, request: &Request<'_>) -> usize {
+    let first = request.parts.first().filter(|_| !request.has_too_many_rules());
+    ledger.unrecorded(|| {
+        let nodes = first.and_then(|part| ledger.class_nodes(part.class.name())).into_iter();
+        nodes
+            .flat_map(ClassNodes::nodes)
+            .filter(|node| fits_when_empty(ledger, request, node))
+            .count()
+    })
 }
 
 /// Whether policy and budgets allow all of it.

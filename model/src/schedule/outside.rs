@@ -66,6 +66,8 @@ pub(crate) fn assign_outside_classes<'a>(
         ledger.want(|| wants::on_any_node(ledger, test(), None));
         return Err(Blocked::NoRoomOutsideClasses(gpus));
     };
+    // Tried once more, so that the decision depends on this one node.
+    has_room(&node);
     Ok(Assignment::of(Vec::new(), node.meta.name()))
 }
 

@@ -106,6 +106,15 @@ fn a_leader_and_its_workers_may_need_different_nodes() {
 }
 
 #[test]
+fn a_pod_of_a_gang_leaves_another_the_only_node_that_suits_it() {
+    let mut world = routed([node("small", 1).labelled(zone("x")), node("large", 3)]);
+    let pods = [raw_pod("any", 1), raw_pod("zoned", 1).spec(json!({"nodeSelector": zone("x")}))];
+    let pods = pods.map(|pod| world.admit(of_gang(pod, "j", 2)).unwrap());
+    world.store(pods);
+    assert_eq!(world.pods("any zoned"), "runs@large runs@small");
+}
+
+#[test]
 fn pods_that_keep_apart_get_a_node_each() {
     let term = json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "j"}}});
     let anti = json!({"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}});

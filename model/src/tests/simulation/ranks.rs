@@ -61,6 +61,7 @@ impl Ranks {
                 && planned.iter().all(|write| {
                     !may_book(write)
                         || (api.is_about_reason(write)
+                            && !may_hide_growth(before, write)
                             && !earmarks_for_older_set(before, after, write, waiter))
                         || is_for_lower_rank(before, write, waiter)
                 });
@@ -154,6 +155,12 @@ fn may_book(write: &Write) -> bool {
         Kind::Class => matches!(write.action, Action::Patch(_)),
         _ => false,
     }
+}
+
+/// A claim that is to grow has booked its units while it waits for another write to it to end.
+fn may_hide_growth(stored: &Stored, write: &Write) -> bool {
+    let claim = stored.claims.get(&write.key).filter(|_| write.kind == Kind::Claim);
+    claim.is_some_and(|it| it.home.is_some() && it.count > it.held)
 }
 
 /// A starving claim set takes a node that is wholly free in its own turn, with the write that earmarks it.
