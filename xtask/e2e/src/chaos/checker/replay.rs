@@ -76,6 +76,7 @@ pub fn judge(site: &Site, history: &mut History, testimony: &Testimony) -> Verdi
         devices,
         verdict,
     };
+    let mut in_takeover = BTreeSet::new();
     for events in history.events.chunk_by(|a, b| a.revision == b.revision) {
         let revision = events[0].revision;
         // A list after a gap skips versions.
@@ -91,7 +92,7 @@ pub fn judge(site: &Site, history: &mut History, testimony: &Testimony) -> Verdi
             let excesses = state.excesses();
             verdict.count("revisions within a takeover", !excesses.is_empty());
             found.extend(overbooked_nodes(site, state, &excesses));
-            found.extend(trespassers(state, &excesses));
+            found.extend(trespassers(state, &excesses, &mut in_takeover));
             found.extend(loans::faults(site, state));
             found.extend(devices.violations());
             found.extend(exceeded_limits(site, state, &excesses));

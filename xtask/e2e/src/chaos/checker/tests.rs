@@ -156,6 +156,11 @@ fn units_that_change_claims_under_a_vm_stay_taken_and_must_arrive() {
     };
     check(&after("vm", tied(attached("x", 1, "n1"), "vm")), &[]);
     check(&after("other", order("y", 1)), &["promise 2 at 4"]);
+    // The new claim is no longer there for the VM. That excuses the takeover that had begun, and no later one.
+    let abandoned = after("vm", tied(order("x", 1), "other"));
+    let restored = [&abandoned[..], &[template(attached("vm-gpu-0", 2, "n1"))]].concat();
+    check(&restored, &[]);
+    check(&[&restored[..], std::slice::from_ref(&shrunk)].concat(), &["promise 2 at 7"]);
     check(&after("vm", bound("y", 1, "n1")), &["promise 1 at 5"]);
     check(&after("vm", bound("y", 2, "n2")), &["promise 3 at 5"]);
     check(&[tied(order("x", 2), "vm"), launcher.clone()], &["promise 2 at 2"]);
