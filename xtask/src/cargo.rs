@@ -4,7 +4,6 @@
 //! dependencies again with those.
 
 use std::env;
-use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -13,20 +12,7 @@ use anyhow::{Context, Result};
 use crate::command::Run;
 
 pub fn command() -> Command {
-    in_workspace(Command::new(program()))
-}
-
-pub fn at_lowest_priority() -> Command {
-    let mut nice = Command::new("nice");
-    nice.args(["-n", "19"]).arg(program());
-    in_workspace(nice)
-}
-
-fn program() -> OsString {
-    env::var_os("CARGO").unwrap_or_else(|| "cargo".into())
-}
-
-fn in_workspace(mut cargo: Command) -> Command {
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     cargo.current_dir(crate::root());
     // `cargo run` set these for us. Some build scripts watch them, and would run again.
     for (name, _) in env::vars_os() {

@@ -1,17 +1,14 @@
-//! `cargo xtask test`: everything that CI checks.
+//! `cargo xtask test`: everything that CI checks, the quickest first.
 
-use std::io::{self, Seek};
-use std::panic::resume_unwind;
+use std::fs;
 use std::process::Command;
 use std::time::Instant;
-use std::{fs, thread};
 
 use anyhow::{Context, Result};
 
 use crate::command::{self, Run};
-use crate::{CHARTS, alerts, cargo, generate, scenarios, signals, tools};
+use crate::{CHARTS, alerts, cargo, generate, scenarios, tools};
 
-const CLIPPY: &str = "clippy --workspace --all-targets --locked -- -D warnings";
 const QUICK_SEEDS: &str = "0..120";
 
 pub fn run(is_quick: bool) -> Result<()> {
@@ -22,9 +19,7 @@ pub fn run(is_quick: bool) -> Result<()> {
     step("workflows", lint_workflows)?;
     step("page", lint_page)?;
     step("licences and sources", check_dependencies)?;
-    if is_quick {
-        step("clippy", || cargo(CLIPPY))?;
-    }
+    step("clippy", || cargo("clippy --workspace --all-targets --locked -- -D warnings"))?;
     // This one build serves all later steps.
     step("build", || cargo::build(&["--bins", "--tests", "--examples", "--locked"]))?;
     step("generated files", || generate::all(&generate::Options { check: true }))?;
@@ -38,11 +33,10 @@ pub fn run(is_quick: bool) -> Result<()> {
         println!("the quick checks passed; `cargo xtask test` runs all");
         return Ok(());
     }
+    step("tests", || cargo("test --workspace --locked"))?;
     step("demo", scenarios::run_demo)?;
-    beside("tests", "test --workspace --locked", || {
-        step("chaos", || scenarios::run_chaos(1, 1.0))
-    })?;
-    beside("clippy", CLIPPY, || step("scenarios", || scenarios::run_local(&[])))?;
+    step("scenarios", || scenarios::run_local(&[]))?;
+    step("chaos", || scenarios::run_chaos(1, 1.0))?;
     println!("all checks passed");
     Ok(())
 }
@@ -53,25 +47,6 @@ fn step(name: &str, check: impl FnOnce() -> Result<()>) -> Result<()> {
     check().with_context(|| format!("the check \"{name}\" failed"))?;
     println!("== {name}: passed in {:.0?}", started.elapsed());
     Ok(())
-}
-
-/// Steps with a cluster often wait, so cargo gets the CPU time that they leave. Its output comes after theirs.
-fn beside(name: &str, args: &str, with_cluster: impl FnOnce() -> Result<()>) -> Result<()> {
-    let (mut log, mut cargo) = (tempfile::tempfile()?, cargo::at_lowest_priority());
-    cargo.args(args.split(' ')).stdout(log.try_clone()?).stderr(log.try_clone()?);
-    // Each command puts signals off while it runs, and two that overlap would undo each other's.
-    let _deferral = signals::defer();
-    thread::scope(|scope| {
-        let running = scope.spawn(|| cargo.run());
-        let outcome = with_cluster();
-        step(name, || {
-            let outcome = running.join().unwrap_or_else(|panic| resume_unwind(panic));
-            log.rewind()?;
-            io::copy(&mut log, &mut io::stdout())?;
-            outcome
-        })
-        .and(outcome)
-    })
 }
 
 /// Advisories are left out: they need GitHub, and would fail a commit that passed the day before.
