@@ -3,13 +3,14 @@
 //! A call waits until the ledger has its pod, and until those who were woken before it have been planned. A
 //! bind only marks its pod: the consumer's own plan then books and binds, like any other.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
 
 use super::{Engine, later};
 use crate::extender::{Answer, Call, Question};
-use crate::ledger::{Attempt, Intent, Stage, Subject};
+use crate::ledger::{Attempt, Stage, Subject};
 use crate::objects::{ConsumerId, Key, Name, Pod};
 use crate::{plan, schedule};
 
@@ -25,13 +26,23 @@ struct Open {
     id: u64,
     call: Call,
     asked: Timestamp,
-    has_begun: bool,
+    /// The consumer whose bind this call has begun or joined.
+    begun_for: Option<ConsumerId>,
     refusal: Option<String>,
+}
+
+impl Open {
+    fn bind_deadline(&self) -> Timestamp {
+        later(self.asked, BIND_PATIENCE)
+    }
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Calls {
     open: Vec<Open>,
+    /// Binds that have begun. Thousands can, so each is looked at only after its consumer's next plan, or at its deadline.
+    binds: BTreeMap<ConsumerId, Vec<Open>>,
+    deadlines: BTreeSet<(Timestamp, ConsumerId)>,
     /// The last pod that `filter` passed, and when. Until its node is known, the next could be sent there too.
     undecided: Option<(Key, Timestamp)>,
     next_time: Option<Timestamp>,
@@ -39,11 +50,27 @@ pub(super) struct Calls {
 
 impl Calls {
     pub fn next_time(&self) -> Option<Timestamp> {
-        self.next_time
+        self.next_time.into_iter().chain(self.deadlines.first().map(|(time, _)| *time)).min()
+    }
+
+    pub fn wake_binds(&mut self, id: &ConsumerId) {
+        for open in self.binds.remove(id).unwrap_or_default() {
+            self.deadlines.remove(&(open.bind_deadline(), id.clone()));
+            self.open.push(open);
+        }
+    }
+
+    fn keep(&mut self, open: Open, now: Timestamp) {
+        let Some(id) = open.begun_for.clone() else { return self.open.push(open) };
+        if open.bind_deadline() > now {
+            self.deadlines.insert((open.bind_deadline(), id.clone()));
+        }
+        self.binds.entry(id).or_default().push(open);
     }
 
     pub fn refuse_bind(&mut self, attempt: &Attempt, why: &str) {
-        let own = self.open.iter_mut().filter(|it| it.has_begun && it.call.uid == attempt.pod);
+        let own =
+            self.open.iter_mut().filter(|it| it.begun_for.is_some() && it.call.uid == attempt.pod);
         own.for_each(|open| open.refusal = Some(why.into()));
     }
 
@@ -59,7 +86,7 @@ impl Calls {
 impl Engine {
     /// A later [`Self::step`] gives the answer, under this `id`.
     pub fn ask(&mut self, id: u64, call: Call, now: Timestamp) {
-        self.calls.open.push(Open { id, call, asked: now, has_begun: false, refusal: None });
+        self.calls.open.push(Open { id, call, asked: now, begun_for: None, refusal: None });
         self.calls.next_time = Some(now);
     }
 
@@ -71,9 +98,14 @@ impl Engine {
         now: Timestamp,
     ) -> bool {
         self.calls.next_time = None;
+        while let Some((_, id)) =
+            self.calls.deadlines.first().filter(|(time, _)| *time <= now).cloned()
+        {
+            self.calls.wake_binds(&id);
+        }
         let mut has_woken = false;
         for mut open in std::mem::take(&mut self.calls.open) {
-            let had_begun = open.has_begun;
+            let had_begun = open.begun_for.is_some();
             match self.answer(&mut open, is_settled && !has_woken, now) {
                 Some(answer) => {
                     has_woken |= !matches!(
@@ -83,8 +115,8 @@ impl Engine {
                     answers.push((open.id, answer));
                 }
                 None => {
-                    has_woken |= open.has_begun != had_begun;
-                    self.calls.open.push(open);
+                    has_woken |= open.begun_for.is_some() != had_begun;
+                    self.calls.keep(open, now);
                 }
             }
         }
@@ -106,8 +138,8 @@ impl Engine {
         }
         let found = pod.and_then(|pod| Some((pod, self.ledger.consumer(&pod.consumer()?)?)));
         let Some((pod, consumer)) = found else {
-            let is_over =
-                open.has_begun || self.calls.has_come(later(open.asked, WATCH_PATIENCE), now);
+            let is_over = open.begun_for.is_some()
+                || self.calls.has_come(later(open.asked, WATCH_PATIENCE), now);
             return is_over.then(|| {
                 Answer::Failed(
                     "gpuclaim's controller does not see this pod, or its VM, as waiting".into(),
@@ -132,7 +164,7 @@ impl Engine {
             _ if binding.is_some() => {
                 Some(Answer::Failed("an earlier bind of this pod is still under way".into()))
             }
-            _ if (!is_settled || self.is_undecided(key, now) || self.is_booking(&id))
+            _ if (!is_settled || self.is_undecided(key, now))
                 && !self.calls.has_come(later(open.asked, TURN_PATIENCE), now) =>
             {
                 None
@@ -155,11 +187,6 @@ impl Engine {
         }
     }
 
-    fn is_booking(&self, id: &ConsumerId) -> bool {
-        let work = self.work.get(&Subject::Consumer(id.clone()));
-        work.is_some_and(|work| work.intent != Intent::default())
-    }
-
     fn is_undecided(&self, next: &Key, now: Timestamp) -> bool {
         let last = self
             .calls
@@ -180,17 +207,17 @@ impl Engine {
         now: Timestamp,
     ) -> Option<Answer> {
         let stage = Stage::Binding(node);
-        let is_writing = self.is_booking(&id);
+        let is_writing = self.is_booking(&Subject::Consumer(id.clone()));
         if attempt.stage == stage {
-            open.has_begun = true;
-            // A write under way may yet bind the pod, and its end makes a step.
-            if !self.calls.has_come(later(open.asked, BIND_PATIENCE), now) || is_writing {
+            open.begun_for = Some(id.clone());
+            // A write under way may yet bind the pod, and the consumer is planned when that has ended.
+            if now < open.bind_deadline() || is_writing {
                 return None;
             }
             self.note_attempt(id, Attempt { stage: Stage::Refused, ..attempt });
             return Some(Answer::Failed("gpuclaim could not store the booking or the binding in time; the pod's events say why".into()));
         }
-        if open.has_begun {
+        if open.begun_for.is_some() {
             return Some(Answer::Failed(
                 open.refusal
                     .take()
@@ -202,7 +229,7 @@ impl Engine {
                 "a bind of this pod to another node is still under way".into(),
             ));
         }
-        open.has_begun = true;
+        open.begun_for = Some(id.clone());
         self.note_attempt(id, Attempt { stage, ..attempt });
         None
     }

@@ -244,8 +244,15 @@ impl Engine {
         Some((subject, previous))
     }
 
+    fn is_booking(&self, subject: &Subject) -> bool {
+        self.work.get(subject).is_some_and(|work| work.intent != Intent::default())
+    }
+
     fn attend_to(&mut self, subject: Subject, previous: &Intent, now: Timestamp) {
-        if self.work.get(&subject).is_some_and(|work| work.intent != Intent::default()) {
+        if let Subject::Consumer(id) = &subject {
+            self.calls.wake_binds(id);
+        }
+        if self.is_booking(&subject) {
             // It is planned again when its writes are over.
         } else if let Some(until) = self.quiet_until.get(&subject).filter(|until| **until > now) {
             let wakes = Wakes { time: Some(*until), ..Wakes::default() };

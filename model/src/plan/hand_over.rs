@@ -53,8 +53,7 @@ impl<'a> Planner<'a> {
             return false;
         }
         // The hand-over may be for a booking that is yet undone, and a second waking would hold up the next try.
-        let is_woken =
-            self.plan.attempt.as_ref().is_some_and(|it| matches!(it.stage, Stage::Woken(_)));
+        let is_woken = matches!(self.stage(), Some(Stage::Woken(_)));
         wait.iter().filter(|_| has_begun || !is_woken).for_each(|wait| self.refuse_bind(wait));
         self.book(&to, Goal::HandOver { consumer, wait: wait.as_ref() });
         if let Some(wait) = wait.filter(|_| !self.has_writes()) {

@@ -4,7 +4,7 @@ use super::booking::Goal;
 use super::gang::rules_of;
 use super::{Planner, Wait};
 use crate::ledger::Subject;
-use crate::objects::{Claim, Node, Vm};
+use crate::objects::{Claim, Name, Node, Vm};
 use crate::schedule::{self, Member, Request, Topology};
 use crate::{Guard, policy};
 
@@ -95,12 +95,13 @@ impl<'a> Planner<'a> {
         }
         let uses = group.iter().filter_map(|claim| self.ledger.last_use_for(claim));
         let gang_pod = self.gang_pod_for(claim);
+        let is_current = |(_, user): &(_, Name)| gang_pod.is_none_or(|pod| pod.meta.name() == user);
         Ok(Request {
             namespace: claim.meta.namespace().clone(),
             parts: schedule::parts(self.ledger, group.iter().copied().map(Member::of))?,
             needs: self.ledger.owning_vm(claim).map(|vm| &vm.needs).or(gang_pod.and_then(rules_of)),
             topologies: Vec::from_iter(Topology::of_member(self.ledger, claim)),
-            remembered: uses.filter(|it| it.user.is_some() && gang_pod.is_none()).collect(),
+            remembered: uses.filter(|it| it.user.as_ref().is_some_and(is_current)).collect(),
             expected: self.ledger.owning_vm(claim),
             avoided: claim.home().cloned().into_iter().collect(),
             is_repair: claim.is_charged(),

@@ -51,7 +51,7 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn stage(&self) -> Option<&Stage> {
+    pub(super) fn stage(&self) -> Option<&Stage> {
         self.plan.attempt.as_ref().map(|attempt| &attempt.stage)
     }
 

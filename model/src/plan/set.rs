@@ -196,8 +196,7 @@ impl<'a> Planner<'a> {
                 is_routed(pod) && !self.ledger.lacks_its_scheduler(pod) && !is_refused(pod)
             }) && !self.ledger.waits_for_another_user(other)
         };
-        let is_binding =
-            self.plan.attempt.as_ref().is_some_and(|it| matches!(it.stage, Stage::Binding(_)));
+        let is_binding = matches!(self.stage(), Some(Stage::Binding(_)));
         claim.home().is_some()
             && !is_binding
             && !self.ledger.is_next_among(consumer, claim, is_on_its_way)

@@ -1,5 +1,7 @@
 //! Settles a starting consumer's set: all of it on one node, or none.
 
+use std::time::Duration;
+
 use gpuclaim_api::conditions::WaitReason;
 use gpuclaim_api::names::MAX_UNITS;
 
@@ -11,6 +13,9 @@ use crate::ledger::{Consumer, Stage, Subject};
 use crate::objects::{Claim, ConsumerId, Name, Node};
 use crate::schedule::{self, Assignment, Member, Misfit, Part, Request, Topology};
 use crate::{Guard, WhenNotReady, policy};
+
+/// For a claim that was applied together with its workload. Each kind has its own watch, so either may be seen first.
+const CLAIM_PATIENCE: Duration = Duration::from_secs(2);
 
 /// An assignment, and what the consumer will have to wait for on its node.
 pub(super) type Settled<'a> = (Assignment<'a>, Option<Wait>);
@@ -46,6 +51,9 @@ impl<'a> Planner<'a> {
             Some(Obstacle::Lasting(wait)) => {
                 let mut wait = wait.clone();
                 self.refuse_bind(&wait);
+                if wait.reason == WaitReason::ClaimMissing && self.is_new(consumer) {
+                    return;
+                }
                 self.restart_if_corrected(consumer, None, &mut wait);
                 if !self.has_writes() {
                     self.keep_waiting(consumer, preferred, false, &wait);
@@ -64,8 +72,7 @@ impl<'a> Planner<'a> {
         if is_done {
             return;
         }
-        let is_binding =
-            self.plan.attempt.as_ref().is_some_and(|it| matches!(it.stage, Stage::Binding(_)));
+        let is_binding = matches!(self.stage(), Some(Stage::Binding(_)));
         match consumer.waiting {
             Some(pod) if preferred.is_empty() && !is_binding => return self.let_go(consumer, pod),
             Some(pod) if self.ledger.is_routed(pod) => {
@@ -88,6 +95,10 @@ impl<'a> Planner<'a> {
             }
             Err((members, wait)) => self.wait(consumer, &members, wait, true),
         }
+    }
+
+    fn is_new(&mut self, consumer: &Consumer<'_>) -> bool {
+        !self.ledger.is_forecast && !self.has_passed(consumer.created, CLAIM_PATIENCE)
     }
 
     /// The node that we would choose, by the rules that we know. If there is none, the members to wait with.

@@ -172,6 +172,20 @@ fn case_26_a_claim_that_is_too_small_is_not_missing() {
 }
 
 #[test]
+fn a_pod_that_is_seen_just_before_its_claim_is_not_told_that_it_is_missing() {
+    let mut world = World::new([node("n1", 2)]);
+    world.api.create(claim("a", 1));
+    let pod = world.admit(pod("p", "a")).unwrap();
+    world.api.create(pod);
+    world.deliver(Kind::Pod, usize::MAX);
+    world.step();
+    assert!(world.outbox.is_empty());
+    world.settle();
+    assert_eq!(world.pods("p"), "runs@n1");
+    assert_eq!(world.events.iter().find(|it| it.reason == "ClaimMissing"), None);
+}
+
+#[test]
 fn case_23_a_resize_loses_its_earmark_when_its_budget_is_spent() {
     let nodes = [node("n1", 2), node("n2", 1)];
     let claims = [held("a", "n1", 1), held("other/b", "n1", 1)];

@@ -61,7 +61,7 @@ impl Ranks {
                 && planned.iter().all(|write| {
                     !may_book(write)
                         || (api.is_about_reason(write)
-                            && !may_hide_growth(before, write)
+                            && !may_hide_older_growth(before, write, waiter)
                             && !earmarks_for_older_set(before, after, write, waiter))
                         || is_for_lower_rank(before, write, waiter)
                 });
@@ -158,9 +158,12 @@ fn may_book(write: &Write) -> bool {
 }
 
 /// A claim that is to grow has booked its units while it waits for another write to it to end.
-fn may_hide_growth(stored: &Stored, write: &Write) -> bool {
+fn may_hide_older_growth(stored: &Stored, write: &Write, waiter: &Claim) -> bool {
     let claim = stored.claims.get(&write.key).filter(|_| write.kind == Kind::Claim);
-    claim.is_some_and(|it| it.home.is_some() && it.count > it.held)
+    waiter.lost_on.is_none()
+        && claim.is_some_and(|it| {
+            it.home.is_some() && it.count > it.held && it.ordered_at <= waiter.ordered_at
+        })
 }
 
 /// A starving claim set takes a node that is wholly free in its own turn, with the write that earmarks it.

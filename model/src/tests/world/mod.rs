@@ -175,6 +175,12 @@ impl World {
     /// Runs everything until nothing changes, and checks that no wake-up was missed on the way.
     pub fn settle(&mut self) {
         self.run_until_quiet(|world, write| world.send(write));
+        // A new workload is told only after two seconds that its claim is missing.
+        let is_due = |time| time <= self.api.now + Duration::from_secs(2);
+        if self.next_time().is_some_and(is_due) && self.api.stored.check_reasons(|_| true).is_err() {
+            self.api.now += Duration::from_secs(1);
+            self.run_until_quiet(|world, write| world.send(write));
+        }
         // While writes fail, the cluster is not at rest.
         if self.fault.is_none() {
             naive::compare(self.engine.ledger()).unwrap();
@@ -183,6 +189,7 @@ impl World {
             self.check_no_device_twice().unwrap();
         }
     }
+
 
     /// Plans everything again. That may only renew a reason which another cause has overtaken.
     pub fn check_wakes(&mut self) -> Result<(), String> {
@@ -203,16 +210,22 @@ impl World {
         let stored = &self.api.stored;
         // One whose reason has been overtaken by a lack of units may have starved longest.
         let begins_to_starve = |write: &Write| {
-            let old = stored.claims.get(&write.key).and_then(|it| it.reason.as_deref());
-            write.kind == Kind::Claim && matches!(old, Some("NodeResources" | "NodeRejected"))
+            let (Action::PatchStatus(patch), Kind::Claim) = (&write.action, write.kind) else {
+                return None;
+            };
+            let old = stored.claims.get(&write.key)?;
+            (matches!(old.reason.as_deref(), Some("NodeResources" | "NodeRejected"))
+                && stored::Claim::of(patch).reason.as_deref() == Some("Capacity"))
+            .then_some(&old.class)
         };
-        let may_move_earmarks = may_move_earmarks || self.outbox.iter().any(begins_to_starve);
+        let contested: Vec<_> = self.outbox.iter().filter_map(begins_to_starve).collect();
         let is_renewal = |write: &&Write| {
             let Action::PatchStatus(patch) = &write.action else { return false };
             let had_reason = match write.kind {
                 Kind::Claim => stored.claims.get(&write.key).is_some_and(|old| {
                     let keeps_earmark = old.earmark == text(&patch["status"]["earmarkedNode"]);
-                    old.reason.is_some() && (keeps_earmark || may_move_earmarks)
+                    old.reason.is_some()
+                        && (keeps_earmark || may_move_earmarks || contested.contains(&&old.class))
                 }),
                 Kind::ClaimSet => {
                     stored.sets.get(&write.key).is_some_and(|old| old.reason.is_some())
