@@ -172,10 +172,9 @@ impl<'a> Planner<'a> {
         };
         let mark = Name::from(until.to_string());
         let is_woken = pending.woken.as_ref() == Some(&mark);
-        let is_open = !self.has_come(until);
         // A class may have got a toleration since the pod was admitted.
         let is_ready = !pod.is_gated() && self.missing_tolerations(pod, &to.members).is_empty();
-        if is_ready && (!self.lacks_only_gpus(pod) || (is_woken && !is_open)) {
+        if is_ready && (!self.lacks_only_gpus(pod) || (is_woken && until <= self.now)) {
             self.plan.attempt.iter_mut().for_each(|attempt| attempt.stage = Stage::Stalled);
             if !pending.is_unschedulable {
                 // It is still in the scheduler's queue, and writes about that would only make the queue slower.
@@ -184,6 +183,7 @@ impl<'a> Planner<'a> {
             let is_attached = self.is_complete(consumer, &to.members);
             return self.keep_waiting(consumer, &to.members, is_attached, &Wait::turned_down());
         }
+        let is_open = !self.has_come(until);
         self.set_stage(pod, Stage::Woken(until));
         if self.plan.first_call.is_none()
             && is_open

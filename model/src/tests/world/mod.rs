@@ -177,7 +177,8 @@ impl World {
         self.run_until_quiet(|world, write| world.send(write));
         // A new workload is told only after two seconds that its claim is missing.
         let is_due = |time| time <= self.api.now + Duration::from_secs(2);
-        if self.next_time().is_some_and(is_due) && self.api.stored.check_reasons(|_| true).is_err() {
+        if self.next_time().is_some_and(is_due) && self.api.stored.check_reasons(|_| true).is_err()
+        {
             self.api.now += Duration::from_secs(1);
             self.run_until_quiet(|world, write| world.send(write));
         }
@@ -189,7 +190,6 @@ impl World {
             self.check_no_device_twice().unwrap();
         }
     }
-
 
     /// Plans everything again. That may only renew a reason which another cause has overtaken.
     pub fn check_wakes(&mut self) -> Result<(), String> {
