@@ -161,8 +161,13 @@ impl<'a> Planner<'a> {
             members.iter().filter_map(|it| it.claim).find(|it| self.may_need_hand_over(it))?;
         let wait =
             self.hand_over_wait(consumer, &Assignment::of(members.to_vec(), claim.home()?))?;
-        (claim.status.is_changing_hands() || self.may_start_at_home(consumer, members))
-            .then_some(wait)
+        if claim.status.is_changing_hands() {
+            return Some(wait);
+        }
+        // Claims leave a node that other pods have filled, if another has room.
+        let is_leaving =
+            self.settle(consumer, members).is_ok_and(|(to, _)| Some(&to.node) != claim.home());
+        (!is_leaving && self.may_start_at_home(consumer, members)).then_some(wait)
     }
 
     /// Whether all members are held on one node that suits the consumer by the rules that we know, however full it is.

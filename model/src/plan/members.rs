@@ -114,7 +114,6 @@ impl<'a> Planner<'a> {
     fn requeue_members(&mut self, set: &'a ClaimSet, members: &[&'a Claim]) {
         let ledger = self.ledger;
         let mut released = Vec::from_iter(members.iter().filter(|it| self.was_idle_too_long(it)));
-        released.sort_by_key(|member| Reverse(member.last_user().is_some()));
         if released.is_empty() {
             return;
         }
@@ -122,9 +121,14 @@ impl<'a> Planner<'a> {
             ledger.is_starting(user)
                 && released.iter().any(|member| came_after_release(user, member))
         };
-        let users = ledger.users_without_member(&set.meta.key).filter(wakes_one).count();
+        let users = Vec::from_iter(ledger.users_without_member(&set.meta.key).filter(wakes_one));
+        let newest = users.iter().max_by_key(|user| user.created);
+        released.sort_by_key(|member| {
+            let is_untried = newest.is_some_and(|user| came_after_release(user, member));
+            Reverse((is_untried, member.last_user().is_some()))
+        });
         let lacking =
-            users.saturating_sub(ledger.spares(set).filter(|it| !it.is_released()).count());
+            users.len().saturating_sub(ledger.spares(set).filter(|it| !it.is_released()).count());
         let has_begun = members.iter().any(|it| it.is_pending() && it.status.requeued_at.is_some());
         let count = if set.is_all_or_nothing && (lacking > 0 || has_begun) {
             released.len()

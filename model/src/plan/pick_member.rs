@@ -283,7 +283,9 @@ impl<'a> Planner<'a> {
             !set.is_all_or_nothing && it.is_pending() && it.status.conditions.get(WAITING).is_none()
         };
         let wakes = |it: &&Claim| self.was_idle_too_long(it) && came_after_release(consumer, it);
-        let left = ledger.unrecorded(|| ledger.members(set).find(is_left)).filter(is_left);
+        // Read once more, so that it depends on this member alone.
+        let left = ledger.unrecorded(|| ledger.members(set).find(is_left));
+        let left = left.and_then(|it| ledger.get::<Claim>(&it.meta.key)).filter(is_left);
         let released = || {
             ledger.spares(set).find(wakes).filter(|_| ledger.spares(set).all(Claim::is_released))
         };

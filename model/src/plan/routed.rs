@@ -112,8 +112,8 @@ impl<'a> Planner<'a> {
             self.plan.attempt = self.plan.attempt.take().filter(|_| !self.has_passed(at, span));
         }
         let is_with_scheduler = match self.stage() {
+            None | Some(Stage::Stalled) => !pending.is_unschedulable,
             Some(stage) => matches!(stage, Stage::Passed(_)),
-            None => !pending.is_unschedulable,
         };
         if let Some(node) = volume_node.filter(|_| is_with_scheduler).or(pending.nominated.as_ref())
         {

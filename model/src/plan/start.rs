@@ -232,7 +232,7 @@ impl<'a> Planner<'a> {
         Ok(request)
     }
 
-    fn settle(
+    pub(super) fn settle(
         &mut self,
         consumer: &Consumer<'a>,
         members: &[Member<'a>],

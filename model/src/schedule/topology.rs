@@ -51,7 +51,7 @@ impl<'a> Topology<'a> {
     }
 }
 
-/// The value under which the set lies already. A member whose node has failed does not hold itself there.
+/// The value under which the set lies already. A member whose node is down, or has too few units left, does not hold itself there.
 fn taken_value<'a>(
     ledger: &'a Ledger,
     set: &'a ClaimSet,
@@ -63,7 +63,11 @@ fn taken_value<'a>(
         ledger.get::<Claim>(&member.meta.key);
         let node = ledger.store.named::<Node>(ledger.place_of(member)?)?;
         let is_moving = moving.is_some_and(|it| it.meta.key == member.meta.key);
-        let value = node.labels.get(key).filter(|_| !(is_moving && node.down_since.is_some()))?;
+        let is_too_small = |resource| ledger.served(node, resource) < member.units();
+        let has_failed = || {
+            node.down_since.is_some() || ledger.resource_of(&member.class).is_some_and(is_too_small)
+        };
+        let value = node.labels.get(key).filter(|_| !(is_moving && has_failed()))?;
         // While it is on its way to another value, nobody can tell where the set will lie.
         let old = member.home().and_then(|home| ledger.node_label(home, key));
         Some(Vec::from_iter(old.is_none_or(|old| old == value).then_some(value)))

@@ -52,7 +52,10 @@ pub fn check_at_rest(api: &Api, owners: &Owners) -> Result<(), String> {
         )?;
         if claim.home.is_some() && held < claim.count && stored.stands_alone(claim) {
             let want = [Want { units: claim.count, ..Want::of(claim) }];
-            let is_free_to_go = |node: &Node| claim.is_on(&node.name) || !owners.was_used(key);
+            let is_lent = claim.lent.is_some()
+                && stored.all_claims().any(|it| it.home == claim.home && it.borrowed > 0);
+            let is_free_to_go =
+                |node: &Node| claim.is_on(&node.name) || !(owners.was_used(key) || is_lent);
             let node = fitting_node(stored, &key.namespace, &want, is_free_to_go);
             ensure(node.is_none(), || format!("{key} has not grown, but fits {node:?}"))?;
         }

@@ -44,7 +44,10 @@ impl Owners {
     /// Whether the node is known to suit whatever used the claim last, and that needs no other claim.
     pub fn suits(&self, stored: &Stored, claim: &Key, node: &Node) -> bool {
         let suits = |pod: &Pod| {
-            let is_alone = !pod.is_launcher && names(&pod.entries).count() == 1;
+            // A claim records only its last pod's name, so an earlier pod of that name counts as the same.
+            let namesakes = self.last_pods.values().flatten().filter(|it| it.key == pod.key);
+            let is_alone =
+                !pod.is_launcher && names(&pod.entries).count() == 1 && namesakes.count() == 1;
             is_alone && stored.suits(pod, node) && stored.has_room_beside_gpus(pod, node)
         };
         !self.was_used(claim) || self.last_pod(claim).is_some_and(suits)
@@ -65,6 +68,7 @@ impl Owners {
             if from == to || !is_our_choice(before, old) {
                 continue;
             }
+            let after = &without_stale_placeholders(after);
             for owner in self.owners_of(api, old) {
                 if can_start(before, &owner, from) && !can_start(after, &owner, to) {
                     return Err(format!(
@@ -106,6 +110,17 @@ impl Owners {
         }
         owners
     }
+}
+
+/// A placeholder whose claim has left its node is being deleted, and keeps no owner out.
+fn without_stale_placeholders(stored: &Stored) -> Stored {
+    let is_needed = |pod: &Pod| {
+        let is_its = |claim: &Claim| pod.stands_for.as_ref() == Some(&claim.uid);
+        stored.all_claims().any(|claim| is_its(claim) && claim.home == pod.node)
+    };
+    let mut rest = stored.clone();
+    rest.pods.retain(|_, pod| !pod.is_placeholder() || is_needed(pod));
+    rest
 }
 
 /// A claim also moves when it, or another of its VM, is to get units that it does not hold.

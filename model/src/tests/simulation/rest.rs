@@ -10,7 +10,7 @@ use super::idle;
 use super::judge::ensure;
 use super::moves::Move;
 use super::play::{MOVE_TIME, Play};
-use super::{loans, placeholders};
+use super::{loans, placeholders, sets};
 use crate::WhenNotReady;
 use crate::objects::{Key, Kind};
 use crate::tests::world::naive;
@@ -182,7 +182,11 @@ impl Play {
         };
         let pods = stored.live_pods().filter(|pod| pod.waits_for_us()).filter_map(|pod| {
             let wants = wants(stored, pod)?;
-            Some((&pod.key, fitting_node(stored, &pod.key.namespace, &wants, |it| suits(pod, it))?))
+            let claims = || wants.iter().filter_map(|want| want.claim);
+            let suits = |node: &Node| {
+                suits(pod, node) && claims().all(|claim| sets::is_with_its_set(stored, claim, node))
+            };
+            Some((&pod.key, fitting_node(stored, &pod.key.namespace, &wants, suits)?))
         });
         let claims = stored.all_claims().filter(|it| it.home.is_none() && !it.is_released());
         let claims = claims.filter(|claim| stored.stands_alone(claim)).filter_map(|claim| {

@@ -74,6 +74,16 @@ pub fn judge_topology(stored: &Stored, old: &Claim, new: &Claim) -> Result<(), S
     )
 }
 
+/// Whether the node has the value of `sameTopologyKey` under which the claim's set lies, if it is in one.
+pub fn is_with_its_set(stored: &Stored, claim: &Claim, node: &Node) -> bool {
+    let set = stored.set_of(claim).filter(|set| set.replicas > 1 && !claim.is_on(&node.name));
+    let Some((set, key)) = set.and_then(|set| Some((set, set.same_key.as_ref()?))) else {
+        return true;
+    };
+    let places = stored.members(set).filter_map(|it| it.home.as_ref().or(it.lost_on.as_ref()));
+    places.filter_map(|name| stored.node(name)).all(|it| it.labels[key] == node.labels[key])
+}
+
 fn check_members(stored: &Stored, set: &ClaimSet) -> Result<(), String> {
     let (key, all) = (&set.key, stored.members(set).count() as u64);
     let live = || stored.members(set).filter(|member| !member.is_deleting);
