@@ -113,7 +113,8 @@ impl Failures {
     }
 
     pub fn next_time(&self) -> Option<Timestamp> {
-        self.by_expiry.first().map(|(time, _)| *time)
+        let of_namespaces = self.unanswered.values().map(|until| later(*until, MEMORY));
+        of_namespaces.chain(self.by_expiry.first().map(|(time, _)| *time)).min()
     }
 
     /// Returns a warning when the writes to an object begin to fail.

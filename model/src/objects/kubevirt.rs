@@ -36,7 +36,8 @@ pub struct Vmi {
     pub device_uses: Box<[DeviceUse]>,
     /// The least CPU and memory that its launcher will ask for.
     pub load: Resources,
-    /// The generation of the VM that it was made from.
+    /// The UID and the generation of the VM that it was made from.
+    pub vm_uid: Option<Name>,
     pub vm_generation: Option<i64>,
     pub node: Option<Name>,
     pub priority_class: Option<Name>,
@@ -72,6 +73,7 @@ impl Vmi {
             devices: Resources::default(),
             device_uses: launcher.device_uses.clone(),
             load: Resources::default(),
+            vm_uid: None,
             vm_generation: None,
             node: launcher.node.clone(),
             priority_class: None,
@@ -286,6 +288,7 @@ impl From<Wire<VmiSpec, Status>> for Vmi {
             claim_set,
             ordinal: metadata.ordinal(),
             retry,
+            vm_uid: vm.map(|owner| owner.uid.clone()),
             vm_generation: metadata.vm_generation(),
             is_stalled: status.conditions.iter().any(KubeVirtCondition::is_failure),
             devices: spec.domain.devices(),

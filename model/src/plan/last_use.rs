@@ -78,10 +78,12 @@ impl Planner<'_> {
         Some(last_use.bounded())
     }
 
-    /// The digest of its VM's template, unless that has been edited since the VMI was made.
+    /// The digest of its VM's template, unless that has been edited or created anew since the VMI was made.
     fn template_of(&self, consumer: &Consumer<'_>) -> Option<Name> {
         let vm = self.ledger.get::<Vm>(&consumer.vm()?)?;
-        let is_current = consumer.vmi?.vm_generation.is_none_or(|it| it == vm.generation);
+        let vmi = consumer.vmi?;
+        let is_current = vmi.vm_uid.as_ref().is_none_or(|it| *it == vm.meta.uid)
+            && vmi.vm_generation.is_none_or(|it| it == vm.generation);
         is_current.then(|| vm.digest.clone())
     }
 }

@@ -136,6 +136,9 @@ impl<'a> Planner<'a> {
                     && !group.iter().any(|known| known.name() == other.name())
             };
             let member = ledger.get::<Claim>(&key).filter(is_member);
+            // It leaves the group when it expires.
+            let expiry = member.filter(|it| !it.is_charged()).and_then(Claim::expiry);
+            expiry.into_iter().for_each(|time| self.plan.wakes.at(time));
             group.extend(member);
         }
         group

@@ -149,6 +149,8 @@ impl<'a> Planner<'a> {
         match self.stage() {
             Some(Stage::Stalled) => false,
             Some(Stage::Refused) => true,
+            // Until the pod shows its mark, the scheduler's reason on it may be older than our refusal.
+            Some(Stage::Woken(until)) if !has_mark(pending, *until) => true,
             _ => pending.lacks_gpus || !pending.is_unschedulable,
         }
     }
@@ -170,8 +172,7 @@ impl<'a> Planner<'a> {
                 until + Duration::from_nanos(u64::from(last == Some(until)))
             }
         };
-        let mark = Name::from(until.to_string());
-        let is_woken = pending.woken.as_ref() == Some(&mark);
+        let (mark, is_woken) = (Name::from(until.to_string()), has_mark(pending, until));
         // A class may have got a toleration since the pod was admitted.
         let is_ready = !pod.is_gated() && self.missing_tolerations(pod, &to.members).is_empty();
         if is_ready && (!self.lacks_only_gpus(pod) || (is_woken && until <= self.now)) {
@@ -228,4 +229,8 @@ impl<'a> Planner<'a> {
         }
         self.wait(consumer, members, wait, makes_room);
     }
+}
+
+fn has_mark(pending: &Pending, until: Timestamp) -> bool {
+    pending.woken.as_ref().is_some_and(|mark| *mark == until.to_string())
 }

@@ -358,7 +358,7 @@ impl<'a> Planner<'a> {
             if consumer.takes_as_any(claim) {
                 // Another member may do later, and another pod may have a use for this one now.
                 let status = (claim.is_attached_to(&id)
-                    && consumer.waiting.is_some()
+                    && (consumer.waiting.is_some() || claim.is_lost())
                     && !(was_handed_over && is_whole && self.may_start_at_home(consumer, members)))
                 .then(|| self.detached(claim));
                 let write =

@@ -139,6 +139,10 @@ pub(crate) fn never_fits<'a>(ledger: &'a Ledger, order: &Order<'a>) -> Option<Bl
 /// A node for each member of a starving order: those that are wholly free, then those that it has, then the emptiest.
 pub(crate) fn nodes_to_earmark<'a>(ledger: &'a Ledger, order: &Order<'a>) -> Option<Vec<&'a Name>> {
     let nodes = ledger.unrecorded(|| on_empty_nodes(ledger, order, false));
+    if order.topology.set.spread_key.is_some() {
+        // Any node that opens may let it spread more evenly.
+        ledger.depend_on_capacity();
+    }
     // Tried once more, so that the decision depends on these nodes.
     nodes.iter().for_each(|node| _ = filter_node(ledger, order.first(), node));
     (nodes.len() == order.len()).then_some(nodes)
@@ -154,17 +158,15 @@ pub(crate) fn is_wholly_free(ledger: &Ledger, order: &Order<'_>, node: &Name) ->
 pub(crate) fn still_fits(ledger: &Ledger, order: &Order<'_>, nodes: &[&Name]) -> bool {
     let mut taken = BTreeMap::<_, Overlay>::new();
     nodes.iter().all(|node| {
-        let begun = |it: &Batch<'_>| {
-            let request = Request {
-                begun_on: Some((*node).clone()),
-                load: Default::default(),
-                ..it.request.clone()
-            };
-            fits_beside(ledger, &request, node, taken.get(node).cloned().unwrap_or_default())
-        };
-        let fits = order.batches.iter().any(begun);
-        taken.entry(node).or_default().add(order.first());
-        fits
+        // Without loads, since the placement does not say which batch a node was chosen for.
+        let mut requests = order.batches.iter().map(|it| Request {
+            begun_on: Some((*node).clone()),
+            load: Default::default(),
+            ..it.request.clone()
+        });
+        let overlay = taken.entry(node).or_default();
+        let fitting = requests.find(|it| fits_beside(ledger, it, node, overlay.clone()));
+        fitting.inspect(|request| overlay.add(request)).is_some()
     })
 }
 

@@ -369,3 +369,12 @@ fn released_members_come_back_for_a_new_workload() {
         );
     }
 }
+
+#[test]
+fn the_only_member_leaves_the_rack_of_a_node_that_has_become_too_small() {
+    let set = claim_set("s", 2, 2).spec(each()).spec(in_one_rack());
+    let mut world = World::new([racked("n1", 2, "a"), set]);
+    world.store([racked("n1", 1, "a"), racked("n2", 2, "b")]);
+    world.create(pod("p", "s-0"));
+    assert_eq!(world.pods("p"), "runs@n2");
+}

@@ -236,3 +236,15 @@ fn nothing_is_booked_for_a_group_behind_kueues_gate_or_for_another_job() {
     world.create(raw_pod("plain", 1).with(owned_by("Job", "j", "j")));
     assert_eq!((sets(&world), world.free("gpu")), (vec![], 15));
 }
+
+#[test]
+fn a_large_leader_shares_its_node_with_small_workers() {
+    let mut world = World::new([]);
+    let mut leader = raw_pod("leader", 1);
+    leader["spec"]["containers"][0]["resources"]["limits"]["memory"] = json!("40Gi");
+    for pod in [leader, raw_pod("w1", 1), raw_pod("w2", 1)] {
+        world.create(of_gang(pod, "j", 3));
+    }
+    world.store(nodes(1));
+    assert_eq!(running(&world, "leader w1 w2"), 3);
+}

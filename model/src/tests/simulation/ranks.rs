@@ -62,7 +62,7 @@ impl Ranks {
                     !may_book(write)
                         || (api.is_about_reason(write)
                             && !may_hide_older_growth(before, write, waiter)
-                            && !earmarks_for_older_set(before, after, write, waiter))
+                            && !earmarks_for_older(before, after, write, waiter))
                         || is_for_lower_rank(before, write, waiter)
                 });
             if !has_turn || !fits(before, waiter) {
@@ -166,12 +166,11 @@ fn may_hide_older_growth(stored: &Stored, write: &Write, waiter: &Claim) -> bool
         })
 }
 
-/// A starving claim set takes a node that is wholly free in its own turn, with the write that earmarks it.
-fn earmarks_for_older_set(before: &Stored, after: &Stored, write: &Write, waiter: &Claim) -> bool {
+/// An earmark for an order that is no younger may close the node to the waiter.
+fn earmarks_for_older(before: &Stored, after: &Stored, write: &Write, waiter: &Claim) -> bool {
     let claims = before.claims.get(&write.key).zip(after.claims.get(&write.key));
     claims.filter(|_| write.kind == Kind::Claim).is_some_and(|(old, new)| {
-        old.is_member
-            && waiter.lost_on.is_none()
+        waiter.lost_on.is_none()
             && old.ordered_at <= waiter.ordered_at
             && new.earmark.is_some()
             && new.earmark != old.earmark

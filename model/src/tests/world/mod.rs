@@ -197,7 +197,7 @@ impl World {
     }
 
     /// The same for a new leader. It does not know what our scheduler has said of the pods that wait, so
-    /// it may give an earmark to another of them, or to none.
+    /// it may give an earmark to another of them, or to none, and may delete the empty template claim that had it.
     pub fn check_new_leader(&mut self) -> Result<(), String> {
         let has_asked = |pod: &stored::Pod| pod.is_routed() && pod.node.is_none();
         let may_move_earmarks = self.api.stored.live_pods().any(has_asked);
@@ -220,6 +220,9 @@ impl World {
         };
         let contested: Vec<_> = self.outbox.iter().filter_map(begins_to_starve).collect();
         let is_renewal = |write: &&Write| {
+            if write.purpose == Purpose::DeleteTemplate {
+                return may_move_earmarks && stored.claims[&write.key].held == 0;
+            }
             let Action::PatchStatus(patch) = &write.action else { return false };
             let had_reason = match write.kind {
                 Kind::Claim => stored.claims.get(&write.key).is_some_and(|old| {
