@@ -75,6 +75,7 @@ impl<'a> Planner<'a> {
                 continue;
             };
             let request = self.request(&user, &[Member::of(member)]).ok()?;
+            let request = Request { load: ledger.least_load(&user), ..request };
             first.get_or_insert(Wait::from(schedule::assign(ledger, &request).err()?));
         }
         first.filter(|_| ledger.users_without_member(&set.meta.key).next().is_none())

@@ -34,16 +34,18 @@ fn after(time: Timestamp, span: Duration) -> Timestamp {
     time.checked_add(span).unwrap_or(Timestamp::MAX)
 }
 
-impl Planner<'_> {
+impl<'a> Planner<'a> {
     /// For a claim with no consumer. True if nothing else is to be done about it now.
-    pub(super) fn release_or_requeue(&mut self, claim: &Claim) -> bool {
+    pub(super) fn release_or_requeue(&mut self, claim: &'a Claim) -> bool {
         let ledger = self.ledger;
         let is_past_expiry = claim.expiry().is_some_and(|time| self.has_come(time));
-        // One that waits behind another party's gate has no use for the units yet.
-        let is_needed = |user: Consumer<'_>| ledger.is_starting(&user) || !user.placed.is_empty();
         let is_released = if is_past_expiry {
             true
         } else if claim.is_released() {
+            // One that waits behind another party's gate has no use for the units, nor one that runs without them.
+            let is_needed = |user: Consumer<'a>| {
+                ledger.is_starting(&user) || self.takeover(&user, claim).is_some()
+            };
             !claim.is_expired() && !ledger.users(claim).any(is_needed)
         } else {
             self.is_idle_for_too_long(claim)

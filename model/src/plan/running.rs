@@ -99,16 +99,25 @@ impl<'a> Planner<'a> {
         if !claim.status.devices.is_empty() {
             return self.return_to_node(consumer, claim);
         }
-        let Some(takeover) = schedule::takeover(self.ledger, consumer, claim) else { return false };
+        let Some((assignment, template)) = self.takeover(consumer, claim) else { return false };
+        self.book(&assignment, Goal::Cover { consumer: &consumer.reference, template });
+        true
+    }
+
+    /// Where the claim could cover the consumer now, and what a template claim would give up for that.
+    pub(super) fn takeover(
+        &mut self,
+        consumer: &Consumer<'a>,
+        claim: &'a Claim,
+    ) -> Option<(Assignment<'a>, Option<(&'a Claim, u64)>)> {
+        let takeover = schedule::takeover(self.ledger, consumer, claim)?;
         let (node, template) = (takeover.node, takeover.template);
         let running = Running {
             consumer: consumer.reference.clone(),
             node,
             cover: Cover::Takeover(takeover),
         };
-        let Ok(assignment) = self.assign_in_place(Member::of(claim), running) else { return false };
-        self.book(&assignment, Goal::Cover { consumer: &consumer.reference, template });
-        true
+        Some((self.assign_in_place(Member::of(claim), running).ok()?, template))
     }
 
     /// A Lost DRA claim has kept its devices for its pod, and holds them again once their node is back.

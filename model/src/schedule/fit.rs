@@ -321,7 +321,7 @@ pub(crate) fn lacking(
     lacking_beside(ledger, node, load, consumer, &Resources::default())
 }
 
-fn lacking_beside(
+pub(super) fn lacking_beside(
     ledger: &Ledger,
     node: &Node,
     load: &Resources,

@@ -5,6 +5,7 @@
 
 use std::cmp::Reverse;
 
+use super::fit::lacking_beside;
 use super::{Assignment, lacking};
 use crate::ledger::{Consumer, Ledger, common_cards};
 use crate::objects::{CPU, Claim, MEMORY, Name, Node};
@@ -237,13 +238,11 @@ pub(crate) fn must_wait_for_borrowers(
             .map(|pod| ledger.load(&pod.requests))
             .or(consumer.vmi.map(|vmi| vmi.generous_load()));
         let of_borrowers = ledger.load_of_borrowers(name);
-        lacking(
-            ledger,
-            node,
-            &all.unwrap_or_default().only(|it| of_borrowers.get(it) > 0),
-            Some(&id),
-        )
-        .is_some()
+        let load = all.unwrap_or_default().only(|it| of_borrowers.get(it) > 0);
+        // If their end would not be enough, each new borrower would be stopped in vain.
+        let least = ledger.least_load(consumer);
+        lacking(ledger, node, &load, Some(&id)).is_some()
+            && lacking_beside(ledger, node, &least, Some(&id), &of_borrowers).is_none()
     };
     named().any(lacks_units)
         || (named().any(|it| ledger.class(&it.class).is_some_and(|class| it.lends(class)))
