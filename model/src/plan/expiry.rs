@@ -13,7 +13,7 @@ use super::claim_status::Waiting;
 use crate::ledger::Consumer;
 use crate::objects::{Claim, ClaimStatus, Condition, ConsumerRef, Kind};
 use crate::words::duration;
-use crate::{Regarding, Write};
+use crate::{Guard, Regarding, Write};
 
 const LONGEST_NOTICE: Duration = Duration::from_hours(24);
 
@@ -99,6 +99,10 @@ impl<'a> Planner<'a> {
             let message =
                 format!("GPUClaim {} has expired, and its onExpiry is Stop", claim.name());
             self.stop(claim, consumer, EXPIRED, &message);
+            // The watch may not show yet that it has been extended.
+            let (key, version) = (claim.meta.key.clone(), claim.meta.version.clone());
+            let guard = Guard::Unchanged { kind: Kind::Claim, key, version };
+            self.plan.writes.iter_mut().for_each(|write| write.guards.push(guard.clone()));
         }
         self.has_writes()
     }

@@ -30,7 +30,10 @@ impl<'a> Planner<'a> {
             self.is_complete(consumer, preferred),
         );
         let to = match claims().find_map(Claim::home).filter(|_| has_begun && is_complete) {
-            Some(home) => Assignment::of(preferred.clone(), home),
+            Some(home) => {
+                let at_home = Assignment::of(preferred.clone(), home);
+                self.away_from_stuck_borrowers(consumer, &at_home).unwrap_or(at_home)
+            }
             None => match self.choose(consumer, set) {
                 Ok((to, _)) if !self.must_see_pod(consumer, &to.members, Some(&to.node)) => to,
                 _ => return false,
@@ -63,6 +66,26 @@ impl<'a> Planner<'a> {
             self.write(consumer.waiting.and_then(|pod| self.tell_pod(pod, Some(&wait))));
         }
         true
+    }
+
+    /// Another node with room, if the consumer would wait for borrowers that we cannot stop.
+    fn away_from_stuck_borrowers(
+        &mut self,
+        consumer: &Consumer<'a>,
+        at_home: &Assignment<'a>,
+    ) -> Option<Assignment<'a>> {
+        let ledger = self.ledger;
+        let is_stuck = consumer.waiting.is_some()
+            && self.has_stuck_borrower(&at_home.node)
+            && schedule::must_wait_for_borrowers(ledger, consumer, at_home, &[]);
+        let mut request = is_stuck.then(|| self.start_request(consumer, &at_home.members))?.ok()?;
+        request.load = ledger.least_load(consumer);
+        request.avoided.push(at_home.node.clone());
+        schedule::assign(ledger, &request).ok()
+    }
+
+    fn has_stuck_borrower(&self, node: &Name) -> bool {
+        self.ledger.borrowers_on(node).any(|it| !self.ledger.can_wake_pods(it.meta.namespace()))
     }
 
     /// A quick test, which most starts fail.
@@ -102,9 +125,7 @@ impl<'a> Planner<'a> {
             |pod: &Pod| !pod.has_ended && pod.place() == Some(&to.node) && !is_unseen(pod);
         let ahead = self.lenders_ahead(consumer, &claims, &to.node);
         if schedule::must_wait_for_borrowers(ledger, consumer, to, &ahead) {
-            let is_held_up =
-                ledger.borrowers_on(&to.node).any(|it| !ledger.can_wake_pods(it.meta.namespace()));
-            Some(Wait::reclaiming(&to.node, is_held_up))
+            Some(Wait::reclaiming(&to.node, self.has_stuck_borrower(&to.node)))
         } else {
             let mut placeholders =
                 claims.iter().flat_map(|claim| ledger.placeholders_of(&claim.meta.key));

@@ -278,6 +278,7 @@ impl<'a> Planner<'a> {
             it.home().is_some()
                 && !it.meta.is_deleting
                 && it.consumer().is_some_and(|user| ledger.is_over(user))
+                && ledger.write_failure(&it.meta.key).is_none()
         };
         let is_new = |it: &&Claim| {
             !set.is_all_or_nothing && it.is_pending() && it.status.conditions.get(WAITING).is_none()

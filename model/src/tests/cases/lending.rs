@@ -450,3 +450,18 @@ fn a_booking_that_begins_as_a_loan_takes_no_earmarked_unit() {
         );
     }
 }
+
+#[test]
+fn an_extension_that_the_watch_does_not_show_yet_prevents_the_stop() {
+    let mut world = World::new([node("n1", 1)]);
+    let in_seconds = |world: &World, seconds| json!({"expiresAt": world.api.stamp() + std::time::Duration::from_secs(seconds)});
+    world.store([claim("a", 1).spec(json!({"onExpiry": "Stop"})).spec(in_seconds(&world, 100))]);
+    world.create(pod("p", "a"));
+    world.wait(80);
+    world.api.patch(Kind::Claim, &key("a"), &json!({"spec": in_seconds(&world, 1000)}));
+    world.api.now += std::time::Duration::from_secs(30);
+    world.step();
+    let writes = std::mem::take(&mut world.outbox);
+    let outcomes = Vec::from_iter(writes.iter().map(|it| (it.purpose, world.send(it))));
+    assert_eq!(outcomes, [(Purpose::Disrupt, Outcome::Withheld)]);
+}

@@ -62,7 +62,8 @@ impl Ranks {
                     !may_book(write)
                         || (api.is_about_reason(write)
                             && !may_hide_older_growth(before, write, waiter)
-                            && !earmarks_for_older(before, after, write, waiter))
+                            && !earmarks_for_older(before, after, write, waiter)
+                            && !ends_offer(before, after, write))
                         || is_for_lower_rank(before, write, waiter)
                 });
             if !has_turn || !fits(before, waiter) {
@@ -175,6 +176,13 @@ fn earmarks_for_older(before: &Stored, after: &Stored, write: &Write, waiter: &C
             && new.earmark.is_some()
             && new.earmark != old.earmark
     })
+}
+
+/// Borrowers count against their node's free units once the lender's offer has ended.
+fn ends_offer(before: &Stored, after: &Stored, write: &Write) -> bool {
+    let offers =
+        |stored: &Stored| stored.claims.get(&write.key).is_some_and(|it| it.lent.is_some());
+    write.kind == Kind::Claim && offers(before) && !offers(after)
 }
 
 /// Lost claims come first, and then orders by age. A claim may be written for its VM or pod, so whatever
