@@ -300,10 +300,13 @@ impl Ledger {
         }
     }
 
-    /// Whether a claim in its set is in use by another consumer, which has not ended.
+    /// Whether a claim in its set is `for` another VM, or in use by another consumer which has not ended.
     pub(crate) fn waits_for_another_user(&self, consumer: &Consumer<'_>) -> bool {
-        let mut users = self.chosen_claims(consumer).filter_map(Claim::consumer);
-        users.any(|user| user.uid != consumer.reference.uid && !self.is_over(user))
+        let vm = consumer.vm().map(|vm| vm.name);
+        let is_another =
+            |user: &ConsumerRef| user.uid != consumer.reference.uid && !self.is_over(user);
+        self.chosen_claims(consumer)
+            .any(|it| !it.is_open_to(vm.as_ref()) || it.consumer().is_some_and(is_another))
     }
 
     fn has_in_set(&self, consumer: &Consumer<'_>, claim: &Claim) -> bool {

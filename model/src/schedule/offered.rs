@@ -204,11 +204,16 @@ pub(crate) fn passed_over(
     nodes.into_iter().filter(|name| !offered.contains(name) && is_suitable(name)).cloned().collect()
 }
 
-/// Whether other pods, such as borrowers, leave too few GPUs there for the scheduler to offer the node.
+/// Whether other pods, such as borrowers or placeholders, leave too few GPUs there for the scheduler to offer the node.
 fn is_used_by_others(ledger: &Ledger, request: &Request<'_>, name: &Name) -> bool {
     let own = request.held(|claim| claim.home() == Some(name) && claim.status.attached.is_some());
+    let has_placeholders = request.parts.iter().any(|part| part.class.spec.placeholder.is_some());
     ledger.store.named::<Node>(name).is_some_and(|node| {
-        let left = |resource| ledger.unused(node, resource).saturating_add(own.get(resource));
+        let in_view = |resource| match has_placeholders {
+            true => ledger.free(node, resource),
+            false => ledger.unused(node, resource),
+        };
+        let left = |resource| in_view(resource).saturating_add(own.get(resource));
         request.units(|_| true).iter().any(|(resource, units)| left(resource) < units)
     })
 }
