@@ -1,8 +1,8 @@
 //! Live reads, for when absent from a cache is not absent.
 
 use crate::objects::{
-    CREATED_BY_LABEL, Claim, Class, ConsumerId, ConsumerRef, Key, Kind, Name, Node, Object, Pod,
-    Vmi, of_type,
+    CREATED_BY_LABEL, Claim, Class, ConsumerId, ConsumerRef, Key, Kind, Meta, Name, Node, Object,
+    Pod, Vmi, of_type,
 };
 
 /// A list of objects, to be fetched past every cache.
@@ -63,6 +63,10 @@ pub enum Guard {
 }
 
 impl Guard {
+    pub(crate) fn unchanged(kind: Kind, meta: &Meta) -> Self {
+        Self::Unchanged { kind, key: meta.key.clone(), version: meta.version.clone() }
+    }
+
     /// To be made in this order: a VMI that has ended gets no further pod.
     pub fn reads(&self) -> Vec<Read> {
         match self {

@@ -4,7 +4,7 @@
 //! the rest of the fence only follow, so what they have beyond that counts as free: whoever takes it clears them.
 
 use super::node_devices::NodeDevices;
-use super::{Ledger, Link, Source};
+use super::{Ledger, Link, Source, common_cards};
 use crate::objects::{
     Card, Claim, ClaimId, Device, DeviceClass, DeviceId, DraSource, Fenced, Inventory, Key, Kind,
     Name, Node, Pod, ResourceClaim,
@@ -103,9 +103,25 @@ impl Ledger {
         let source = self.dra_source(&claim.class).filter(|_| !claim.status.devices.is_empty())?;
         let may_return = |node: &&Name| {
             let capacity = self.devices_on(node).capacity(source);
-            claim.status.attached.is_some() || capacity == 0 || capacity >= claim.status.held
+            let has_room = capacity == 0 || capacity >= claim.status.held;
+            claim.status.attached.is_some() || (has_room && !self.has_lost_a_card(claim, node))
         };
         claim.home().or_else(|| claim.lost_on().filter(may_return))
+    }
+
+    /// Whether another claim got one of a Lost claim's cards while the node had too few for it.
+    fn has_lost_a_card(&self, lost: &Claim, node: &Name) -> bool {
+        let right = |it: &Claim| {
+            (!it.is_lost(), it.status.attached.is_some(), it.status.bound_at, it.meta.uid.clone())
+        };
+        self.held_or_lost_on(node).any(|it| {
+            it.status.borrowed == 0 && common_cards(it, lost) > 0 && right(it) > right(lost)
+        })
+    }
+
+    pub(super) fn held_or_lost_on(&self, node: &Name) -> impl Iterator<Item = &Claim> + use<'_> {
+        let links = [Link::HeldOn(node.clone()), Link::LostOn(node.clone())];
+        links.into_iter().flat_map(|link| self.store.linked::<Claim>(link))
     }
 
     /// Whether a ResourceClaim of ours serves no claim any more.
@@ -119,14 +135,26 @@ impl Ledger {
         !self.claim_with(id).is_some_and(is_needed) && !self.is_in_use(resource_claim)
     }
 
+    /// Whether an idle claim's own ResourceClaim has the device only from a booking that was given up.
+    pub(crate) fn lists_in_excess(&self, own: &ResourceClaim, node: &Name, id: &DeviceId) -> bool {
+        let Some(claim) = own.held_for.as_ref().filter(|_| !own.is_spare()) else { return false };
+        let mut entries =
+            self.fence_of(node).iter().filter(|it| it.claim == *claim && it.id() == *id);
+        !self.is_in_use(own) && !entries.any(|it| self.is_fenced_for_its_holder(node, it))
+    }
+
+    /// Whether the entry's own claim holds the device, or is being given it.
+    pub(crate) fn is_fenced_for_its_holder(&self, node: &Name, entry: &Fenced) -> bool {
+        self.claim_with(&entry.claim).is_some_and(|claim| {
+            self.booked_node(&entry.claim.key) == Some(node)
+                || (self.device_home(claim) == Some(node)
+                    && claim.status.devices.iter().any(|it| it.id(&entry.driver) == entry.id()))
+        })
+    }
+
     /// Whether the entry must stay. It goes last, so that a move or a rewrite that is broken off loses nothing.
     pub(crate) fn is_fence_needed(&self, node: &Name, entry: &Fenced) -> bool {
         let (id, key) = (entry.id(), &entry.claim.key);
-        let is_held = |claim: &Claim| {
-            self.booked_node(key) == Some(node)
-                || (self.device_home(claim) == Some(node)
-                    && claim.status.devices.iter().any(|it| it.id(&entry.driver) == id))
-        };
         let lists_it = |it: &ResourceClaim| {
             it.held_for.as_ref() == Some(&entry.claim) && it.devices.contains(&id)
         };
@@ -135,13 +163,8 @@ impl Ledger {
             self.device_home(it).is_some()
                 && it.status.devices.iter().any(|card| card.is_same(&entry.card))
         };
-        let there = || {
-            [Link::HeldOn(node.clone()), Link::LostOn(node.clone())]
-                .into_iter()
-                .flat_map(|it| self.store.linked::<Claim>(it))
-        };
-        self.claim_with(&entry.claim).is_some_and(is_held)
-            || there().any(|it| it.meta.uid != entry.claim.uid && is_lenders(it))
+        self.is_fenced_for_its_holder(node, entry)
+            || self.held_or_lost_on(node).any(|it| it.meta.uid != entry.claim.uid && is_lenders(it))
             || self.resource_claims_of(key).any(lists_it)
     }
 
@@ -160,10 +183,8 @@ impl Ledger {
         };
         let mut taken = Vec::new();
 
-        let claims = [Link::HeldOn(node.clone()), Link::LostOn(node.clone())]
-            .map(|it| self.store.linked::<Claim>(it));
         for claim in
-            claims.into_iter().flatten().filter(|it| !is_own(it) && self.device_home(it).is_some())
+            self.held_or_lost_on(node).filter(|it| !is_own(it) && self.device_home(it).is_some())
         {
             taken.extend(claim.status.devices.iter().filter_map(|card| find(claim, card)));
         }

@@ -128,11 +128,7 @@ impl Ledger {
 
     /// The claims that hold, or have kept through a loss, DRA devices which the borrower has.
     pub(crate) fn lenders_of<'a>(&'a self, borrower: &'a Claim) -> impl Iterator<Item = &'a Claim> {
-        let links = borrower
-            .home()
-            .into_iter()
-            .flat_map(|node| [Link::HeldOn(node.clone()), Link::LostOn(node.clone())]);
-        let there = links.flat_map(|link| self.store.linked::<Claim>(link));
+        let there = borrower.home().into_iter().flat_map(|node| self.held_or_lost_on(node));
         there.filter(|it| {
             !it.is_template
                 && it.class == borrower.class

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::charges::Holder;
 use super::{Booking, Fact, Intent, Ledger, Source, Touched, edits, selections};
 use crate::objects::{
-    Claim, Class, Inventory, Key, Kind, Name, Node, Object, OtherPod, Pod, Typed,
+    Claim, Class, Inventory, Key, Kind, Name, Node, Object, OtherPod, Pod, Typed, is_dra_resource,
 };
 
 /// What a watch reports.
@@ -95,9 +95,12 @@ impl Ledger {
         for Booking { class, node, .. } in intent.claims.iter().map(|(_, booking)| booking) {
             let (Some(name), Some(resource)) = (node, self.resource_of(class)) else { continue };
             let served = self.store.named(name).map_or(0, |node| self.served(node, resource));
+            // While it was booked, all its fenced devices were taken, even those that it is giving up.
+            let frees_devices = is_dra_resource(resource);
             if served < self.held(name, resource) {
                 self.stale_nodes.insert(name.clone());
             }
+            self.touched.may_repack |= frees_devices;
         }
         self.catch_up(now)
     }

@@ -48,6 +48,8 @@ fn bears_on_moves(object: &Object) -> bool {
         Object::Pod(pod) => pod.consumer().is_some() || pod.anti_affinity.is_some(),
         Object::ClaimSet(_)
         | Object::Node(_)
+        | Object::ResourceClaim(_)
+        | Object::Slice(_)
         | Object::Vm(_)
         | Object::Vmi(_)
         | Object::Volume(_)

@@ -49,6 +49,11 @@ pub struct Vmi {
 }
 
 impl Vmi {
+    /// False for a VM that only has the name of the one that it was made for.
+    pub(crate) fn may_be_of(&self, vm: &Vm) -> bool {
+        self.vm_uid.as_ref().is_none_or(|it| *it == vm.meta.uid)
+    }
+
     pub fn id(&self) -> ConsumerId {
         ConsumerId { namespace: self.meta.namespace().clone(), uid: self.meta.uid.clone() }
     }

@@ -74,8 +74,7 @@ impl<'a> Planner<'a> {
             else {
                 continue;
             };
-            let request = self.request(&user, &[Member::of(member)]).ok()?;
-            let request = Request { load: ledger.least_load(&user), ..request };
+            let request = self.least_request(&user, &[Member::of(member)]).ok()?;
             first.get_or_insert(Wait::from(schedule::assign(ledger, &request).err()?));
         }
         first.filter(|_| ledger.users_without_member(&set.meta.key).next().is_none())

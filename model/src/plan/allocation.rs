@@ -5,11 +5,13 @@ use std::time::Duration;
 use gpuclaim_api::conditions::WaitReason;
 use gpuclaim_api::names::{CLAIM_FINALIZER, MAX_DRA_UNITS};
 
+use super::claim_status::Waiting;
 use super::devices::Holder;
 use super::{Planner, Wait, resource_claim as writes};
 use crate::ledger::Link;
 use crate::objects::{
-    Claim, DeviceClass, DeviceId, Fenced, Key, Kind, Name, Pod, ResourceClaim, digest,
+    Claim, ClaimStatus, DeviceClass, DeviceId, Fenced, Key, Kind, Name, Pod, ResourceClaim, digest,
+    own_resource_claim,
 };
 use crate::{Purpose, Write};
 
@@ -58,7 +60,24 @@ impl<'a> Planner<'a> {
             is_kept || !(old.is_for(holder.claim) || ledger.is_surplus(old))
         };
         let other = ledger.get::<ResourceClaim>(&holder.resource_claim).filter(is_in_the_way);
-        other.is_none_or(|it| self.hinder(in_the_way(it)))
+        let Some(other) = other else { return true };
+        match self.name_given_back(other) {
+            Some(write) => self.write_once(write),
+            None => _ = self.hinder(in_the_way(other)),
+        }
+        false
+    }
+
+    /// A member that a waiting pod once took has that pod's ResourceClaim, which the pod now needs for another member.
+    /// The member goes back to its own name. Its fence keeps its devices until they are allocated under that.
+    fn name_given_back(&self, taken: &ResourceClaim) -> Option<Write> {
+        let member = self.ledger.claim_with(taken.held_for.as_ref()?)?;
+        let is_idle = member.status.attached.is_none() && !self.ledger.is_in_use(taken);
+        (is_idle && !member.is_template && member.resource_claim_key() == taken.meta.key)
+            .then_some(())?;
+        let resource_claim = Some(own_resource_claim(member.name()));
+        let status = ClaimStatus { resource_claim, ..member.status.clone() };
+        self.set_status(member, status, Waiting::AsItIs)
     }
 
     /// True once the holder's ResourceClaim has its devices, and its spare what the scheduler must not propose.
@@ -251,14 +270,22 @@ impl<'a> Planner<'a> {
             }
             are_unlisted = false;
         }
-        // What a claim that is gone still lists may be the same card under another name.
+        // What another claim still lists, and no longer holds, may be the same card under another name.
         let conflicts = wanted
             .fence
             .iter()
             .flat_map(|entry| entry.conflicts.iter().map(|it| entry.id().sibling(it)));
         for id in conflicts {
-            for other in ledger.listing(&id).filter(|it| ledger.is_surplus(it)) {
-                self.release(other);
+            for other in ledger.listing(&id) {
+                if ledger.is_surplus(other) {
+                    self.release(other);
+                } else if other.is_for(wanted.holder.claim)
+                    || !ledger.lists_in_excess(other, wanted.node, &id)
+                {
+                    continue;
+                } else {
+                    self.write_once(writes::clear(other));
+                }
                 are_unlisted = false;
             }
         }

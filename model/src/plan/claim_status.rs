@@ -232,7 +232,9 @@ fn purpose(old: &ClaimStatus, new: &ClaimStatus) -> Purpose {
         _ if old.attached != new.attached => Purpose::Detach,
         _ if new.borrowed < old.borrowed => Purpose::EndLoan,
         _ if new.lent != old.lent => Purpose::Lend,
-        _ if new.devices != old.devices => Purpose::ReplaceDevices,
+        _ if new.devices != old.devices || new.resource_claim != old.resource_claim => {
+            Purpose::ReplaceDevices
+        }
         _ if new.earmarked.is_some() && new.earmarked != old.earmarked => Purpose::Earmark,
         _ if new.last_use != old.last_use => Purpose::RecordUse,
         _ if is_waiting(old) && is_waiting(new) && old.earmarked == new.earmarked => {

@@ -15,7 +15,7 @@ use gpuclaim_api::conditions::WaitReason;
 use super::claim_status::Waiting;
 use super::{Planner, Wait};
 use crate::ledger::{Consumer, Fault};
-use crate::objects::{Card, Claim, DraSource, Key, Name, Node, Pod, ResourceClaim};
+use crate::objects::{Card, Claim, DraSource, Fenced, Key, Name, Node, Pod, ResourceClaim};
 use crate::schedule::{self, Ask, Member};
 
 /// A DRA claim that is to have its devices on a node.
@@ -144,10 +144,7 @@ impl<'a> Planner<'a> {
             let unlent = Vec::from_iter(granted.iter().map(unlent));
             let Some(fences) = self.fence(node, &unlent) else { return false };
             for ((holder, cards), fence) in granted.iter().zip(fences) {
-                is_secured &= match fence.len() < cards.len() {
-                    true => self.allocate_unlent(node, holder, &fence),
-                    false => self.allocate_all(node, holder, &fence),
-                };
+                is_secured &= self.allocate_fenced(node, holder, &fence, cards.len());
             }
         }
         for (holder, cards) in granted.into_iter().filter(|_| is_secured) {
@@ -155,6 +152,19 @@ impl<'a> Planner<'a> {
             self.grants.insert(holder.claim.meta.key.clone(), grant);
         }
         is_secured
+    }
+
+    fn allocate_fenced(
+        &mut self,
+        node: &Name,
+        holder: &Holder<'a>,
+        fence: &[Fenced],
+        cards: usize,
+    ) -> bool {
+        match fence.len() < cards {
+            true => self.allocate_unlent(node, holder, fence),
+            false => self.allocate_all(node, holder, fence),
+        }
     }
 
     /// Gives the booking up, and has its subject told why. Returns false.
@@ -177,13 +187,20 @@ impl<'a> Planner<'a> {
             && let Some(holder) = self.holder(&Member::of(claim), claim.status.attached.is_some())
         {
             let node = claim.home().and_then(|home| ledger.store.named::<Node>(home));
+            let is_idle = !holder.is_attached && !claim.meta.is_deleting;
+            if let Some(lost_on) = ledger.device_home(claim).filter(|_| claim.is_lost() && is_idle)
+            {
+                self.keep_while_lost(lost_on, &holder);
+            }
             let own =
                 ledger.get::<ResourceClaim>(&holder.resource_claim).filter(|it| it.is_for(claim));
             match (node, own) {
                 (Some(node), _) if holder.is_attached || !claim.meta.is_deleting => {
                     self.renew_devices(node, holder)
                 }
-                (_, Some(own)) if !ledger.is_surplus(own) => self.follow_consumer(own, &holder),
+                (_, Some(own)) if !ledger.is_surplus(own) && !self.has_writes() => {
+                    self.follow_consumer(own, &holder)
+                }
                 _ => {}
             }
         }
@@ -192,6 +209,26 @@ impl<'a> Planner<'a> {
                 .resource_claims_of(key)
                 .filter(|it| ledger.is_surplus(it))
                 .for_each(|it| _ = self.release(it));
+        }
+    }
+
+    /// Allocates the cards that are still fenced for a Lost claim, such as those that a borrower has left. Else the
+    /// scheduler would propose them for other pods, and be refused, until the claim has a node again.
+    fn keep_while_lost(&mut self, node: &Name, holder: &Holder<'a>) {
+        let (ledger, claim) = (self.ledger, holder.claim);
+        let is_left_to_it = |entry: &&Fenced| {
+            entry.claim == claim.id() || !ledger.is_fenced_for_its_holder(node, entry)
+        };
+        let left = Vec::from_iter(ledger.fence_of(node).iter().filter(is_left_to_it));
+        let cards = &claim.status.devices;
+        let is_fenced = |card: &&Card| left.iter().any(|it| it.card == **card);
+        let kept = Vec::from_iter(cards.iter().filter(is_fenced).cloned());
+        if kept.is_empty() || !self.can_have_name(holder) {
+            return;
+        }
+        let fence = self.fence(node, &[(holder.clone(), kept)]).and_then(|mut all| all.pop());
+        if !fence.is_some_and(|fence| self.allocate_fenced(node, holder, &fence, cards.len())) {
+            self.charge(&Member::of(claim), node, None);
         }
     }
 

@@ -41,7 +41,8 @@ impl<'a> Planner<'a> {
             Some(pod) => pod.pending.as_ref()?.vm_generation?,
             None => consumer.vmi?.vm_generation?,
         };
-        self.ledger.get::<Vm>(&key).filter(|vm| vm.generation > started_from)
+        let vm = self.ledger.get::<Vm>(&key).filter(|vm| vm.generation > started_from);
+        vm.filter(|vm| consumer.vmi.is_none_or(|vmi| vmi.may_be_of(vm)))
     }
 
     /// Whether the template would fit a node, or at least get past what the start waits for.

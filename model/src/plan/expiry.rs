@@ -98,11 +98,10 @@ impl<'a> Planner<'a> {
         if claim.expiry().is_some_and(|time| claim.stops_on_expiry && self.has_come(time)) {
             let message =
                 format!("GPUClaim {} has expired, and its onExpiry is Stop", claim.name());
-            self.stop(claim, consumer, EXPIRED, &message);
             // The watch may not show yet that it has been extended.
-            let (key, version) = (claim.meta.key.clone(), claim.meta.version.clone());
-            let guard = Guard::Unchanged { kind: Kind::Claim, key, version };
-            self.plan.writes.iter_mut().for_each(|write| write.guards.push(guard.clone()));
+            let guard = Guard::unchanged(Kind::Claim, &claim.meta);
+            let writes = self.writes_to_stop(claim, consumer, EXPIRED, &message);
+            writes.into_iter().for_each(|write| self.write(write.guarded(guard.clone())));
         }
         self.has_writes()
     }

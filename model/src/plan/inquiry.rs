@@ -33,8 +33,7 @@ impl Ledger {
         let set = Some(planner.set_of(consumer)).filter(|set| set.obstacle.is_none())?;
         // Among a raw consumer's choices, the one that it waits for has its template claims.
         let chosen = set.choices.iter().find(|members| members.iter().all(|it| it.claim.is_some()));
-        let mut request = planner.request(consumer, chosen.or(set.choices.first())?).ok()?;
-        request.load = self.least_load(consumer);
+        let request = planner.least_request(consumer, chosen.or(set.choices.first())?).ok()?;
         Some(request).filter(|request| !request.parts.is_empty())
     }
 

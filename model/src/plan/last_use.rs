@@ -82,8 +82,8 @@ impl Planner<'_> {
     fn template_of(&self, consumer: &Consumer<'_>) -> Option<Name> {
         let vm = self.ledger.get::<Vm>(&consumer.vm()?)?;
         let vmi = consumer.vmi?;
-        let is_current = vmi.vm_uid.as_ref().is_none_or(|it| *it == vm.meta.uid)
-            && vmi.vm_generation.is_none_or(|it| it == vm.generation);
+        let is_current =
+            vmi.may_be_of(vm) && vmi.vm_generation.is_none_or(|it| it == vm.generation);
         is_current.then(|| vm.digest.clone())
     }
 }

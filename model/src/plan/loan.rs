@@ -42,12 +42,11 @@ impl Planner<'_> {
         };
         match (schedule::fate(ledger, claim), claim.home()) {
             (Fate::Stops, _) if is_kept_back() => {}
-            (Fate::Stops, _) => self.stop(
-                claim,
-                consumer,
-                "Reclaimed",
-                "It ran on borrowed GPUs, and those are taken back for their owner",
-            ),
+            (Fate::Stops, _) => {
+                let message = "It ran on borrowed GPUs, and those are taken back for their owner";
+                let writes = self.writes_to_stop(claim, consumer, "Reclaimed", message);
+                self.plan.writes.extend(writes);
+            }
             (Fate::Borrows(borrowed), Some(home)) if borrowed < claim.status.borrowed => {
                 self.charge_loan(&Member::of(claim), home, Some(consumer), borrowed);
                 self.write(self.set_status(

@@ -15,7 +15,7 @@ use crate::schedule::{self, Assignment, Member, Misfit, Part, Request, Topology}
 use crate::{Guard, WhenNotReady, policy};
 
 /// For a claim that was applied together with its workload. Each kind has its own watch, so either may be seen first.
-const CLAIM_PATIENCE: Duration = Duration::from_secs(2);
+pub(crate) const CLAIM_PATIENCE: Duration = Duration::from_secs(2);
 
 /// An assignment, and what the consumer will have to wait for on its node.
 pub(super) type Settled<'a> = (Assignment<'a>, Option<Wait>);
@@ -136,9 +136,7 @@ impl<'a> Planner<'a> {
         mut wait: Wait,
         makes_room: bool,
     ) {
-        let load = self.ledger.least_load(consumer);
-        let request = self.request(consumer, members).ok().filter(|_| !members.is_empty());
-        let request = request.map(|it| Request { load, ..it });
+        let request = self.least_request(consumer, members).ok().filter(|_| !members.is_empty());
         self.restart_if_corrected(consumer, request.as_ref(), &mut wait);
         if self.has_writes() {
             return;
@@ -267,6 +265,15 @@ impl<'a> Planner<'a> {
             }
             (Err(blocked), _) => Err(blocked.into()),
         }
+    }
+
+    /// With the CPU and memory that the consumer needs at the least.
+    pub(super) fn least_request(
+        &mut self,
+        consumer: &Consumer<'a>,
+        members: &[Member<'a>],
+    ) -> Result<Request<'a>, Wait> {
+        Ok(Request { load: self.ledger.least_load(consumer), ..self.request(consumer, members)? })
     }
 
     pub(super) fn request(

@@ -1,6 +1,7 @@
 //! DRA devices that fail, vanish or change their names, and ResourceClaims that go.
 
 use super::*;
+use crate::Outcome;
 
 /// The card of one slot, under the name of another.
 fn renamed(slot: u64, name: u64) -> Value {
@@ -186,4 +187,31 @@ fn an_overlap_is_reported_and_ours_is_allocated_anew_when_it_ends() {
     });
     assert_eq!(purposes, [Purpose::Deallocate, Purpose::Mark, Purpose::Allocate]);
     assert!(!world.holds(Kind::Class, "gpu", "Unguarded"));
+}
+
+#[test]
+fn a_lost_claim_that_shrinks_does_not_get_back_a_card_that_went_to_another() {
+    let mut world = dra(&[("n1", 3)]);
+    world.create(claim("a", 3));
+    world.store([slice("n1", [card(0), card(1)])]);
+    world.wait(GRACE);
+    world.create(claim("b", 2));
+    world.recount("a", 1);
+    assert_eq!(world.claims("a b"), "Lost@n1/Capacity Bound@n1");
+    world.create(pod("p", "b"));
+    assert_eq!(world.pods("p"), "runs@n1");
+}
+
+#[test]
+fn a_pod_whose_member_fails_before_the_start_gets_another_member() {
+    let mut world = dra(&[("n1", 1), ("n2", 1)]);
+    world.create(claim_set("s", 2, 1));
+    world.fault = Some(|it| (it.purpose == Purpose::Ungate).then(|| Outcome::Refused("no".into())));
+    world.create(on_set(bare_pod("p"), "s"));
+    assert_eq!(world.claims("s-0 s-1"), "Bound@n1 Attached@n2");
+    world.store([slice("n2", [tainted(card(0))])]);
+    world.fault = None;
+    world.wait(2 * GRACE);
+    assert_eq!((world.pods("p"), world.devices_of_pod("p")), ("runs@n1".into(), "n1/gpu-0".into()));
+    world.check_devices_at_rest().unwrap();
 }

@@ -7,6 +7,7 @@ use super::{assert_names, dra, routed, warnings};
 use crate::admit::Hook;
 use crate::objects::Kind;
 use crate::rules::{Rules, WhenNotReady};
+use crate::tests::world::devices::{card, slice, tainted};
 use crate::tests::world::objects::*;
 use crate::tests::world::{GRACE, World};
 use crate::{Outcome, Purpose};
@@ -373,6 +374,22 @@ fn lent_dra_devices_stay_fenced_and_return_to_their_owner() {
         outcome
     });
     world.check_devices_at_rest().unwrap();
+    world.create(pod("owner", "a"));
+    assert_eq!(world.devices_of_pod("owner"), "n1/gpu-0 n1/gpu-1");
+}
+
+#[test]
+fn a_lost_lender_allocates_the_card_that_its_borrower_has_left() {
+    let mut world = dra(&[("n1", 3)]);
+    world.store([lender("a", 2)]);
+    world.rival_takes("x", "n1", "gpu-2").unwrap();
+    world.create(borrower("b", 1));
+    world.store([slice("n1", [card(0), tainted(card(1)), card(2)])]);
+    world.wait(GRACE);
+    assert_eq!((world.claims("a"), world.pods("b")), ("Lost@n1/Capacity".into(), "none".into()));
+    assert_eq!(world.allocated(), "n1/gpu-0 n1/gpu-1 n1/gpu-2");
+    world.check_devices_at_rest().unwrap();
+    world.store([slice("n1", (0..3).map(card))]);
     world.create(pod("owner", "a"));
     assert_eq!(world.devices_of_pod("owner"), "n1/gpu-0 n1/gpu-1");
 }

@@ -19,7 +19,7 @@ mod sets;
 
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::Mutex;
 
 use self::history::history;
 use self::moves::Move;
@@ -36,16 +36,22 @@ const RARE_SEEDS: &[u64] = &[
     328726, 377454, 401468, 419139, 425803, 429553, 440045, 484585, 505315, 538311, 570848, 669087,
     695015, 720360, 861523, 877542, 894382, 967587,
 ];
+const RARE_DEVICE_SEEDS: &[u64] =
+    &[9688, 62168, 157272, 515992, 573744, 617392, 646000, 666824, 682576, 693032];
+
+fn catching_panics(play: impl FnOnce() -> Result<(), String>) -> Result<(), String> {
+    let played = catch_unwind(AssertUnwindSafe(play));
+    played.unwrap_or_else(|panic| Err(format!("panic: {:?}", panic.downcast_ref::<String>())))
+}
 
 fn play(seed: u64, moves: &[Move], sabotage: Sabotage) -> Result<(), String> {
-    let played = catch_unwind(AssertUnwindSafe(|| {
+    catching_panics(|| {
         let mut play = Play::new(seed, sabotage);
         let played = moves.iter().try_for_each(|next| play.make(next));
         played
             .and_then(|()| play.come_to_rest())
             .map_err(|fault| format!("{fault}\n{}", play.world.sketch()))
-    }));
-    played.unwrap_or_else(|panic| Err(format!("panic: {:?}", panic.downcast_ref::<String>())))
+    })
 }
 
 /// Drops ever smaller runs of moves for as long as the history still fails.
@@ -72,29 +78,41 @@ fn seeds() -> Range<u64> {
         .expect("GPUCLAIM_SEEDS must be a range, such as 0..100000")
 }
 
-fn fails(seed: u64) -> bool {
-    let Err(fault) = play(seed, &history(seed), Sabotage::None) else { return false };
-    println!("failed: {seed}: {}", fault.lines().next().unwrap_or_default());
-    true
+fn play_whole(seed: u64) -> Result<(), String> {
+    play(seed, &history(seed), Sabotage::None)
+}
+
+fn play_on_devices(seed: u64) -> Result<(), String> {
+    catching_panics(|| devices::play(seed, false))
+}
+
+/// Plays the seeds on all cores, and prints each that fails.
+fn first_to_fail(
+    seeds: impl Iterator<Item = u64> + Send,
+    play: fn(u64) -> Result<(), String>,
+) -> Option<u64> {
+    let seeds = Mutex::new(seeds);
+    let fails = |seed: &u64| {
+        let Err(fault) = play(*seed) else { return false };
+        println!("failed: {seed}: {}", fault.lines().next().unwrap_or_default());
+        true
+    };
+    let work = || {
+        let mine = std::iter::from_fn(|| seeds.lock().unwrap().next());
+        mine.filter(fails).take(MOST_FAILURES).min()
+    };
+    std::thread::scope(|scope| {
+        let workers: Vec<_> = (0..std::thread::available_parallelism().map_or(1, usize::from))
+            .map(|_| scope.spawn(work))
+            .collect();
+        workers.into_iter().filter_map(|worker| worker.join().unwrap()).min()
+    })
 }
 
 /// With `GPUCLAIM_WRITES`, the writes of the first history that fails go to that file.
 #[test]
 fn the_promises_hold_in_every_history() {
-    let seeds = seeds();
-    let next = AtomicU64::new(seeds.start);
-    let work = || {
-        let mine = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
-            .take_while(|seed| seeds.contains(seed));
-        mine.filter(|seed| fails(*seed)).take(MOST_FAILURES).min()
-    };
-    let failed = std::thread::scope(|scope| {
-        let workers: Vec<_> = (0..std::thread::available_parallelism().map_or(1, usize::from))
-            .map(|_| scope.spawn(work))
-            .collect();
-        workers.into_iter().filter_map(|worker| worker.join().unwrap()).min()
-    });
-    if let Some(seed) = failed {
+    if let Some(seed) = first_to_fail(seeds(), play_whole) {
         let moves = shrink(seed, history(seed));
         let fault = play(seed, &moves, Sabotage::None).unwrap_err();
         if let Some(path) = std::env::var_os("GPUCLAIM_WRITES") {
@@ -111,17 +129,16 @@ fn the_promises_hold_in_every_history() {
 
 #[test]
 fn the_promises_hold_in_the_rare_histories_that_once_broke_one() {
-    assert_eq!(Vec::from_iter(RARE_SEEDS.iter().filter(|seed| fails(**seed))), [&0; 0]);
+    assert_eq!(first_to_fail(RARE_SEEDS.iter().copied(), play_whole), None);
+    assert_eq!(first_to_fail(RARE_DEVICE_SEEDS.iter().copied(), play_on_devices), None);
 }
 
 #[test]
 fn no_history_gives_a_dra_device_twice() {
-    let Range { start, end } = seeds();
     // These histories are longer, so there is one for every eight seeds.
-    for seed in (start..end).step_by(8) {
-        if let Err(fault) = devices::play(seed, false) {
-            panic!("seed {seed} (GPUCLAIM_SEEDS={seed}..{}): {fault}", seed + 1);
-        }
+    if let Some(seed) = first_to_fail(seeds().step_by(8), play_on_devices) {
+        let fault = play_on_devices(seed).unwrap_err();
+        panic!("seed {seed} (GPUCLAIM_SEEDS={seed}..{}): {fault}", seed + 1);
     }
 }
 

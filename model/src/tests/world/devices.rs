@@ -232,6 +232,13 @@ impl World {
                 ));
             }
         }
+        // The scheduler would propose it again and again, and be refused.
+        let fenced = Vec::from_iter(fence().filter(|it| it["conflictOf"].is_null()).map(name_of));
+        let mut unallocated =
+            self.unallocated().into_iter().map(|(node, it)| format!("{node}/{it}"));
+        if let Some(device) = unallocated.find(|it| fenced.contains(it)) {
+            return Err(format!("{device} is fenced, and looks free to the scheduler"));
+        }
         let is_charged =
             |uid: &str| stored.all_claims().any(|claim| claim.uid == uid && claim.held > 0);
         let of_fence = fence().filter_map(|it| it["claimUID"].as_str());

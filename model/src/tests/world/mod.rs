@@ -23,6 +23,7 @@ use self::stored::text;
 use crate::admit::{self, Decision, Halt, Hook, Live, Submission, Verdict};
 use crate::ledger::{Change, Ledger};
 use crate::objects::{Key, Kind};
+use crate::plan::CLAIM_PATIENCE;
 use crate::{Action, Engine, Event, Guard, Outcome, Purpose, Rules, Write};
 
 /// Just over the default grace.
@@ -175,8 +176,8 @@ impl World {
     /// Runs everything until nothing changes, and checks that no wake-up was missed on the way.
     pub fn settle(&mut self) {
         self.run_until_quiet(|world, write| world.send(write));
-        // A new workload is told only after two seconds that its claim is missing.
-        let is_due = |time| time <= self.api.now + Duration::from_secs(2);
+        // A new workload is told only after a moment that its claim is missing.
+        let is_due = |time| time <= self.api.now + CLAIM_PATIENCE;
         if self.next_time().is_some_and(is_due) && self.api.stored.check_reasons(|_| true).is_err()
         {
             self.api.now += Duration::from_secs(1);
