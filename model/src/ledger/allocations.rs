@@ -3,6 +3,8 @@
 //! A claim's `status.devices` decides that, or the fence while the claim is being booked. Our ResourceClaims and
 //! the rest of the fence only follow, so what they have beyond that counts as free: whoever takes it clears them.
 
+use jiff::Timestamp;
+
 use super::node_devices::NodeDevices;
 use super::{Ledger, Link, Source, common_cards};
 use crate::objects::{
@@ -42,6 +44,11 @@ impl Ledger {
 
     pub(crate) fn fence_of(&self, node: &Name) -> &[Fenced] {
         self.store.named::<Inventory>(node).map_or(&[], |it| &it.fence)
+    }
+
+    /// A time by which all of the node's fence was stored. An entry's own time is of its plan, and the write can be late.
+    pub(crate) fn fenced_at(&self, node: &Name) -> Option<Timestamp> {
+        self.fenced_at.get(node).copied()
     }
 
     /// The nodes on which devices are fenced for the claim.
@@ -154,9 +161,9 @@ impl Ledger {
 
     /// Whether the entry must stay. It goes last, so that a move or a rewrite that is broken off loses nothing.
     pub(crate) fn is_fence_needed(&self, node: &Name, entry: &Fenced) -> bool {
-        let (id, key) = (entry.id(), &entry.claim.key);
-        let lists_it = |it: &ResourceClaim| {
-            it.held_for.as_ref() == Some(&entry.claim) && it.devices.contains(&id)
+        // The claim may have taken the entry over from one whose ResourceClaim is yet to be cleared.
+        let keeps_it = |it: &ResourceClaim| {
+            it.held_for.as_ref().is_some_and(|claim| *claim == entry.claim || !it.is_spare())
         };
         // A borrower's entry stays until the lender's has taken its place.
         let is_lenders = |it: &Claim| {
@@ -165,7 +172,7 @@ impl Ledger {
         };
         self.is_fenced_for_its_holder(node, entry)
             || self.held_or_lost_on(node).any(|it| it.meta.uid != entry.claim.uid && is_lenders(it))
-            || self.resource_claims_of(key).any(lists_it)
+            || self.listing(&entry.id()).any(keeps_it)
     }
 
     /// The devices that are not to be had on a node, leaving out those of the claims that `is_own` accepts. The

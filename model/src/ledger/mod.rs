@@ -106,6 +106,8 @@ pub struct Ledger {
     device_counts: BTreeMap<Name, Vec<(Name, DeviceCount)>>,
     /// By the pod's key.
     unschedulable_since: BTreeMap<Key, Timestamp>,
+    /// By node: when its fence was last seen to gain an entry.
+    fenced_at: BTreeMap<Name, Timestamp>,
     rejections: Vec<Rejection>,
     starving: StarvingQueues,
     is_scheduler_up: bool,

@@ -169,7 +169,9 @@ impl Ledger {
                 self.note_devices(key, old);
                 self.note_node(&key.name, old, now)
             }
-            Kind::Inventory => self.note_inventory(key, old.as_ref().and_then(Inventory::within)),
+            Kind::Inventory => {
+                self.note_inventory(key, old.as_ref().and_then(Inventory::within), now)
+            }
             Kind::Pod => self.note_scheduling(key, old.as_ref().and_then(Pod::within), now),
             Kind::KubeVirt | Kind::PriorityClass | Kind::SchedulingClass => {
                 self.touched.everything = true
@@ -178,13 +180,19 @@ impl Ledger {
         }
     }
 
-    fn note_inventory(&mut self, key: &Key, old: Option<&Inventory>) {
+    fn note_inventory(&mut self, key: &Key, old: Option<&Inventory>, now: Timestamp) {
         let names =
             |it: Option<&Inventory>| it.map(|it| it.resource_names.clone()).unwrap_or_default();
         if recount(&mut self.reported_names, names(old), names(self.store.get(key))) {
             self.touched.announce(Fact::ReportedNames);
         }
         self.stale_nodes.insert(key.name.clone());
+        let fence = self.fence_of(&key.name);
+        if fence.is_empty() {
+            self.fenced_at.remove(&key.name);
+        } else if fence.iter().any(|entry| old.is_none_or(|old| !old.fence.contains(entry))) {
+            self.fenced_at.insert(key.name.clone(), now);
+        }
     }
 
     fn note_devices(&mut self, key: &Key, old: Option<&Node>) {

@@ -305,7 +305,7 @@ impl<'a> Planner<'a> {
             .linked::<ResourceClaim>(Link::BeingAllocated)
             .filter(|it| !is_newer(it));
         let waiting = Vec::from_iter(waiting.take(MOST_DRAINED_AT_ONCE));
-        let fenced_at = wanted.fence.iter().map(|it| it.since).max().unwrap_or(self.now);
+        let fenced_at = self.ledger.fenced_at(wanted.node).unwrap_or(self.now);
         if waiting.is_empty()
             || self.ledger.rules.skips_drain
             || self.has_passed(fenced_at, LONGEST_DRAIN)

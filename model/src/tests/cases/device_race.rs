@@ -21,6 +21,20 @@ fn an_allocation_that_was_admitted_before_the_fence_conflicts_and_is_then_refuse
 }
 
 #[test]
+fn a_fence_that_is_stored_minutes_after_its_plan_is_drained_all_the_same() {
+    let mut world = dra(&[("n1", 1)]);
+    world.create(claim("first", 1));
+    world.delete(Kind::Claim, "first");
+    world.api.create(claim("a", 1));
+    Kind::ALL.iter().for_each(|kind| world.deliver(*kind, usize::MAX));
+    world.step();
+    world.api.now += std::time::Duration::from_mins(3);
+    let late = world.admit_rival("rival", "n1", "gpu-0").unwrap();
+    world.settle();
+    assert_eq!((world.devices("a"), world.api.apply(&late)), ("gpu-0".into(), Outcome::Conflict));
+}
+
+#[test]
 fn without_the_drain_that_allocation_gives_the_device_twice() {
     let (world, _) = worst_order(Rules { skips_drain: true, ..Rules::default() });
     assert_names(&world.check_no_device_twice().unwrap_err(), &["allocated twice", "gpu-0"]);
