@@ -53,6 +53,22 @@ impl Ledger {
         faults.min_by_key(|(_, fault)| *fault != Fault::Renamed)
     }
 
+    /// The cards that a claim keeps when it shrinks to its count. Failed ones go first, and then lent ones, whose
+    /// borrowers then need not stop.
+    pub(crate) fn cards_after_shrink(&self, claim: &Claim) -> Vec<Card> {
+        let mut cards = claim.status.devices.clone();
+        if let Some((source, node)) = self.dra_source(&claim.class).zip(claim.status.node.as_ref())
+        {
+            let (devices, lent) = (self.devices_on(node), self.lent_cards(claim));
+            cards.sort_by_key(|card| {
+                let fault = self.fault_of(card, source, &devices);
+                (fault.is_some_and(|it| it != Fault::Renamed), lent.contains(&card))
+            });
+        }
+        cards.truncate(usize::try_from(claim.count).unwrap_or(usize::MAX));
+        cards
+    }
+
     fn fault_of(
         &self,
         card: &Card,

@@ -35,7 +35,8 @@ impl<'a> Planner<'a> {
         }
         // The booking keeps the claim from its next consumer until it has shrunk.
         claim.home().into_iter().for_each(|home| self.charge(&Member::of(claim), home, None));
-        let status = ClaimStatus { held: claim.count, ..claim.status.clone() };
+        let devices = self.ledger.cards_after_shrink(claim);
+        let status = ClaimStatus { held: claim.count, devices, ..claim.status.clone() };
         self.write(self.set_status(claim, status, Waiting::AsItIs));
         Ok(())
     }

@@ -215,3 +215,13 @@ fn a_pod_whose_member_fails_before_the_start_gets_another_member() {
     assert_eq!((world.pods("p"), world.devices_of_pod("p")), ("runs@n1".into(), "n1/gpu-0".into()));
     world.check_devices_at_rest().unwrap();
 }
+
+#[test]
+fn a_shrink_gives_up_the_card_that_has_failed() {
+    let mut world = dra(&[("n1", 3)]);
+    world.create(claim("a", 3));
+    world.store([slice("n1", [card(1), card(2)])]);
+    world.recount("a", 2);
+    world.create(pod("p", "a"));
+    assert_eq!((world.pods("p"), world.devices("a")), ("runs@n1".into(), "gpu-1 gpu-2".into()));
+}

@@ -379,6 +379,21 @@ fn lent_dra_devices_stay_fenced_and_return_to_their_owner() {
 }
 
 #[test]
+fn a_lender_that_shrinks_leaves_the_lent_card_to_its_borrower() {
+    let mut world = dra(&[("n1", 3)]);
+    world.store([lender("a", 3)]);
+    world.create(borrower("b", 1));
+    world.recount("a", 1);
+    world.create(pod("owner", "a"));
+    assert_eq!([world.pods("owner"), world.pods("b")], ["runs@n1"; 2]);
+    assert_eq!(
+        [world.devices_of_pod("owner"), world.devices_of_pod("b")],
+        ["n1/gpu-1", "n1/gpu-0"]
+    );
+    world.check_devices_at_rest().unwrap();
+}
+
+#[test]
 fn a_lost_lender_allocates_the_card_that_its_borrower_has_left() {
     let mut world = dra(&[("n1", 3)]);
     world.store([lender("a", 2)]);
