@@ -11,6 +11,7 @@ mod replay;
 mod rest;
 mod safety;
 mod sets;
+mod takeovers;
 #[cfg(test)]
 mod tests;
 pub mod usage;

@@ -9,9 +9,8 @@ use super::facts::{Claim, Site, State, owned};
 use super::history::{Event, History, Version};
 use super::loans;
 use super::owners::LastUses;
-use super::safety::{
-    exceeded_limits, misstated_booking, names, overbooked_nodes, stopped_work, trespassers,
-};
+use super::safety::{exceeded_limits, misstated_booking, names, overbooked_nodes, stopped_work};
+use super::takeovers::Takeovers;
 
 const DISPLACED: &str = "idle claims displaced by a lost card";
 const CARD_LONG_GONE: &str = "writes judged with a card long gone";
@@ -60,12 +59,13 @@ struct Replay<'a> {
     reports: Reports,
     last_uses: LastUses,
     devices: DeviceJudge,
+    takeovers: Takeovers,
     verdict: Verdict,
 }
 
 pub fn judge(site: &Site, history: &mut History, testimony: &Testimony) -> Verdict {
     history.events.sort_by_key(|event| event.revision);
-    let (state, reports, last_uses, devices, verdict) = Default::default();
+    let (state, reports, last_uses, devices, takeovers, verdict) = Default::default();
     let mut replay = Replay {
         site,
         testimony,
@@ -74,16 +74,16 @@ pub fn judge(site: &Site, history: &mut History, testimony: &Testimony) -> Verdi
         reports,
         last_uses,
         devices,
+        takeovers,
         verdict,
     };
-    let mut in_takeover = BTreeSet::new();
     for events in history.events.chunk_by(|a, b| a.revision == b.revision) {
         let revision = events[0].revision;
         // A list after a gap skips versions.
         let is_next = history.gaps.iter().all(|gap| gap.end != revision);
         let mut found: Vec<_> =
             events.iter().filter_map(|event| replay.apply(event, is_next)).collect();
-        let Replay { state, verdict, last_uses, devices, .. } = &mut replay;
+        let Replay { state, verdict, last_uses, devices, takeovers, .. } = &mut replay;
         last_uses.follow(state);
         if history.gaps.iter().any(|gap| gap.contains(&revision)) {
             verdict.count("revisions in a watch's gap", true);
@@ -92,7 +92,7 @@ pub fn judge(site: &Site, history: &mut History, testimony: &Testimony) -> Verdi
             let excesses = state.excesses();
             verdict.count("revisions within a takeover", !excesses.is_empty());
             found.extend(overbooked_nodes(site, state, &excesses));
-            found.extend(trespassers(state, &excesses, &mut in_takeover));
+            found.extend(takeovers.trespassers(state, &excesses));
             found.extend(loans::faults(site, state));
             found.extend(devices.violations());
             found.extend(exceeded_limits(site, state, &excesses));
@@ -109,6 +109,7 @@ impl Replay<'_> {
     fn apply(&mut self, event: &Event, is_next: bool) -> Option<String> {
         match &event.version {
             Version::Claim(new) => {
+                self.takeovers.see(new);
                 let old =
                     self.state.claims.insert(event.uid.clone(), new.clone()).unwrap_or_default();
                 let (promise, fault) = self.claim_changed(&event.uid, &old, new, is_next)?;
@@ -154,7 +155,7 @@ impl Replay<'_> {
             }
             Version::Gone => {
                 self.devices.see(&event.uid, None);
-                self.state.claims.remove(&event.uid);
+                self.takeovers.see_deleted(self.state.claims.remove(&event.uid));
                 self.state.pods.remove(&event.uid);
                 None
             }

@@ -20,36 +20,6 @@ pub fn overbooked_nodes(site: &Site, state: &State, excesses: &[Excess]) -> Vec<
     places.into_iter().filter_map(violation).collect()
 }
 
-/// With no node overbooked, a pod that stays within its own claims is on nobody else's units.
-///
-/// A takeover is two writes, and between them neither claim holds the units. They still count against the
-/// node and the budgets, and the takeover must be over when the cluster is at rest. If the tenant deletes the new
-/// claim meanwhile, it ends with the template claim getting the units back. `in_takeover` has those consumers.
-pub fn trespassers(
-    state: &State,
-    excesses: &[Excess],
-    in_takeover: &mut BTreeSet<String>,
-) -> Vec<String> {
-    let were_in_takeover = std::mem::take(in_takeover);
-    let violation = |Excess { pod, class, units }: &Excess| {
-        let takes_over = |claim: &Claim| {
-            (claim.is_for(pod) || claim.is_member_for(pod))
-                && claim.class == *class
-                && claim.consumer.is_empty()
-                && claim.count >= *units
-        };
-        let gives_way = |claim: &Claim| claim.is_template_of(pod) && claim.held < claim.count;
-        let claims = || state.claims.values();
-        let has_begun = were_in_takeover.contains(&pod.consumer) || claims().any(takes_over);
-        let is_excused = has_begun && claims().any(gives_way);
-        in_takeover.extend(is_excused.then(|| pod.consumer.clone()));
-        (!is_excused).then(|| {
-            format!("promise 2: pod {}/{} is on {} with {units} {class} more than its claims hold there", pod.namespace, pod.name, pod.node)
-        })
-    };
-    excesses.iter().filter_map(violation).collect()
-}
-
 pub fn exceeded_limits(site: &Site, state: &State, excesses: &[Excess]) -> Vec<String> {
     let violation = |limit: &Limit| {
         let within = excesses.iter().filter(|it| limit.counts(&it.pod.namespace, it.class));

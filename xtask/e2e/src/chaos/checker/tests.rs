@@ -64,7 +64,9 @@ fn history(objects: &[Value]) -> History {
     let events = (1..).zip(objects).map(|(revision, object)| {
         let is_claim = object["spec"]["className"].is_string();
         let seen_at = object["seenAt"].as_i64();
-        let version = if is_claim {
+        let version = if object["isGone"] == true {
+            Version::Gone
+        } else if is_claim {
             let claim = Claim::read(object);
             Version::Claim(Claim { seen_at: seen_at.unwrap_or(claim.seen_at), ..claim })
         } else if let Some(inventory) = Inventory::read(object) {
@@ -161,6 +163,15 @@ fn units_that_change_claims_under_a_vm_stay_taken_and_must_arrive() {
     let restored = [&abandoned[..], &[template(attached("vm-gpu-0", 2, "n1"))]].concat();
     check(&restored, &[]);
     check(&[&restored[..], std::slice::from_ref(&shrunk)].concat(), &["promise 2 at 7"]);
+    // It is deleted while the first write is on its way. That excuses one takeover, and for a minute.
+    let at = |time: i64, claim: &Value| claim.clone().with(json!({"seenAt": time}));
+    let (whole, taker) =
+        (at(0, &template(attached("vm-gpu-0", 2, "n1"))), tied(order("x", 1), "vm"));
+    let deleted =
+        [whole.clone(), launcher.clone(), at(0, &taker), taker.with(json!({"isGone": true}))];
+    check(&[&deleted[..], &[at(60, &shrunk)]].concat(), &[]);
+    check(&[&deleted[..], &[at(61, &shrunk)]].concat(), &["promise 2 at 5"]);
+    check(&[&deleted[..], &[at(1, &shrunk), whole, at(2, &shrunk)]].concat(), &["promise 2 at 7"]);
     check(&after("vm", bound("y", 1, "n1")), &["promise 1 at 5"]);
     check(&after("vm", bound("y", 2, "n2")), &["promise 3 at 5"]);
     check(&[tied(order("x", 2), "vm"), launcher.clone()], &["promise 2 at 2"]);
