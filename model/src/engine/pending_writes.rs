@@ -12,7 +12,7 @@ use super::failures::{Cause, pause};
 use super::later;
 use crate::ledger::Ledger;
 use crate::objects::{Key, Kind, Name};
-use crate::{Outcome, Purpose, Write};
+use crate::{Action, Outcome, Purpose, Write};
 
 pub(super) type Target = (Kind, Key);
 
@@ -26,6 +26,10 @@ const REREAD_PAUSE: Duration = Duration::from_secs(3);
 const DRAIN_PATIENCE: Duration = Duration::from_secs(1);
 /// A created object can be deleted again before any watch shows it.
 const CREATION_PATIENCE: Duration = Duration::from_secs(30);
+/// A ResourceQuota counts a deleted ResourceClaim for a moment longer. If the booking were given up when that refuses
+/// its successor, the old one would be made again, and every later try would end the same way.
+const QUOTA_LAG: Duration = Duration::from_secs(3);
+const QUOTA_PAUSE: Duration = Duration::from_millis(200);
 
 #[derive(Debug)]
 struct PendingWrite {
@@ -34,6 +38,8 @@ struct PendingWrite {
     /// When it is next sent or looked at.
     alarm: Option<Timestamp>,
     doubt: Option<Doubt>,
+    /// Until then it is sent again if it is refused.
+    quota_lags_until: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,6 +74,8 @@ pub(super) struct PendingWrites {
     ready: VecDeque<u64>,
     /// Those that have a [`Doubt`], by namespace.
     doubted: BTreeSet<(Name, u64)>,
+    /// The namespaces in which we have just deleted a ResourceClaim, and until when a quota may still count that.
+    lagging_quotas: BTreeMap<Name, Timestamp>,
     last_id: u64,
     /// Since this was last emptied.
     pub ended: Vec<Ended>,
@@ -98,14 +106,35 @@ impl PendingWrites {
         write.id = self.last_id;
         self.targets.insert(write.id, write.target());
         let (id, is_drain) = (write.id, write.purpose == Purpose::Drain);
+        let quota_lags_until = self.track_quota_lag(&write, now);
         self.by_target.insert(
             write.target(),
-            PendingWrite { write, stage: Stage::Sending, alarm: None, doubt: None },
+            PendingWrite {
+                write,
+                stage: Stage::Sending,
+                alarm: None,
+                doubt: None,
+                quota_lags_until,
+            },
         );
         if is_drain {
             self.set_alarm(id, Stage::Sending, later(now, DRAIN_PATIENCE));
         } else {
             self.ready.push_back(id);
+        }
+    }
+
+    /// Remembers the deletion of a ResourceClaim. For the creation of one, returns until when a quota may lag.
+    fn track_quota_lag(&mut self, write: &Write, now: Timestamp) -> Option<Timestamp> {
+        let namespace = &write.key.namespace;
+        match (write.kind, &write.action) {
+            (Kind::ResourceClaim, Action::Delete { .. }) => {
+                self.lagging_quotas.retain(|_, until| *until > now);
+                self.lagging_quotas.insert(namespace.clone(), later(now, QUOTA_LAG));
+                None
+            }
+            (Kind::ResourceClaim, Action::Create(_)) => self.lagging_quotas.get(namespace).copied(),
+            _ => None,
         }
     }
 
@@ -168,6 +197,9 @@ impl PendingWrites {
             (_, outcome @ Outcome::Unknown { .. }) => self.doubt(id, outcome, now),
             (_, outcome @ (Outcome::Refused(_) | Outcome::Withheld)) if is_doubted => {
                 self.doubt(id, outcome, now)
+            }
+            (_, Outcome::Refused(_)) if pending.quota_lags_until.is_some_and(|it| now < it) => {
+                self.set_alarm(id, Stage::Sending, later(now, QUOTA_PAUSE))
             }
             (_, Outcome::Refused(why)) => self.end(id, Some(Cause::Refused(why))),
             (_, Outcome::Withheld) => self.end(id, Some(Cause::Withheld)),

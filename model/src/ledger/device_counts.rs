@@ -30,6 +30,13 @@ pub(crate) enum Fault {
     Renamed,
 }
 
+impl Fault {
+    /// A renamed card still works.
+    pub fn is_failure(self) -> bool {
+        self != Self::Renamed
+    }
+}
+
 impl Ledger {
     /// `None` if the node publishes no device of that class.
     pub(crate) fn device_count(&self, node: &Name, resource: &Name) -> Option<&DeviceCount> {
@@ -50,7 +57,7 @@ impl Ledger {
             .devices
             .iter()
             .filter_map(|card| Some((card, self.fault_of(card, source, &devices)?)));
-        faults.min_by_key(|(_, fault)| *fault != Fault::Renamed)
+        faults.min_by_key(|(_, fault)| fault.is_failure())
     }
 
     /// The cards that a claim keeps when it shrinks to its count. Failed ones go first, and then lent ones, whose
@@ -62,7 +69,7 @@ impl Ledger {
             let (devices, lent) = (self.devices_on(node), self.lent_cards(claim));
             cards.sort_by_key(|card| {
                 let fault = self.fault_of(card, source, &devices);
-                (fault.is_some_and(|it| it != Fault::Renamed), lent.contains(&card))
+                (fault.is_some_and(Fault::is_failure), lent.contains(&card))
             });
         }
         cards.truncate(usize::try_from(claim.count).unwrap_or(usize::MAX));

@@ -14,7 +14,7 @@ use gpuclaim_api::conditions::WaitReason;
 
 use super::claim_status::Waiting;
 use super::{Planner, Wait};
-use crate::ledger::{Consumer, Fault};
+use crate::ledger::Consumer;
 use crate::objects::{Card, Claim, DraSource, Fenced, Key, Name, Node, Pod, ResourceClaim};
 use crate::schedule::{self, Ask, Member};
 
@@ -235,7 +235,7 @@ impl<'a> Planner<'a> {
     fn renew_devices(&mut self, node: &'a Node, holder: Holder<'a>) {
         let (claim, name) = (holder.claim, node.meta.name());
         let is_faulty =
-            self.ledger.device_fault(claim).is_some_and(|(_, fault)| fault != Fault::Renamed);
+            self.ledger.device_fault(claim).is_some_and(|(_, fault)| fault.is_failure());
         let chosen = match is_faulty && !self.is_past_device_grace(claim, node) {
             true => None,
             false => {
@@ -293,7 +293,7 @@ impl<'a> Planner<'a> {
             let claim = member.claim.filter(|claim| !consumer.takes_as_any(claim))?;
             let node = ledger.store.named::<Node>(claim.home()?).filter(|it| it.is_in_service())?;
             let (card, fault) =
-                ledger.device_fault(claim).filter(|(_, fault)| *fault != Fault::Renamed)?;
+                ledger.device_fault(claim).filter(|(_, fault)| fault.is_failure())?;
             (!self.is_past_device_grace(claim, node))
                 .then(|| Wait::faulty_device(claim, card, fault))
         });

@@ -55,8 +55,6 @@ use jiff::Timestamp;
 
 use self::devices::Grant;
 pub(crate) use self::failure::report_failure;
-#[cfg(test)]
-pub(crate) use self::start::CLAIM_PATIENCE;
 pub(crate) use self::verdicts::{filter, preempt};
 use crate::ledger::{Attempt, FirstCall, Intent, Ledger, Reads, Rejection, Starving, Subject};
 use crate::objects::{Key, Kind, Name};

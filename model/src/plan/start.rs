@@ -15,7 +15,7 @@ use crate::schedule::{self, Assignment, Member, Misfit, Part, Request, Topology}
 use crate::{Guard, WhenNotReady, policy};
 
 /// For a claim that was applied together with its workload. Each kind has its own watch, so either may be seen first.
-pub(crate) const CLAIM_PATIENCE: Duration = Duration::from_secs(2);
+const CLAIM_PATIENCE: Duration = Duration::from_secs(2);
 
 /// An assignment, and what the consumer will have to wait for on its node.
 pub(super) type Settled<'a> = (Assignment<'a>, Option<Wait>);

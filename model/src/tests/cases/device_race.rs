@@ -1,7 +1,7 @@
 //! The race with the scheduler for a DRA device, and the guard that decides it.
 
 use super::*;
-use crate::{Outcome, RawResourceNames};
+use crate::{Action, Outcome, RawResourceNames};
 
 /// The rival's allocation is admitted before our fence, and reaches storage when we have done all that we would.
 fn worst_order(rules: Rules) -> (World, Outcome) {
@@ -141,6 +141,33 @@ fn a_claim_that_a_quota_keeps_from_growing_still_serves_its_owner() {
             ("gpu-0 gpu-1".into(), 1)
         );
     }
+}
+
+#[test]
+fn a_claim_grows_into_a_quota_that_just_fits_and_counts_deletions_late() {
+    let mut world = dra(&[("n1", 2)]);
+    world.create(claim("a", 1));
+    world.api.patch(Kind::Claim, &key("a"), &json!({"spec": {"count": 2}}));
+    let requests = |new: &Value| new["spec"]["devices"]["requests"].as_array().unwrap().len();
+    let (mut counted, mut recount_at) = (1, None);
+    world.run_until_quiet(|world, write| {
+        if recount_at.take_if(|time| *time <= world.api.now).is_some() {
+            counted = world.api.all::<crate::objects::ResourceClaim>().map(|it| it.requests).sum();
+        }
+        match (write.kind, &write.action) {
+            (Kind::ResourceClaim, Action::Delete { .. }) => {
+                recount_at = Some(world.api.now + std::time::Duration::from_millis(50));
+            }
+            (Kind::ResourceClaim, Action::Create(new)) if counted + requests(new) > 2 => {
+                return Outcome::Refused("exceeded quota".into());
+            }
+            (Kind::ResourceClaim, Action::Create(new)) => counted += requests(new),
+            _ => {}
+        }
+        world.send(write)
+    });
+    assert_eq!(world.devices("a"), "gpu-0 gpu-1");
+    assert!(world.events.iter().all(|it| it.reason != "WriteRefused"));
 }
 
 #[test]

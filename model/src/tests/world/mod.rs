@@ -23,7 +23,6 @@ use self::stored::text;
 use crate::admit::{self, Decision, Halt, Hook, Live, Submission, Verdict};
 use crate::ledger::{Change, Ledger};
 use crate::objects::{Key, Kind};
-use crate::plan::CLAIM_PATIENCE;
 use crate::{Action, Engine, Event, Guard, Outcome, Purpose, Rules, Write};
 
 /// Just over the default grace.
@@ -177,7 +176,7 @@ impl World {
     pub fn settle(&mut self) {
         self.run_until_quiet(|world, write| world.send(write));
         // A new workload is told only after a moment that its claim is missing.
-        let is_due = |time| time <= self.api.now + CLAIM_PATIENCE;
+        let is_due = |time| time <= self.api.now + Duration::from_secs(2);
         if self.next_time().is_some_and(is_due) && self.api.stored.check_reasons(|_| true).is_err()
         {
             self.api.now += Duration::from_secs(1);
