@@ -116,14 +116,26 @@ impl Ledger {
         claim.home().or_else(|| claim.lost_on().filter(may_return))
     }
 
-    /// Whether another claim got one of a Lost claim's cards while the node had too few for it.
+    /// Whether another claim got one of a Lost claim's cards while the node had too few for it. It may have the card
+    /// under another name, or a partition of it.
     fn has_lost_a_card(&self, lost: &Claim, node: &Name) -> bool {
         let right = |it: &Claim| {
             (!it.is_lost(), it.status.attached.is_some(), it.status.bound_at, it.meta.uid.clone())
         };
-        self.held_or_lost_on(node).any(|it| {
-            it.status.borrowed == 0 && common_cards(it, lost) > 0 && right(it) > right(lost)
-        })
+        let may_borrow_from_it = |it: &Claim| it.status.borrowed > 0 && it.class == lost.class;
+        let ahead = Vec::from_iter(
+            self.held_or_lost_on(node)
+                .filter(|it| !may_borrow_from_it(it) && right(it) > right(lost)),
+        );
+        let devices = self.devices_on(node);
+        let published = |claim: &Claim| {
+            let source = self.dra_source(&claim.class);
+            Vec::from_iter(claim.status.devices.iter().filter_map(|it| devices.find(source?, it)))
+        };
+        let taken = distinct(ahead.iter().flat_map(|it| published(it)).collect());
+        let kept_beside = |taken| devices.pack(published(lost).into_iter(), taken).len();
+        // A card that is not published just now is known only from the two statuses.
+        ahead.iter().any(|it| common_cards(it, lost) > 0) || kept_beside(&taken) < kept_beside(&[])
     }
 
     pub(super) fn held_or_lost_on(&self, node: &Name) -> impl Iterator<Item = &Claim> + use<'_> {
@@ -222,10 +234,13 @@ impl Ledger {
                 .flat_map(|it| &it.devices)
                 .filter_map(|id| devices.get(id)),
         );
-
-        // A device that is counted twice would consume its counters twice.
-        taken.sort_by_key(|device| (&device.driver, &device.card.pool, &device.card.device));
-        taken.dedup_by(|a, b| std::ptr::eq(*a, *b));
-        taken
+        distinct(taken)
     }
+}
+
+/// A device that is counted twice would consume its counters twice.
+fn distinct(mut devices: Vec<&Device>) -> Vec<&Device> {
+    devices.sort_by_key(|device| (&device.driver, &device.card.pool, &device.card.device));
+    devices.dedup_by(|a, b| std::ptr::eq(*a, *b));
+    devices
 }

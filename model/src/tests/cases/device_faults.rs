@@ -203,6 +203,23 @@ fn a_lost_claim_that_shrinks_does_not_get_back_a_card_that_went_to_another() {
 }
 
 #[test]
+fn a_lost_claim_that_shrinks_does_not_get_back_a_card_that_another_has_under_its_other_name() {
+    let both = |cards| [slice("n1", (0..cards).flat_map(|slot| [card(slot), vfio(slot)]))];
+    let mut world = dra(&[("n1", 3)]);
+    world.store(both(3));
+    world.store([dra_class("vfio", json!({"type": "vfio"}))]);
+    world.create(claim("a", 3).spec(of_class("vfio")));
+    world.store(both(2));
+    world.wait(GRACE);
+    world.create(claim("b", 2));
+    world.recount("a", 1);
+    assert_eq!(world.claims("a b"), "Lost@n1/Capacity Bound@n1");
+    world.create(pod("p", "b"));
+    assert_eq!(world.pods("p"), "runs@n1");
+    world.check_devices_at_rest().unwrap();
+}
+
+#[test]
 fn a_pod_whose_member_fails_before_the_start_gets_another_member() {
     let mut world = dra(&[("n1", 1), ("n2", 1)]);
     world.create(claim_set("s", 2, 1));
