@@ -119,6 +119,8 @@ pub struct Pod {
     pub is_gated: bool,
     /// Whether it names our scheduler.
     pub is_routed: bool,
+    /// Whether its owner makes a new pod without waiting for this one to end.
+    pub is_replaced: bool,
     pub is_deleting: bool,
     pub phase: String,
     pub waits_for: String,
@@ -257,6 +259,7 @@ impl Pod {
                 .any(|gate| gate["name"] == "gpu.cozystack.io/claims"),
             is_routed: pod.text("/spec/schedulerName") == "gpuclaim",
             is_deleting: pod.is_deleting(),
+            is_replaced: ["Job", "ReplicaSet"].contains(&pod.controller().text("/kind")),
             phase: pod.phase().into(),
             waits_for: reason(pod.condition("gpu.cozystack.io/ClaimsReady"), "False"),
         }

@@ -1,5 +1,6 @@
 //! Judges the promises from the API's objects alone. It shares no code with the product.
 
+mod abandoned;
 mod cards;
 mod changes;
 pub mod devices;

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::abandoned::Abandoned;
 use super::cards::Reports;
 use super::changes;
 use super::devices::{self, DeviceJudge};
@@ -60,12 +61,13 @@ struct Replay<'a> {
     last_uses: LastUses,
     devices: DeviceJudge,
     takeovers: Takeovers,
+    abandoned: Abandoned,
     verdict: Verdict,
 }
 
 pub fn judge(site: &Site, history: &mut History, testimony: &Testimony) -> Verdict {
     history.events.sort_by_key(|event| event.revision);
-    let (state, reports, last_uses, devices, takeovers, verdict) = Default::default();
+    let (state, reports, last_uses, devices, takeovers, abandoned, verdict) = Default::default();
     let mut replay = Replay {
         site,
         testimony,
@@ -75,6 +77,7 @@ pub fn judge(site: &Site, history: &mut History, testimony: &Testimony) -> Verdi
         last_uses,
         devices,
         takeovers,
+        abandoned,
         verdict,
     };
     for events in history.events.chunk_by(|a, b| a.revision == b.revision) {
@@ -83,15 +86,17 @@ pub fn judge(site: &Site, history: &mut History, testimony: &Testimony) -> Verdi
         let is_next = history.gaps.iter().all(|gap| gap.end != revision);
         let mut found: Vec<_> =
             events.iter().filter_map(|event| replay.apply(event, is_next)).collect();
-        let Replay { state, verdict, last_uses, devices, takeovers, .. } = &mut replay;
+        let Replay { state, verdict, last_uses, devices, takeovers, abandoned, .. } = &mut replay;
         last_uses.follow(state);
         if history.gaps.iter().any(|gap| gap.contains(&revision)) {
             verdict.count("revisions in a watch's gap", true);
         } else {
             verdict.count("revisions judged", true);
-            let excesses = state.excesses();
-            verdict.count("revisions within a takeover", !excesses.is_empty());
+            let mut excesses = state.excesses();
+            // An abandoned pod still takes its units of the node.
             found.extend(overbooked_nodes(site, state, &excesses));
+            excesses.retain(|it| !abandoned.contains(it.pod));
+            verdict.count("revisions within a takeover", !excesses.is_empty());
             found.extend(takeovers.trespassers(state, &excesses));
             found.extend(loans::faults(site, state));
             found.extend(devices.violations());
@@ -112,6 +117,7 @@ impl Replay<'_> {
                 self.takeovers.see(new);
                 let old =
                     self.state.claims.insert(event.uid.clone(), new.clone()).unwrap_or_default();
+                self.abandoned.see(&old, new, &self.state, &self.testimony.downed_nodes);
                 let (promise, fault) = self.claim_changed(&event.uid, &old, new, is_next)?;
                 Some(format!("promise {promise}: claim {} {fault}", names([new])))
             }
@@ -155,7 +161,12 @@ impl Replay<'_> {
             }
             Version::Gone => {
                 self.devices.see(&event.uid, None);
-                self.takeovers.see_deleted(self.state.claims.remove(&event.uid));
+                let old = self.state.claims.remove(&event.uid);
+                if let Some(old) = &old {
+                    let downed = &self.testimony.downed_nodes;
+                    self.abandoned.see(old, &Claim::default(), &self.state, downed);
+                }
+                self.takeovers.see_deleted(old);
                 self.state.pods.remove(&event.uid);
                 None
             }

@@ -230,6 +230,23 @@ fn a_gap_excuses_only_its_own_revisions() {
 }
 
 #[test]
+fn a_lost_claim_may_leave_only_a_terminating_pod_that_is_replaced_at_once() {
+    let leaves = |owner: &str, is_deleting: bool, phase: &str, expected: &[&str]| {
+        let deleted_at = is_deleting.then_some("2026-01-01T00:00:00Z");
+        let pod = running(1, "n2").with(json!({
+            "metadata": {"deletionTimestamp": deleted_at, "ownerReferences": [{"kind": owner}]},
+        }));
+        let (used, left) = (in_phase(attached("x", 1, "n2"), phase), bound("x", 1, "n2"));
+        let left = if phase == "Lost" { in_phase(left, phase) } else { left };
+        check(&[attached("x", 1, "n2"), pod, used, left], expected);
+    };
+    leaves("Job", true, "Lost", &[]);
+    leaves("Job", false, "Lost", &["promise 2 at 4"]);
+    leaves("StatefulSet", true, "Lost", &["promise 2 at 4"]);
+    leaves("Job", true, "Attached", &["promise 2 at 4"]);
+}
+
+#[test]
 fn a_gate_is_stranded_only_if_its_set_fits() {
     check_rest(&[gated(2, &[])], &["is stranded"]);
     check_rest(&[bound("x", 2, "n1"), gated(2, &["x"])], &["is stranded"]);
