@@ -234,7 +234,7 @@ fn a_lost_claim_may_leave_only_a_terminating_pod_that_is_replaced_at_once() {
     let leaves = |owner: &str, is_deleting: bool, phase: &str, expected: &[&str]| {
         let deleted_at = is_deleting.then_some("2026-01-01T00:00:00Z");
         let pod = running(1, "n2").with(json!({
-            "metadata": {"deletionTimestamp": deleted_at, "ownerReferences": [{"kind": owner}]},
+            "metadata": {"deletionTimestamp": deleted_at, "ownerReferences": [{"kind": owner, "controller": true}]},
         }));
         let (used, left) = (in_phase(attached("x", 1, "n2"), phase), bound("x", 1, "n2"));
         let left = if phase == "Lost" { in_phase(left, phase) } else { left };
