@@ -134,6 +134,30 @@ fn partitions_go_together_only_within_their_counters() {
 }
 
 #[test]
+fn a_lost_claim_that_shrinks_does_not_get_back_a_card_of_which_another_has_a_partition() {
+    let whole = card(0)
+        .with(json!({"consumesCounters": [{"counterSet": "gpu-0", "counters": counters(0..4)}]}));
+    let shared = json!({"sharedCounters": [{"name": "gpu-0", "counters": counters(0..4)}]});
+    let published = |second: Option<Value>| {
+        let first = [whole.clone(), partition("1g", 0..1)];
+        slice("n1", first.into_iter().chain(second)).spec(shared.clone())
+    };
+    let mut world = World::with_dra(
+        Rules::default(),
+        [node("n1", 0), published(Some(card(1))), dra_class("1g", json!({"profile": "1g"}))],
+    );
+    world.create(claim("a", 2));
+    world.store([published(None)]);
+    world.wait(GRACE);
+    world.create(claim("b", 1).spec(of_class("1g")));
+    world.recount("a", 1);
+    assert_eq!(world.claims("a b"), "Lost@n1/Capacity Bound@n1");
+    world.create(pod("p", "b"));
+    assert_eq!(world.pods("p"), "runs@n1");
+    world.check_devices_at_rest().unwrap();
+}
+
+#[test]
 fn with_the_fabric_manager_a_claim_is_exactly_one_partition() {
     let mut world = publishing((0..8).map(in_fabric));
     world.rival_takes("r1", "n1", "gpu-1").unwrap();

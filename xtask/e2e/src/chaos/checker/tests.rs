@@ -229,18 +229,33 @@ fn a_gap_excuses_only_its_own_revisions() {
     assert_eq!(with_gap(bound("x", 1, "n1")), ["promise 2 at 2"]);
 }
 
+/// The pod `p` with one unit.
+fn controlled_by(owner: &str, is_deleting: bool, node: &str) -> Value {
+    let deleted_at = is_deleting.then_some("2026-01-01T00:00:00Z");
+    running(1, node).with(json!({
+        "metadata": {"deletionTimestamp": deleted_at, "ownerReferences": [{"kind": owner, "controller": true}]},
+    }))
+}
+
+#[test]
+fn an_abandoned_pod_counts_against_its_node_and_not_against_the_budget() {
+    let (used, stuck) = (attached("x", 1, "n2"), controlled_by("ReplicaSet", true, "n2"));
+    let lost = in_phase(used.clone(), "Lost");
+    let abandoned = [used, stuck, lost.clone(), lost.with(json!({"isGone": true}))];
+    check(&[&abandoned[..], &[bound("y", 2, "n1"), bound("z", 1, "n2")]].concat(), &[]);
+    check(&[&abandoned[..], &[bound("y", 2, "n2")]].concat(), &["promise 1 at 5"]);
+}
+
 #[test]
 fn a_lost_claim_may_leave_only_a_terminating_pod_that_is_replaced_at_once() {
     let leaves = |owner: &str, is_deleting: bool, phase: &str, expected: &[&str]| {
-        let deleted_at = is_deleting.then_some("2026-01-01T00:00:00Z");
-        let pod = running(1, "n2").with(json!({
-            "metadata": {"deletionTimestamp": deleted_at, "ownerReferences": [{"kind": owner, "controller": true}]},
-        }));
+        let pod = controlled_by(owner, is_deleting, "n2");
         let (used, left) = (in_phase(attached("x", 1, "n2"), phase), bound("x", 1, "n2"));
         let left = if phase == "Lost" { in_phase(left, phase) } else { left };
         check(&[attached("x", 1, "n2"), pod, used, left], expected);
     };
     leaves("Job", true, "Lost", &[]);
+    leaves("ReplicaSet", true, "Lost", &[]);
     leaves("Job", false, "Lost", &["promise 2 at 4"]);
     leaves("StatefulSet", true, "Lost", &["promise 2 at 4"]);
     leaves("Job", true, "Attached", &["promise 2 at 4"]);
