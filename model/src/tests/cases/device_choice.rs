@@ -10,6 +10,14 @@ fn partition(profile: &str, slices: std::ops::Range<u64>) -> Value {
     card(0).with(json!({"name": name, "attributes": attributes, "consumesCounters": [{"counterSet": "gpu-0", "counters": counters(slices)}]}))
 }
 
+/// The card in slot 0, whole, and these devices beside it.
+fn partitioned(devices: impl IntoIterator<Item = Value>) -> Value {
+    let whole = card(0)
+        .with(json!({"consumesCounters": [{"counterSet": "gpu-0", "counters": counters(0..4)}]}));
+    slice("n1", [whole].into_iter().chain(devices))
+        .spec(json!({"sharedCounters": [{"name": "gpu-0", "counters": counters(0..4)}]}))
+}
+
 fn counters(slices: std::ops::Range<u64>) -> Value {
     slices.map(|index| (format!("slice-{index}"), json!({"value": "1"}))).collect()
 }
@@ -107,16 +115,13 @@ fn a_twin_that_appears_later_is_held_too() {
 
 #[test]
 fn partitions_go_together_only_within_their_counters() {
-    let whole = card(0)
-        .with(json!({"consumesCounters": [{"counterSet": "gpu-0", "counters": counters(0..4)}]}));
-    let devices = [whole, partition("2g", 0..2), partition("2g", 2..4)]
+    let devices = [partition("2g", 0..2), partition("2g", 2..4)]
         .into_iter()
         .chain((0..4).map(|it| partition("1g", it..it + 1)));
-    let shared = json!({"sharedCounters": [{"name": "gpu-0", "counters": counters(0..4)}]});
     let classes = ["1g", "2g"].map(|profile| dra_class(profile, json!({"profile": profile})));
     let mut world = World::with_dra(
         Rules::default(),
-        [node("n1", 0), slice("n1", devices).spec(shared)].into_iter().chain(classes),
+        [node("n1", 0), partitioned(devices)].into_iter().chain(classes),
     );
     let free = |world: &World| ["gpu", "2g", "1g"].map(|class| world.free(class));
     assert_eq!(free(&world), [1, 2, 4]);
@@ -135,19 +140,13 @@ fn partitions_go_together_only_within_their_counters() {
 
 #[test]
 fn a_lost_claim_that_shrinks_does_not_get_back_a_card_of_which_another_has_a_partition() {
-    let whole = card(0)
-        .with(json!({"consumesCounters": [{"counterSet": "gpu-0", "counters": counters(0..4)}]}));
-    let shared = json!({"sharedCounters": [{"name": "gpu-0", "counters": counters(0..4)}]});
-    let published = |second: Option<Value>| {
-        let first = [whole.clone(), partition("1g", 0..1)];
-        slice("n1", first.into_iter().chain(second)).spec(shared.clone())
-    };
+    let both_cards = partitioned([partition("1g", 0..1), card(1)]);
     let mut world = World::with_dra(
         Rules::default(),
-        [node("n1", 0), published(Some(card(1))), dra_class("1g", json!({"profile": "1g"}))],
+        [node("n1", 0), both_cards, dra_class("1g", json!({"profile": "1g"}))],
     );
     world.create(claim("a", 2));
-    world.store([published(None)]);
+    world.store([partitioned([partition("1g", 0..1)])]);
     world.wait(GRACE);
     world.create(claim("b", 1).spec(of_class("1g")));
     world.recount("a", 1);
