@@ -106,7 +106,8 @@ struct WireSpec {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct WireDevices {
-    requests: Vec<IgnoredAny>,
+    /// The API server writes an empty list as null.
+    requests: Option<Vec<IgnoredAny>>,
     results: Vec<WireResult>,
 }
 
@@ -150,7 +151,7 @@ impl From<Wire<WireSpec, WireStatus>> for ResourceClaim {
             held_for: held_for.filter(|_| metadata.name.starts_with(RESOURCE_CLAIM_PREFIX)),
             mark: metadata.annotations.fence,
             finalizers: metadata.finalizers,
-            requests: spec.devices.requests.len(),
+            requests: spec.devices.requests.map_or(0, |it| it.len()),
             is_allocated,
             devices: results
                 .map(|it| DeviceId { driver: it.driver, pool: it.pool, device: it.device })

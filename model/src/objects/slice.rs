@@ -149,7 +149,8 @@ struct WireSpec {
     driver: Name,
     node_name: Option<Name>,
     pool: WirePool,
-    devices: Vec<WireDevice>,
+    /// The API server writes an empty list as null.
+    devices: Option<Vec<WireDevice>>,
     shared_counters: Vec<WireCounters>,
 }
 
@@ -229,6 +230,7 @@ impl WireDevice {
 impl From<Wire<WireSpec>> for Slice {
     fn from(Wire { metadata, spec, .. }: Wire<WireSpec>) -> Self {
         let WireSpec { driver, node_name, pool, devices, shared_counters } = spec;
+        let devices = devices.unwrap_or_default();
         Self {
             meta: metadata.unversioned(),
             node: node_name.filter(|name| !name.is_empty()),

@@ -210,3 +210,17 @@ fn the_optional_fixtures_have_as_many_units_as_their_cards_allow() {
         assert_eq!(world.free("gpu"), units - 4, "{file}");
     }
 }
+
+#[test]
+fn an_empty_list_that_the_api_server_writes_as_null_is_read_as_empty() {
+    for (kind, object) in [
+        (Kind::Slice, r#"{"metadata": {"name": "a"}, "spec": {"devices": LIST}}"#),
+        (
+            Kind::ResourceClaim,
+            r#"{"metadata": {"name": "a"}, "spec": {"devices": {"requests": LIST}}}"#,
+        ),
+    ] {
+        let read = |list| kind.parse(&object.replace("LIST", list)).unwrap();
+        assert_eq!(read("null"), read("[]"));
+    }
+}

@@ -17,6 +17,7 @@ pub fn scenarios() -> Vec<Scenario> {
         scenario!(dra_a_tainted_card_is_replaced_when_its_pod_is_evicted).on(&ALPHA).local(),
         scenario!(dra_an_extended_resource_meets_the_guard).on(&ALPHA).local(),
         scenario!(dra_a_claim_follows_its_card_to_a_new_name),
+        scenario!(dra_a_slice_with_no_devices_counts).on(&ALPHA).local(),
     ]
 }
 
@@ -33,6 +34,10 @@ async fn offer(w: &World, kind: &str, slice: Value, units: u32) -> Result<()> {
 async fn publish_anew(w: &World, devices: impl IntoIterator<Item = Value>) -> Result<()> {
     w.client.apply(&slice(&w.name("n1"), devices).spec(json!({"pool": {"generation": 2}}))).await?;
     Ok(())
+}
+
+fn is_refused_by_the_guard(pod: &Value) -> bool {
+    pod.condition("PodScheduled").text("/message").contains("allocation.gpu.cozystack.io")
 }
 
 async fn dra_the_scheduler_charges_our_partition_to_its_card(w: &World) -> Result<()> {
@@ -113,10 +118,7 @@ async fn dra_an_extended_resource_meets_the_guard(w: &World) -> Result<()> {
     w.create(w.budget("team", json!({"total": 0}))).await?;
     w.refused(w.claim("a", 1), &[&w.name("team")]).await?;
     w.create(w.pod("limited").asking(&resource, 1)).await?;
-    let is_told = |pod: &Value| {
-        pod.condition("PodScheduled").text("/message").contains("allocation.gpu.cozystack.io")
-    };
-    w.until(&w.key(POD, "limited"), "refused by the guard", is_told).await?;
+    w.until(&w.key(POD, "limited"), "refused by the guard", is_refused_by_the_guard).await?;
     w.delete(&w.key(POD, "limited")).await
 }
 
@@ -136,4 +138,22 @@ async fn dra_a_claim_follows_its_card_to_a_new_name(w: &World) -> Result<()> {
     w.start_rival("rival", 1).await?;
     ensure!(w.devices_given("rival", "n1").await? == "gpu-0", "the rival has our card");
     w.no_device_twice().await
+}
+
+async fn dra_a_slice_with_no_devices_counts(w: &World) -> Result<()> {
+    let of_two = |devices: Vec<Value>| {
+        slice(&w.name("n1"), devices).spec(json!({"pool": {"resourceSliceCount": 2}}))
+    };
+    w.client.apply(&of_two(vec![]).with(json!({"metadata": {"name": w.name("empty")}}))).await?;
+    offer(w, "gpu", of_two(vec![card(0), card(1)]), 2).await?;
+    w.hold("a", 1, "n1").await?;
+
+    w.create(w.budget("team", json!({"total": 1}))).await?;
+    w.refused(w.claim("b", 1), &[&w.name("team")]).await?;
+    w.start_rival("rival", 1).await?;
+    w.until(&w.key(POD, "rival"), "refused by the guard", is_refused_by_the_guard).await?;
+    w.delete(&w.key(POD, "rival")).await?;
+
+    w.client.apply(&of_two(vec![])).await?;
+    w.claim_is("a", "Lost", "n1").await.map(drop)
 }
