@@ -29,6 +29,7 @@ replicas: 2
 podDisruptionBudget:
   enabled: true
 # Enough for 5,000 nodes, 20,000 VMs and 100,000 other pods. Memory grows with their number, so it has no limit.
+# At that size, raise it if you use volumes, DRA or sticky placement, or keep past usage.
 resources:
   requests: {cpu: 50m, memory: 192Mi}
 priorityClassName: system-cluster-critical
