@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use super::ALPHA;
+use super::is_refused_by_the_guard;
 use crate::harness::{BARE, Build, Scenario, World};
 use crate::kinds::{
     CLAIM, DEPLOYMENT, DEVICE_CLASS, GPU_NODE, JOB, Key, POD, RESOURCE_CLAIM, RESOURCE_QUOTA,
@@ -218,10 +219,7 @@ async fn dra_with_gpuclaim_down_only_claimless_gpu_pods_wait(w: &World) -> Resul
     w.start_rival("gpu", 1).await?;
     ensure!(w.devices_given("network", "n1").await? == "eth1", "the pod has no network card");
     w.pod_runs("plain", "n1").await?;
-    let is_told = |pod: &Value| {
-        pod.condition("PodScheduled").text("/message").contains("allocation.gpu.cozystack.io")
-    };
-    w.until(&w.key(POD, "gpu"), "waiting for the guard", is_told).await?;
+    w.until(&w.key(POD, "gpu"), "waiting for the guard", is_refused_by_the_guard).await?;
     w.local()?.start_services().await?;
     w.pod_runs("gpu", "n1").await.map(drop)
 }

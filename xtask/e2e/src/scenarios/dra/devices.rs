@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use super::ALPHA;
+use super::{ALPHA, is_refused_by_the_guard};
 use crate::harness::{Build, Scenario, World};
 use crate::kinds::{DEVICE_CLASS, EVENT, POD};
 use crate::object::Object;
@@ -34,10 +34,6 @@ async fn offer(w: &World, kind: &str, slice: Value, units: u32) -> Result<()> {
 async fn publish_anew(w: &World, devices: impl IntoIterator<Item = Value>) -> Result<()> {
     w.client.apply(&slice(&w.name("n1"), devices).spec(json!({"pool": {"generation": 2}}))).await?;
     Ok(())
-}
-
-fn is_refused_by_the_guard(pod: &Value) -> bool {
-    pod.condition("PodScheduled").text("/message").contains("allocation.gpu.cozystack.io")
 }
 
 async fn dra_the_scheduler_charges_our_partition_to_its_card(w: &World) -> Result<()> {

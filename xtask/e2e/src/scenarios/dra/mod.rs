@@ -6,7 +6,10 @@ mod kubernetes;
 mod race;
 mod side_doors;
 
+use serde_json::Value;
+
 use crate::harness::{Scenario, Setup};
+use crate::object::Object;
 
 /// With the DRA features that are on by default from Kubernetes 1.36.
 const ALPHA: Setup = Setup {
@@ -15,6 +18,10 @@ const ALPHA: Setup = Setup {
     kubevirt: true,
     dra: "alpha",
 };
+
+fn is_refused_by_the_guard(pod: &Value) -> bool {
+    pod.condition("PodScheduled").text("/message").contains("allocation.gpu.cozystack.io")
+}
 
 pub fn scenarios() -> Vec<Scenario> {
     [
